@@ -1,0 +1,88 @@
+# `make help` lists the targets.
+BUILD ?= build
+CLANG ?= clang
+BPFTOOL ?= $(shell command -v bpftool || echo /usr/sbin/bpftool)
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
+
+LIBRARIES := libbpf libprotobuf-c rdkafka sqlite3 libzstd zlib libcrypto libevent_core ldns \
+	yaml-0.1 jansson libpcre2-8 libseccomp
+GEN := $(BUILD)/gen
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+	-Wvla -Wno-format-truncation
+BASE_FLAGS := -std=gnu11 -D_GNU_SOURCE -I. -isystem $(GEN) -pthread
+HARDENING := -fPIE -fstack-protector-strong -ffunction-sections -fdata-sections
+# --as-needed leaves each executable with only the libraries that it calls.
+LINK_FLAGS := -pie -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now
+LIBS = $(shell pkg-config --libs $(LIBRARIES))
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+MULTIARCH = $(shell $(CC) -print-multiarch)
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MULTIARCH) \
+	-DTT_ARCH_$(shell uname -m)
+
+MAINS := $(wildcard userspace/*/main*.c)
+SOURCES := $(filter-out $(MAINS),$(wildcard userspace/*/*.c collectors/*/*.c))
+PROTO_SOURCES := $(GEN)/event.pb-c.c $(GEN)/control.pb-c.c
+SKELETONS := $(patsubst bpf/%.bpf.c,$(GEN)/%.skel.h,$(wildcard bpf/*.bpf.c))
+OBJECTS := $(SOURCES:.c=.o) $(notdir $(PROTO_SOURCES:.c=.o))
+PROGRAMS := $(BUILD)/tasktrail $(BUILD)/tasktrail-full \
+	$(if $(wildcard userspace/gateway/main.c),$(BUILD)/tasktrail-gateway)
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+UNIT_HELPERS := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all unit clean
+
+all: $(PROGRAMS) ## Build build/tasktrail and the executables beside it
+
+# A short package name keeps the C identifiers short. It does not change the encoding.
+define generate_protobuf
+	@mkdir -p $(GEN)
+	sed 's/^package .*;/package $(1);/' $< > $(GEN)/$(<F)
+	protoc-c -I$(GEN) --c_out=$(GEN) $(<F)
+endef
+$(GEN)/event.pb-c.c $(GEN)/event.pb-c.h &: schemas/tasktrail/v1/event.proto
+	$(call generate_protobuf,tt)
+$(GEN)/control.pb-c.c $(GEN)/control.pb-c.h &: schemas/internal/control.proto
+	$(call generate_protobuf,ctl)
+
+$(GEN)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c $< -o $(GEN)/$*.debug.o
+	$(BPFTOOL) gen object $@ $(GEN)/$*.debug.o
+$(GEN)/%.skel.h: $(GEN)/%.bpf.o
+	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+# $(1) is a folder of objects, built by the command $(2).
+define object_rules
+$(1)/%.o: %.c | $(PROTO_SOURCES) $(SKELETONS)
+	@mkdir -p $$(@D)
+	$(2) $(BASE_FLAGS) $(WARNINGS) -MD -MP -c $$< -o $$@
+$(1)/%.o: $(GEN)/%.c
+	@mkdir -p $$(@D)
+	$(2) $(BASE_FLAGS) -c $$< -o $$@
+$(1)/libtasktrail.a: $(addprefix $(1)/,$(OBJECTS))
+	@rm -f $$@
+	@$(AR) qcs $$@ $$^
+-include $(wildcard $(1)/*/*/*.d)
+endef
+$(eval $(call object_rules,$(BUILD)/obj,$$(CC) $$(CFLAGS) $$(HARDENING)))
+$(eval $(call object_rules,$(BUILD)/asan,$$(CLANG) $$(SANITIZE)))
+
+$(BUILD)/tasktrail: $(BUILD)/obj/userspace/cli/main_thin.o
+$(BUILD)/tasktrail-full: $(BUILD)/obj/userspace/cli/main_full.o
+$(BUILD)/tasktrail-gateway: $(BUILD)/obj/userspace/gateway/main.o
+$(PROGRAMS): $(BUILD)/obj/libtasktrail.a
+	$(CC) $(LINK_FLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LIBS) -o $@
+
+$(BUILD)/unit/%: $(BUILD)/asan/tests/unit/%.o $(UNIT_HELPERS:%.c=$(BUILD)/asan/%.o) \
+		$(BUILD)/asan/libtasktrail.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZE) -pthread -Wl,--as-needed $^ $(LIBS) -lcmocka -o $@
+
+unit: $(UNIT_TESTS) ## Run the unit tests under ASan and UBSan
+	@set -e; for test in $^; do $$test; done
+
+clean: ## Remove what was built
+	rm -rf $(BUILD)

@@ -1,0 +1,42 @@
+/* The Event of schemas/tasktrail/v1/event.proto, which C knows as Tt__Event. */
+#pragma once
+
+#include <string.h>
+
+#include "event.pb-c.h"
+#include "userspace/base/cleanup.h"
+
+/* Borrows memory for a `bytes` field. */
+static inline ProtobufCBinaryData bytes_of(const void *data, size_t size)
+{
+    return (ProtobufCBinaryData){.len = size, .data = (uint8_t *)data};
+}
+
+static inline ProtobufCBinaryData bytes_of_text(const char *text)
+{
+    return bytes_of(text, text ? strlen(text) : 0);
+}
+
+/* The schema numbers kinds in blocks of 16, a block for each layer. */
+static inline Tt__Layer event_layer(Tt__Event__KindCase kind)
+{
+    static const Tt__Layer layers[] = {
+        [2] = TT__LAYER__LAYER_SANDBOX,
+        [3] = TT__LAYER__LAYER_NETWORK,
+        [4] = TT__LAYER__LAYER_AGENT,
+        [5] = TT__LAYER__LAYER_CONTROL,
+    };
+    unsigned block = (unsigned)kind / 16;
+
+    return block < ARRAY_SIZE(layers) ? layers[block] : TT__LAYER__LAYER_UNSPECIFIED;
+}
+
+/* A kind's bit in a set of kinds. */
+#define EVENT_KIND_BIT(kind) (1ULL << (((unsigned)(kind)-32) & 63))
+
+static inline void event_free(Tt__Event *event)
+{
+    if (event)
+        tt__event__free_unpacked(event, NULL);
+}
+DEFINE_CLEANUP(Tt__Event *, event_free)

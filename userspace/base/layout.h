@@ -1,0 +1,29 @@
+/* Where things are: in the state folder, and in a task's own file tree. */
+#pragma once
+
+#define TASKTRAIL_VERSION "0.1.0"
+
+#define STATE_DEFAULT_DIR "/var/lib/tasktrail"
+#define STATE_GROUP "tasktrail"
+#define STATE_JOURNAL "journal.db"
+#define STATE_SOCKET "collector.sock"
+#define STATE_LOCK "collector.lock"
+#define STATE_LOG "collector.log"
+#define STATE_PINS "bpf"
+#define STATE_SETTINGS "config.yaml"
+#define SYSTEM_SETTINGS_DIR "/etc/tasktrail"
+
+#define TASK_DIR "/run/task"
+#define TASK_BIN_DIR TASK_DIR "/bin"
+#define TASK_HOME TASK_DIR "/home"
+#define TASK_OUT TASK_DIR "/out"
+/* The working folder where `run` has no --workdir. */
+#define TASK_FRESH_WORKDIR TASK_DIR "/work"
+#define TASK_EMIT_SOCKET TASK_DIR "/emit.sock"
+
+/* Neither Debian nor systemd hands these out. */
+#define TASK_DEFAULT_UID 60700
+#define GATEWAY_UID 60701
+
+/* The descriptor on which a gateway talks to its supervisor. */
+#define GATEWAY_CHANNEL_FD 3

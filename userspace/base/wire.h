@@ -1,0 +1,30 @@
+/* Frames on a stream socket: a 32-bit length in host order, then one message of control.proto. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "control.pb-c.h"
+#include "userspace/base/buf.h"
+#include "userspace/base/cleanup.h"
+
+#define WIRE_HEADER_SIZE sizeof(uint32_t)
+/* Room for the longest command line beside the largest policy. */
+#define WIRE_MAX_SIZE (16U << 20)
+
+/* Appends one frame. */
+void wire_pack(struct buf *out, const ProtobufCMessage *message);
+
+/*
+ * Decodes the frame at the start of `data` into *message, which the caller frees. Returns the
+ * frame's size, 0 where it is not whole yet, or -EBADMSG.
+ */
+ssize_t wire_unpack(const void *data, size_t size, const ProtobufCMessageDescriptor *type,
+                    void *message);
+
+/* These two wait. A closed peer is -EPIPE. */
+int wire_send(int fd, const ProtobufCMessage *message);
+int wire_receive(int fd, const ProtobufCMessageDescriptor *type, void *message);
+
+/* For CLEANUP() on a pointer to any unpacked message. */
+void wire_freep(void *message);
+#define AUTO_MESSAGE CLEANUP(wire_freep)

@@ -1,0 +1,71 @@
+/* What all commands share: exit codes, options and help. */
+#pragma once
+
+#include <getopt.h>
+#include <stdbool.h>
+
+#include "userspace/base/error.h"
+
+enum exit_code {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    /* `run` keeps the low codes for the task's command. */
+    EXIT_RUN_FAILED = 125,
+};
+
+struct cli_syntax {
+    /* As typed: "policy check". */
+    const char *name;
+    /* Usage, options and an example. */
+    const char *help;
+    /* Long options only, with positive values; ends in {0}. --dir and --help are added. */
+    const struct option *options;
+    /* Options end at the first other word, which starts a command line of its own. */
+    bool stops_at_word;
+};
+
+enum {
+    /* The other words are at argv[optind]. */
+    CLI_END = 0,
+    /* The help or the complaint has been printed. */
+    CLI_HELP = -1,
+    CLI_BAD = -2,
+};
+
+/* Returns the next option's value, with its argument in optarg, or one of the above. */
+int cli_next(const struct cli_syntax *syntax, int argc, char **argv);
+
+/* The exit code for CLI_HELP or CLI_BAD. */
+int cli_exit_code(int ending);
+
+/* Reports a mistake in the command line, and returns EXIT_USAGE. */
+int cli_usage(const struct cli_syntax *syntax, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Reports the error, and returns EXIT_FAILED. */
+int cli_fail(const struct error *err);
+
+/* A command's argv[0] is its name. It returns the exit code. */
+struct cli_command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+};
+
+/* Takes --dir from before the command's name. Returns the name's index, or argc for none. */
+int cli_find_command(int argc, char **argv);
+
+int cmd_collector(int argc, char **argv);
+int cmd_doctor(int argc, char **argv);
+/* Inside a task. Returns CMD_HAND_OVER where `emit --task` needs the full executable. */
+int cmd_emit(int argc, char **argv);
+int cmd_emit_outside(int argc, char **argv);
+int cmd_kafka(int argc, char **argv);
+int cmd_log(int argc, char **argv);
+int cmd_policy(int argc, char **argv);
+int cmd_run(int argc, char **argv);
+int cmd_status(int argc, char **argv);
+int cmd_stop(int argc, char **argv);
+int cmd_tasks(int argc, char **argv);
+
+#define CMD_HAND_OVER (-1)

@@ -1,0 +1,29 @@
+/* `tasktrail-full`: the commands that `tasktrail` hands over. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "userspace/cli/cli.h"
+
+static const struct cli_command commands[] = {
+    {0},
+};
+
+int main(int argc, char **argv)
+{
+    int at = cli_find_command(argc, argv);
+
+    for (const struct cli_command *command = commands; at < argc && command->name; command++) {
+        if (strcmp(command->name, argv[at]) != 0)
+            continue;
+
+        int code = command->run(argc - at, argv + at);
+        if ((fflush(stdout) != 0 || ferror(stdout)) && code == EXIT_OK) {
+            report("cannot write to standard output: %s", strerror(errno));
+            return EXIT_FAILED;
+        }
+        return code;
+    }
+    report("%s is not a command (see `tasktrail --help`)", at < argc ? argv[at] : "nothing");
+    return EXIT_USAGE;
+}

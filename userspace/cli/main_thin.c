@@ -1,0 +1,74 @@
+/*
+ * `tasktrail`. Loading the storage libraries takes longer than making a sandbox, so this
+ * executable holds only the commands that start often, and hands the others to tasktrail-full.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "userspace/base/layout.h"
+#include "userspace/base/state.h"
+#include "userspace/cli/cli.h"
+
+static const char help[] =
+    "Usage: tasktrail [--dir DIR] COMMAND ...\n"
+    "\n"
+    "Runs an agent's work in a sandbox, denies what the policy forbids, and records it all.\n"
+    "\n"
+    "Tasks\n"
+    "  run        Run a command as one task in a fresh sandbox\n"
+    "  policy     Check, show or explain a policy\n"
+    "  emit       Record agent events from standard input\n"
+    "Histories\n"
+    "  tasks      List tasks\n"
+    "  log        Print events\n"
+    "The host\n"
+    "  doctor     Say what this host can enforce\n"
+    "  collector  Run the collector in the foreground\n"
+    "  status     Show the collector's backlog and losses\n"
+    "  stop       End the collector and unload its programs\n"
+    "  kafka      Create the Kafka topics\n"
+    "\n"
+    "--dir or TASKTRAIL_DIR names the state folder (default " STATE_DEFAULT_DIR ").\n"
+    "`tasktrail COMMAND --help` says more.\n";
+
+static const struct cli_command commands[] = {
+    {0},
+};
+
+static int hand_over(char **argv)
+{
+    char path[PATH_MAX];
+    struct error err;
+
+    if (program_path("tasktrail-full", path, &err) == 0) {
+        execv(path, argv);
+        error_sys(&err, errno, "cannot run %s", path);
+    } else if (getenv("TASKTRAIL_TASK")) {
+        error_set(&err, EPERM, "inside a task, the only command is `emit`");
+    }
+    return cli_fail(&err);
+}
+
+int main(int argc, char **argv)
+{
+    int at = cli_find_command(argc, argv);
+
+    if (at == argc) {
+        fputs(help, stderr);
+        return EXIT_USAGE;
+    }
+    if (!strcmp(argv[at], "--help") || !strcmp(argv[at], "-h") || !strcmp(argv[at], "help"))
+        return fputs(help, stdout) < 0 ? EXIT_FAILED : EXIT_OK;
+    if (!strcmp(argv[at], "--version"))
+        return puts("tasktrail " TASKTRAIL_VERSION) < 0 ? EXIT_FAILED : EXIT_OK;
+    for (const struct cli_command *command = commands; command->name; command++) {
+        if (strcmp(command->name, argv[at]) != 0)
+            continue;
+
+        int code = command->run(argc - at, argv + at);
+        if (code != CMD_HAND_OVER)
+            return code;
+    }
+    return hand_over(argv);
+}

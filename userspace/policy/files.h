@@ -1,0 +1,30 @@
+/* The automaton of bpf/rules.h, compiled from a resolved policy's file and exec rules. */
+#pragma once
+
+#include "userspace/policy/policy.h"
+
+struct file_automaton {
+    uint8_t classes[256];
+    /* At most 9. */
+    unsigned shift;
+    size_t state_count;
+    /* state_count << shift of them. */
+    uint16_t *cells;
+};
+
+/* Fails, naming a rule, where the policy needs more states than a cell can number. */
+int files_compile(const struct policy *policy, struct file_automaton **out, struct error *err);
+void files_free(struct file_automaton *automaton);
+DEFINE_CLEANUP(struct file_automaton *, files_free)
+
+/* The state that an absolute path leads to, for the tt_judge_ functions. */
+struct tt_state files_look_up(const struct file_automaton *automaton, const char *path,
+                              size_t size);
+
+/*
+ * Calls back for each existing file or folder, other than a symlink, that a glob rule matches: not
+ * for what lies beneath a match. A glob that can match anywhere is searched beneath the working
+ * folder and the paths that the policy names. A non-zero result from the callback ends the search.
+ */
+int files_expand(const struct policy *policy, const struct rule *rule,
+                 int (*found)(const char *path, void *context), void *context, struct error *err);

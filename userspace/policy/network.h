@@ -1,0 +1,20 @@
+/* Judging names and addresses by a policy's network rules. Names are in lower case. */
+#pragma once
+
+#include "userspace/policy/policy.h"
+
+/* Whether a name may be looked up: some port of it is allowed. */
+struct tt_judgement network_judge_name(const struct policy *policy, const char *name, size_t size);
+
+/* Whether a network rule is a name rule that covers this name. */
+bool network_rule_covers_name(const struct rule *rule, const char *name, size_t size);
+
+/*
+ * Whether a name rule by itself may grant this address: it is not loopback, private, link-local,
+ * multicast, unspecified or a metadata service.
+ */
+bool network_address_is_public(const struct tt_address *address);
+
+/* What the kernel decides for TCP, where the address came from `name` (or null). */
+struct tt_judgement network_judge_connect(const struct policy *policy, const char *name,
+                                          const struct tt_destination *destination);

@@ -1,0 +1,95 @@
+/* A task's policy: read from a file, then completed for one task. */
+#pragma once
+
+#include <stdint.h>
+
+#include "bpf/rules.h"
+#include "userspace/base/buf.h"
+#include "userspace/base/cleanup.h"
+#include "userspace/base/error.h"
+
+enum rule_kind {
+    RULE_READ,
+    RULE_WRITE,
+    RULE_READ_ONLY,
+    RULE_DENY,
+    RULE_EXEC_ALLOW,
+    RULE_EXEC_DENY,
+    RULE_NETWORK_ALLOW,
+    RULE_NETWORK_DENY,
+};
+
+enum rule_origin {
+    ORIGIN_POLICY,
+    /* What every task gets. */
+    ORIGIN_BASELINE,
+    /* A RULE_DENY for tasktrail's own files, which holds in audit mode too. */
+    ORIGIN_FIXED,
+};
+
+struct rule {
+    enum rule_kind kind;
+    enum rule_origin origin;
+    /* In the policy file, from 1; 0 for other origins. */
+    unsigned line;
+    /* As written. */
+    char *text;
+    /* As events name it: "files.deny: .env", "baseline: /usr". */
+    char *label;
+
+    /*
+     * File rules, after policy_resolve(). `path` is absolute, without symlinks or a final slash.
+     * For a glob it is the folder before the first wildcard, and `glob` is the rest; else null.
+     */
+    char *path;
+    char *glob;
+
+    /* Network rules: a name in lower case ("a.example", "*.example", "*"), or else a range. */
+    char *name;
+    struct tt_address address;
+    uint8_t prefix;
+    /* 0 is any. */
+    uint16_t port;
+};
+
+struct policy {
+    /* Null for the default policy. */
+    char *file;
+    bool audit;
+    /* rules[i] has the number i + 1. */
+    struct rule *rules;
+    size_t rule_count;
+    /* exec.allow was given, even if empty. */
+    bool exec_allowlist;
+    /* Names, and NAME=VALUE. Each list ends in null, or is null. */
+    char **env_pass;
+    char **env_set;
+};
+
+/* A null file gives the default policy. Errors start with FILE:LINE. */
+int policy_load(const char *file, struct policy **out, struct error *err);
+void policy_free(struct policy *policy);
+DEFINE_CLEANUP(struct policy *, policy_free)
+
+/* Absolute paths without symlinks. */
+struct policy_places {
+    /* As the task sees it; TASK_FRESH_WORKDIR, which the host does not have, by default. */
+    const char *workdir;
+    const char *state_dir;
+};
+
+/* Adds the baseline and the fixed rules, and fills in each file rule's `path` and `glob`. */
+int policy_resolve(struct policy *policy, const struct policy_places *places, struct error *err);
+
+/* Whether a resolved path is one that each task has its own of, so the host's is never meant. */
+bool policy_path_is_private(const char *path);
+
+/* A resolved policy, for another process or a later release. */
+int policy_pack(const struct policy *policy, struct buf *out);
+int policy_unpack(const void *data, size_t size, struct policy **out);
+
+/* Appends the policy as JSON that policy_load() reads back. */
+int policy_to_json(const struct policy *policy, struct buf *out);
+
+/* What an event says for a rule's number or an enum tt_reason. Never null. */
+const char *policy_rule_label(const struct policy *policy, unsigned number);

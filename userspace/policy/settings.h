@@ -1,0 +1,32 @@
+/* The collector's settings: config.yaml in the state folder, else in /etc/tasktrail. */
+#pragma once
+
+#include <stddef.h>
+
+#include "userspace/base/cleanup.h"
+#include "userspace/base/error.h"
+
+struct kafka_settings {
+    /* Null where the journal alone serves. */
+    char *brokers;
+    char *prefix;
+    /* librdkafka's, as NAME=VALUE. Ends in null, or is null. */
+    char **properties;
+};
+
+struct settings {
+    /* Null where there is none. */
+    char *file;
+    /* Valid UTF-8; the host name by default. */
+    char *host;
+    struct kafka_settings kafka;
+    /* For address_parse_endpoint(), with ports; resolv.conf's by default. Ends in null. */
+    char **dns_upstreams;
+    /* Beneath the cgroup v2 mount; null for the collector's own cgroup. */
+    char *cgroup_parent;
+};
+
+/* Errors start with FILE:LINE. */
+int settings_load(const char *state_dir, struct settings **out, struct error *err);
+void settings_free(struct settings *settings);
+DEFINE_CLEANUP(struct settings *, settings_free)

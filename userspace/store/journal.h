@@ -1,0 +1,77 @@
+/*
+ * Writing the journal. Everything is held in memory until journal_commit() stores it in one
+ * transaction, together with the place in the ring that it reaches.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "userspace/base/error.h"
+#include "userspace/base/event.h"
+
+struct journal;
+/* One task's history, while it can still grow. The journal owns it. */
+struct journal_stream;
+
+/* How far a kernel ring has been stored. */
+struct ring_mark {
+    char boot_id[40];
+    uint32_t map_id;
+    uint64_t position;
+};
+
+struct stream_identity {
+    const char *task;
+    const char *user;
+    const char *agent;
+    const char *host;
+};
+
+/* The collector's counters for a task, stored with each commit in which they changed. */
+struct stream_progress {
+    uint64_t ring_bytes;
+    uint64_t lost;
+    uint64_t records;
+};
+
+/* Creates the journal where there is none. One writer at a time: the caller holds the lock. */
+int journal_open(const char *state_dir, struct journal **out, struct error *err);
+/* Discards what is not committed. */
+void journal_close(struct journal *journal);
+DEFINE_CLEANUP(struct journal *, journal_close)
+
+/* As last committed; zeroes in a new journal. */
+const struct ring_mark *journal_mark(const struct journal *journal);
+
+/*
+ * Begins a stream; -EEXIST where the task ID was ever used here. `resume` is kept until the stream
+ * ends, for the next collector.
+ */
+int journal_begin(struct journal *journal, const struct stream_identity *identity,
+                  ProtobufCBinaryData resume, struct journal_stream **out, struct error *err);
+
+/* Points the event's identity at the stream's, sets its `seq` and `layer`, and encodes it. */
+int journal_append(struct journal_stream *stream, Tt__Event *event);
+
+/* The caller changes these in place. */
+struct stream_progress *journal_progress(struct journal_stream *stream);
+
+/* No more events follow. The stream must not be used again. */
+void journal_end(struct journal_stream *stream);
+
+/* Encoded bytes that wait for a commit. */
+size_t journal_pending(const struct journal *journal);
+
+/* Durable on success. On failure nothing is stored or forgotten, and it can be called again. */
+int journal_commit(struct journal *journal, const struct ring_mark *mark, struct error *err);
+
+/* Calls back for each stream that an earlier collector left open. A negative result ends it. */
+int journal_adopt(struct journal *journal,
+                  int (*adopt)(struct journal_stream *stream, ProtobufCBinaryData resume,
+                               void *context),
+                  void *context, struct error *err);
+
+/* Calls back for a stream's committed events of some kinds (EVENT_KIND_BIT), in order. */
+int journal_replay(struct journal_stream *stream, uint64_t kinds,
+                   void (*visit)(const Tt__Event *event, void *context), void *context,
+                   struct error *err);

@@ -1,0 +1,28 @@
+/* Sends the journal to Kafka from a thread of its own, and moves its cursor on acknowledgement. */
+#pragma once
+
+#include <stdint.h>
+
+#include "userspace/policy/settings.h"
+
+struct shipper;
+
+struct shipper_status {
+    /* Events that Kafka has not acknowledged. */
+    uint64_t backlog;
+    /* Empty while all is well. */
+    struct error problem;
+};
+
+/* Fails on bad settings only: a broker that is down is waited for. The journal must exist. */
+int shipper_start(const char *state_dir, const struct kafka_settings *kafka, struct shipper **out,
+                  struct error *err);
+
+/* Says that there was a commit. Never blocks. */
+void shipper_wake(struct shipper *shipper);
+
+/* Counts everything committed before the call. */
+void shipper_status(struct shipper *shipper, struct shipper_status *status);
+
+/* Ships for up to `timeout_ms`, then frees the shipper. Returns the backlog that is left. */
+uint64_t shipper_stop(struct shipper *shipper, unsigned timeout_ms);
