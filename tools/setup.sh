@@ -1,0 +1,99 @@
+#!/bin/bash
+# Installs what one kind of work needs on Debian 12, and only what is missing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+usage() {
+	cat <<-END
+		usage: tools/setup.sh LEVEL...
+
+		  build   compilers and libraries
+		  demo    build, and Python
+		  test    demo, and the test programs, Python packages, Kafka and the guests' kernels
+		  lint    demo, and the linters
+
+		example: tools/setup.sh test lint
+	END
+}
+
+# NAME is a package. NAME:PATH also accepts that program, whoever installed it.
+BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-dev
+	libprotobuf-c-dev protobuf-c-compiler librdkafka-dev libsqlite3-dev libzstd-dev libssl-dev
+	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev)
+DEMO=(python3)
+TEST=(python3-venv libclang-rt-dev libcmocka-dev protobuf-compiler strace kcat git curl
+	nodejs:/usr/bin/node dnsmasq-base iproute2 util-linux procps openssl
+	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
+	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
+LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)
+VENV=.deps/venv
+
+die() {
+	echo "setup: $*" >&2
+	exit 1
+}
+
+# Prints those of the given packages that are not there.
+missing_packages() {
+	local installed entry
+	installed=$'\n'$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')$'\n'
+	for entry; do
+		[[ $entry == *:* && -x ${entry#*:} ]] && continue
+		[[ $installed == *$'\n'"installed ${entry%:*}"$'\n'* ]] || echo "${entry%:*}"
+	done | sort -u
+}
+
+as_root() {
+	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+	command -v dpkg-query >/dev/null ||
+		die "this is not Debian. Install your system's equivalents of: ${*%:*}"
+	local missing
+	mapfile -t missing < <(missing_packages "$@")
+	((${#missing[@]})) || return 0
+
+	local advice="As root, run: apt-get update && apt-get install ${missing[*]}"
+	((EUID == 0)) || command -v sudo >/dev/null ||
+		die "packages are missing, and there is no sudo to install them with. $advice"
+	echo "setup: installing ${missing[*]}" >&2
+	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+	# One unreachable source fails the update, though the others may have all that is needed.
+	as_root "${apt[@]}" update >&2 || true
+	as_root "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null ||
+		die "could not install the missing packages. $advice"
+}
+
+# The copy of the requirements is made last, so an interrupted install is done again.
+install_venv() {
+	cmp -s tools/requirements.txt $VENV/requirements.txt && return 0
+	echo "setup: installing tools/requirements.txt into $VENV" >&2
+	/usr/bin/python3 -m venv "$(realpath -m $VENV)"
+	$VENV/bin/python -m pip install -q --disable-pip-version-check -r tools/requirements.txt
+	cp tools/requirements.txt $VENV/requirements.txt
+}
+
+packages=() venv=false downloads=false
+for level; do
+	case $level in
+	build) ;;
+	demo) packages+=("${DEMO[@]}") ;;
+	test) packages+=("${DEMO[@]}" "${TEST[@]}") venv=true downloads=true ;;
+	lint) packages+=("${DEMO[@]}" "${LINT[@]}") venv=true ;;
+	-h | --help) usage && exit 0 ;;
+	*) echo "setup: unknown level '$level'" >&2 && usage >&2 && exit 2 ;;
+	esac
+done
+(($#)) || { usage >&2 && exit 2; }
+
+# `make -j test lint` runs this twice at once.
+mkdir -p .deps/
+exec 9<.deps/
+flock 9
+
+install_packages "${BUILD[@]}" "${packages[@]}"
+if $venv; then install_venv; fi
+if $downloads; then
+	tools/kafka.py fetch
+fi
