@@ -43,8 +43,15 @@ missing_packages() {
 	done | sort -u
 }
 
-as_root() {
-	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+apt_get() {
+	local sudo=()
+	((EUID == 0)) || sudo=(sudo)
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# One unreachable source fails the update, though the others may have all that is needed.
+apt_update() {
+	apt_get update >&2 || true
 }
 
 install_packages() {
@@ -58,10 +65,8 @@ install_packages() {
 	((EUID == 0)) || command -v sudo >/dev/null ||
 		die "packages are missing, and there is no sudo to install them with. $advice"
 	echo "setup: installing ${missing[*]}" >&2
-	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
-	# One unreachable source fails the update, though the others may have all that is needed.
-	as_root "${apt[@]}" update >&2 || true
-	as_root "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null ||
+	apt_update
+	apt_get install --no-install-recommends "${missing[@]}" >/dev/null ||
 		die "could not install the missing packages. $advice"
 }
 
@@ -96,4 +101,6 @@ install_packages "${BUILD[@]}" "${packages[@]}"
 if $venv; then install_venv; fi
 if $downloads; then
 	tools/kafka.py fetch
+	# apt may have no list of packages yet, or one that names a kernel since withdrawn.
+	tools/guest.py fetch || { apt_update && tools/guest.py fetch; }
 fi
