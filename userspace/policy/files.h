@@ -10,12 +10,22 @@ struct file_automaton {
     size_t state_count;
     /* state_count << shift of them. */
     uint16_t *cells;
+    /*
+     * Each granted folder needs its own copy of the states of the globs. Where those do not fit,
+     * the verdicts stay exact, but paths beneath such folders name POLICY_RULE_ONE_OF_MANY.
+     */
+    bool coarse;
 };
 
 /* Fails, naming a rule, where the policy needs more states than a cell can number. */
 int files_compile(const struct policy *policy, struct file_automaton **out, struct error *err);
 void files_free(struct file_automaton *automaton);
 DEFINE_CLEANUP(struct file_automaton *, files_free)
+
+/* Follows bytes from one state's number to another's. A path starts at 0. */
+unsigned files_follow(const struct file_automaton *automaton, unsigned state, const char *bytes,
+                      size_t size);
+struct tt_state files_state(const struct file_automaton *automaton, unsigned state);
 
 /* The state that an absolute path leads to, for the tt_judge_ functions. */
 struct tt_state files_look_up(const struct file_automaton *automaton, const char *path,

@@ -3,6 +3,12 @@
 
 #include "userspace/policy/policy.h"
 
+/* Fills in a network rule from its text. The error has the cause alone. */
+int network_parse_rule(struct rule *rule, struct error *err);
+
+/* Checks a host name, and gives it in lower case without a final dot. */
+int network_parse_name(const char *text, size_t size, char **name, struct error *err);
+
 /* Whether a name may be looked up: some port of it is allowed. */
 struct tt_judgement network_judge_name(const struct policy *policy, const char *name, size_t size);
 

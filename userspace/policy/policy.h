@@ -43,6 +43,8 @@ struct rule {
      */
     char *path;
     char *glob;
+    /* The sandbox supplies this path itself, and must not bind the host's. */
+    bool provided;
 
     /* Network rules: a name in lower case ("a.example", "*.example", "*"), or else a range. */
     char *name;
@@ -64,7 +66,41 @@ struct policy {
     /* Names, and NAME=VALUE. Each list ends in null, or is null. */
     char **env_pass;
     char **env_set;
+    /* Null until policy_resolve(). */
+    char *workdir;
 };
+
+/* Stands for a rule where the automaton has no room to tell them apart: see files.h. */
+#define POLICY_RULE_ONE_OF_MANY TT_RULE_MAX
+
+static inline bool rule_is_for_files(const struct rule *rule)
+{
+    return rule->kind < RULE_NETWORK_ALLOW;
+}
+
+/* Whether a file rule lets a task read something. */
+static inline bool rule_grants(const struct rule *rule)
+{
+    return rule->kind == RULE_READ || rule->kind == RULE_WRITE || rule->kind == RULE_EXEC_ALLOW ||
+           (rule->kind == RULE_READ_ONLY && !rule->glob);
+}
+
+/* Whether a file rule takes something away. A literal read_only does both. */
+static inline bool rule_restricts(const struct rule *rule)
+{
+    return rule->kind == RULE_READ_ONLY || rule->kind == RULE_DENY || rule->kind == RULE_EXEC_DENY;
+}
+
+/* The key in a policy file: "files.deny". */
+const char *rule_kind_key(enum rule_kind kind);
+
+/* Appends a rule with its text and label, or returns null. It moves when the next is added. */
+struct rule *policy_add_rule(struct policy *policy, enum rule_kind kind, enum rule_origin origin,
+                             const char *text);
+
+/* Sets FILE:LINE: LABEL: and the words, and returns -EINVAL. */
+int policy_fail(const struct policy *policy, const struct rule *rule, struct error *err,
+                const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 /* A null file gives the default policy. Errors start with FILE:LINE. */
 int policy_load(const char *file, struct policy **out, struct error *err);

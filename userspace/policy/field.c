@@ -1,0 +1,207 @@
+#include "userspace/policy/field.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "userspace/policy/strings.h"
+
+enum {
+    /* Longer than any known key. */
+    MAX_KEY_SIZE = 64,
+    /* Bounds the search for duplicates, and a task's environment. */
+    MAX_ENTRIES = 4096,
+};
+
+int field_fail(const struct field *field, const char *format, ...)
+{
+    struct error words;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(words.text, sizeof(words.text), format, args);
+    va_end(args);
+    error_set(field->err, EINVAL, "%s:%u: %s%s%s", field->file, field->line, field->name,
+              *field->name ? ": " : "", words.text);
+    return -EINVAL;
+}
+
+static struct field field_at(const struct field *parent, const struct node *node)
+{
+    struct field field = *parent;
+
+    field.node = node;
+    field.line = node->line;
+    return field;
+}
+
+static int fail_type(const struct field *field, const char *wanted)
+{
+    const struct node *node = field->node;
+
+    if (node->type == NODE_TEXT)
+        return field_fail(field, "expected %s, not the text \"%.80s\"", wanted, node->text);
+    return field_fail(field, "expected %s, not %s", wanted,
+                      node->type == NODE_LIST ? "a list" : "keys and values");
+}
+
+int field_expect_text(const struct field *field)
+{
+    switch (field->node->type) {
+    case NODE_TEXT:
+        return 0;
+    case NODE_NULL:
+        return field_fail(field, "a value is missing%s",
+                          *field->node->text ? " (YAML reads ~ and null as nothing)" : "");
+    case NODE_LIST:
+        return field_fail(field, "expected one value, not a list: quote text that starts with [");
+    default:
+        return field_fail(field, "expected one value, not keys and values: leave no space after "
+                                 "a colon, or quote the text");
+    }
+}
+
+/* The edit distance, without regard to case. Both are shorter than MAX_KEY_SIZE. */
+static size_t distance(const char *a, const char *b)
+{
+    size_t row[MAX_KEY_SIZE] = {0}, size = strlen(b);
+
+    for (size_t j = 0; j <= size; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 1; j <= size; j++) {
+            size_t replace = diagonal + (tolower((unsigned char)*a) != b[j - 1]);
+
+            diagonal = row[j];
+            row[j] = MIN(replace, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[size];
+}
+
+static int fail_unknown(const struct field *field, const struct field_key *keys)
+{
+    CLEANUP(buf_free) struct buf known = {0};
+    const char *name = field->node->text, *nearest = NULL;
+    size_t best = 3 + (strlen(name) > 7);
+
+    for (const struct field_key *key = keys; key->name; key++) {
+        size_t edits = strlen(name) < MAX_KEY_SIZE ? distance(name, key->name) : best;
+
+        if (edits < best) {
+            best = edits;
+            nearest = key->name;
+        }
+        if (key->read)
+            buf_printf(&known, "%s%s", known.size ? ", " : "", key->name);
+    }
+    if (nearest)
+        return field_fail(field, "unknown key \"%s\": did you mean \"%s\"?", name, nearest);
+    return field_fail(field, "unknown key \"%.80s\": the keys here are %s", name,
+                      known.data ? known.data : "");
+}
+
+static int expect_map(const struct field *field)
+{
+    const struct node *map = field->node;
+
+    if (map->type != NODE_MAP && map->type != NODE_NULL)
+        return fail_type(field, "keys and values (key: value)");
+    if (map->count / 2 > MAX_ENTRIES)
+        return field_fail(field, "there are more than %d keys", MAX_ENTRIES);
+    for (size_t i = 0; i < map->count; i += 2) {
+        struct field key = field_at(field, map->items[i]);
+
+        if (!key.node->text)
+            return field_fail(&key, "a key must be a word: quote text that starts with [ or {");
+        for (size_t j = 0; j < i; j += 2) {
+            if (!strcmp(map->items[j]->text, key.node->text))
+                return field_fail(&key, "duplicate key \"%.80s\": it is on line %u already",
+                                  key.node->text, map->items[j]->line);
+        }
+    }
+    return 0;
+}
+
+int field_read_keys(const struct field *field, const struct field_key *keys)
+{
+    int r = expect_map(field);
+
+    for (size_t i = 0; r == 0 && i < field->node->count; i += 2) {
+        struct field entry = field_at(field, field->node->items[i]);
+        const struct field_key *key = keys;
+        char name[4 * MAX_KEY_SIZE];
+
+        while (key->name && strcmp(key->name, entry.node->text) != 0)
+            key++;
+        if (!key->name)
+            return fail_unknown(&entry, keys);
+        snprintf(name, sizeof(name), "%s%s%s", field->name, *field->name ? "." : "", key->name);
+        entry.name = name;
+        entry.node = field->node->items[i + 1];
+        entry.argument = key->argument;
+        r = key->read ? key->read(&entry) : field_fail(&entry, FIELD_NOT_SUPPORTED);
+    }
+    return r;
+}
+
+int field_read_pairs(const struct field *field,
+                     int (*read_pair)(const struct field *value, const char *key))
+{
+    int r = expect_map(field);
+
+    for (size_t i = 0; r == 0 && i < field->node->count; i += 2) {
+        struct field entry = field_at(field, field->node->items[i]);
+
+        entry.node = field->node->items[i + 1];
+        r = field_expect_text(&entry);
+        if (r == 0)
+            r = read_pair(&entry, field->node->items[i]->text);
+    }
+    return r;
+}
+
+int field_read_list(const struct field *field, field_reader *read_item)
+{
+    int r = 0;
+
+    if (field->node->type != NODE_LIST && field->node->type != NODE_NULL)
+        return fail_type(field, "a list, such as [a, b]");
+    for (size_t i = 0; r == 0 && i < field->node->count; i++) {
+        struct field item = field_at(field, field->node->items[i]);
+
+        if (item.node->folded)
+            return field_fail(&item, "this entry runs on into the next line: start each entry "
+                                     "with \"- \", or put commas between them");
+        r = read_item(&item);
+    }
+    return r;
+}
+
+int field_append(const struct field *field, char ***list, const char *text, const char *value)
+{
+    CLEANUP(buf_free) struct buf entry = {0};
+
+    if (strings_count(*list) >= MAX_ENTRIES)
+        return field_fail(field, "there are more than %d entries", MAX_ENTRIES);
+    buf_printf(&entry, "%s%s%s", text, value ? "=" : "", value ? value : "");
+    if (entry.failed || strings_add(list, entry.data) < 0)
+        return field_fail(field, "%s", strerror(ENOMEM));
+    return 0;
+}
+
+int field_read_file(const char *file, const struct field_key *keys, void *target, struct error *err)
+{
+    CLEANUP(document_free) struct document document = {0};
+    struct field top = {.file = file, .name = "", .target = target, .err = err};
+    int r = document_load(&document, file, err);
+
+    if (r < 0)
+        return r;
+    top = field_at(&top, document.root);
+    return field_read_keys(&top, keys);
+}

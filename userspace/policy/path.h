@@ -1,0 +1,14 @@
+/* Absolute paths, as a task will see them. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Whether `path` is `folder` or lies beneath it. */
+bool path_is_within(const char *path, const char *folder);
+
+/*
+ * Resolves `path` from the resolved folder `base`, following the host's symlinks except in private
+ * paths. Its tail need not exist, and nothing is opened. Where `links` is not null, the place of
+ * each symlink that was followed is added to that list of strings.
+ */
+int path_resolve(const char *base, const char *path, char **out, char ***links);

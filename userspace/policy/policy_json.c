@@ -1,0 +1,63 @@
+/* Apart from the rest, so that only its callers load jansson. */
+#include <jansson.h>
+#include <string.h>
+
+#include "userspace/policy/policy.h"
+
+/* The member of an object, made by `make` if it is missing. Null passes through. */
+static json_t *member(json_t *object, const char *key, size_t size, json_t *(*make)(void))
+{
+    if (!json_object_getn(object, key, size))
+        json_object_setn_new(object, key, size, make());
+    return json_object_getn(object, key, size);
+}
+
+/* For a key such as "files.deny". */
+static json_t *nested(json_t *root, const char *key, json_t *(*make)(void))
+{
+    const char *inner = strchr(key, '.') + 1;
+
+    return member(member(root, key, inner - key - 1, json_object), inner, strlen(inner), make);
+}
+
+static bool add_sections(json_t *root, const struct policy *policy)
+{
+    bool failed = policy->exec_allowlist && !nested(root, "exec.allow", json_array);
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule->origin == ORIGIN_POLICY)
+            failed |= json_array_append_new(nested(root, rule_kind_key(rule->kind), json_array),
+                                            json_string(rule->text)) < 0;
+    }
+    for (char **name = policy->env_pass; name && *name; name++)
+        failed |=
+            json_array_append_new(nested(root, "env.pass", json_array), json_string(*name)) < 0;
+    for (char **pair = policy->env_set; pair && *pair; pair++) {
+        size_t size = strcspn(*pair, "=");
+
+        failed |= json_object_setn_new(nested(root, "env.set", json_object), *pair, size,
+                                       json_string(*pair + size + !!(*pair)[size])) < 0;
+    }
+    return !failed;
+}
+
+int policy_to_json(const struct policy *policy, struct buf *out)
+{
+    json_auto_t *root =
+        json_pack("{s:i,s:s}", "version", 1, "mode", policy->audit ? "audit" : "enforce");
+    AUTO_FREE char *text = NULL;
+
+    if (!root || !add_sections(root, policy) ||
+        !(text = json_dumps(root, JSON_COMPACT | JSON_ENSURE_ASCII)))
+        return -ENOMEM;
+    /* DEL is the one control character that jansson leaves as it is. */
+    for (const char *at = text; *at; at++) {
+        if (*at == 0x7f)
+            buf_add_text(out, "\\u007f");
+        else
+            buf_add(out, at, 1);
+    }
+    return out->failed ? -ENOMEM : 0;
+}

@@ -1,0 +1,164 @@
+/* A resolved policy as the message of schemas/internal/policy.proto. */
+#include <string.h>
+
+#include "policy.pb-c.h"
+#include "userspace/base/event.h"
+#include "userspace/policy/policy.h"
+#include "userspace/policy/strings.h"
+
+#define PACK_VERSION 1
+
+static void pack_rule(const struct rule *rule, Packed__Rule *out)
+{
+    packed__rule__init(out);
+    out->kind = rule->kind;
+    out->origin = rule->origin;
+    out->line = rule->line;
+    out->text = bytes_of_text(rule->text);
+    out->label = bytes_of_text(rule->label);
+    out->path = bytes_of_text(rule->path);
+    out->glob = bytes_of_text(rule->glob);
+    out->provided = rule->provided;
+    out->name = bytes_of_text(rule->name);
+    if (!rule_is_for_files(rule) && !rule->name)
+        out->address = bytes_of(&rule->address, sizeof(rule->address));
+    out->prefix = rule->prefix;
+    out->port = rule->port;
+}
+
+static ProtobufCBinaryData *pack_strings(char *const *list)
+{
+    size_t count = strings_count(list);
+    ProtobufCBinaryData *items = calloc(count + 1, sizeof(*items));
+
+    for (size_t i = 0; items && i < count; i++)
+        items[i] = bytes_of_text(list[i]);
+    return items;
+}
+
+int policy_pack(const struct policy *policy, struct buf *out)
+{
+    AUTO_FREE Packed__Rule *rules = calloc(policy->rule_count + 1, sizeof(*rules));
+    AUTO_FREE Packed__Rule **pointers = calloc(policy->rule_count + 1, sizeof(Packed__Rule *));
+    AUTO_FREE ProtobufCBinaryData *env_pass = pack_strings(policy->env_pass);
+    AUTO_FREE ProtobufCBinaryData *env_set = pack_strings(policy->env_set);
+    Packed__Policy message = PACKED__POLICY__INIT;
+
+    if (!rules || !pointers || !env_pass || !env_set)
+        return -ENOMEM;
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        pointers[i] = &rules[i];
+        pack_rule(&policy->rules[i], &rules[i]);
+    }
+    message.version = PACK_VERSION;
+    message.file = bytes_of_text(policy->file);
+    message.audit = policy->audit;
+    message.n_rules = policy->rule_count;
+    message.rules = pointers;
+    message.exec_allowlist = policy->exec_allowlist;
+    message.n_env_pass = strings_count(policy->env_pass);
+    message.env_pass = env_pass;
+    message.n_env_set = strings_count(policy->env_set);
+    message.env_set = env_set;
+    message.workdir = bytes_of_text(policy->workdir);
+
+    uint8_t *end = buf_reserve(out, packed__policy__get_packed_size(&message));
+    if (!end)
+        return -ENOMEM;
+    buf_grew(out, packed__policy__pack(&message, end));
+    return 0;
+}
+
+/* Null for an empty field, and after a failure, which sets *status. */
+static char *unpack_text(ProtobufCBinaryData field, int *status)
+{
+    if (!field.len)
+        return NULL;
+
+    char *text = strndup((const char *)field.data, field.len);
+    if (!text || strlen(text) != field.len)
+        *status = text ? -EBADMSG : -ENOMEM;
+    return text;
+}
+
+static bool rule_is_whole(const struct rule *rule, const Packed__Rule *message)
+{
+    if (!rule_is_for_files(rule))
+        return !rule->path && !rule->glob &&
+               (rule->name || message->address.len == sizeof(rule->address));
+    return rule->path && rule->path[0] == '/' && !rule->name;
+}
+
+static int unpack_rule(const Packed__Rule *message, struct policy *policy)
+{
+    int r = 0;
+    AUTO_FREE char *text = unpack_text(message->text, &r);
+
+    if (!text || !message->label.len || message->kind > RULE_NETWORK_DENY ||
+        message->origin > ORIGIN_FIXED || message->prefix > 128 || message->port > UINT16_MAX)
+        return r < 0 ? r : -EBADMSG;
+
+    struct rule *rule = policy_add_rule(policy, message->kind, message->origin, text);
+    if (!rule)
+        return -ENOMEM;
+    /* A task's events keep the words that it started with. */
+    free(rule->label);
+    rule->label = unpack_text(message->label, &r);
+    rule->line = message->line;
+    rule->path = unpack_text(message->path, &r);
+    rule->glob = unpack_text(message->glob, &r);
+    rule->provided = message->provided;
+    rule->name = unpack_text(message->name, &r);
+    if (message->address.len == sizeof(rule->address))
+        memcpy(&rule->address, message->address.data, sizeof(rule->address));
+    rule->prefix = message->prefix;
+    rule->port = message->port;
+    return r == 0 && !rule_is_whole(rule, message) ? -EBADMSG : r;
+}
+
+static int unpack_strings(const ProtobufCBinaryData *items, size_t count, char ***list)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        AUTO_FREE char *text = unpack_text(items[i], &r);
+
+        if (r == 0)
+            r = text ? strings_add(list, text) : -EBADMSG;
+    }
+    return r;
+}
+
+static int unpack_policy(const Packed__Policy *message, struct policy *policy)
+{
+    int r = 0;
+
+    if (message->version > PACK_VERSION)
+        return -EPROTONOSUPPORT;
+    if (!message->version || message->n_rules >= TT_RULE_MAX)
+        return -EBADMSG;
+    policy->file = unpack_text(message->file, &r);
+    policy->workdir = unpack_text(message->workdir, &r);
+    policy->audit = message->audit;
+    policy->exec_allowlist = message->exec_allowlist;
+    for (size_t i = 0; r == 0 && i < message->n_rules; i++)
+        r = unpack_rule(message->rules[i], policy);
+    if (r == 0)
+        r = unpack_strings(message->env_pass, message->n_env_pass, &policy->env_pass);
+    return r < 0 ? r : unpack_strings(message->env_set, message->n_env_set, &policy->env_set);
+}
+
+int policy_unpack(const void *data, size_t size, struct policy **out)
+{
+    CLEANUP(policy_freep) struct policy *policy = calloc(1, sizeof(*policy));
+    Packed__Policy *message = policy ? packed__policy__unpack(NULL, size, data) : NULL;
+
+    if (!message)
+        return policy ? -EBADMSG : -ENOMEM;
+
+    int r = unpack_policy(message, policy);
+    packed__policy__free_unpacked(message, NULL);
+    if (r == 0)
+        *out = TAKE(policy);
+    return r;
+}

@@ -1,0 +1,257 @@
+/* Completes a policy for one task: real paths, the baseline and the fixed rules. */
+#include <string.h>
+
+#include "userspace/base/layout.h"
+#include "userspace/policy/files.h"
+#include "userspace/policy/glob.h"
+#include "userspace/policy/path.h"
+#include "userspace/policy/strings.h"
+
+static const char *const baseline_read[] = {
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/dev",
+    TASK_DIR,
+    /* Where runtimes learn their share of processors and memory. */
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/sys/kernel/mm/hugepages",
+    "/sys/fs/cgroup",
+};
+
+static const char *const baseline_write[] = {
+    "/proc",     "/tmp",        "/dev/shm",     "/dev/pts", "/dev/null", "/dev/zero",
+    "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", TASK_HOME,   TASK_OUT,
+};
+
+/* Adds a rule that the file does not hold, unless an earlier one of that sort says the same. */
+static int add_builtin(struct policy *policy, enum rule_kind kind, enum rule_origin origin,
+                       const char *text, const char *path)
+{
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule->origin == origin && rule->kind == kind &&
+            (kind == RULE_READ ? path_is_within(path, rule->path) : !strcmp(path, rule->path)))
+            return 0;
+    }
+
+    struct rule *rule = policy_add_rule(policy, kind, origin, text);
+    return rule && (rule->path = strdup(path)) ? 0 : -ENOMEM;
+}
+
+static int add_baseline_paths(struct policy *policy, enum rule_kind kind, const char *const *paths,
+                              size_t count)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        AUTO_FREE char *path = NULL;
+
+        r = path_resolve("/", paths[i], &path, NULL);
+        if (r == 0 && (policy_path_is_private(path) || access(path, F_OK) == 0))
+            r = add_builtin(policy, kind, ORIGIN_BASELINE, paths[i], path);
+    }
+    return r;
+}
+
+/* Under systemd-resolved, /etc/resolv.conf leads into /run, where the sandbox puts its own. */
+static int add_resolver_file(struct policy *policy)
+{
+    AUTO_FREE char *path = NULL;
+    int r = path_resolve("/", "/etc/resolv.conf", &path, NULL);
+
+    if (r < 0 || path_is_within(path, "/etc"))
+        return r;
+
+    struct rule *rule = policy_add_rule(policy, RULE_READ, ORIGIN_BASELINE, "/etc/resolv.conf");
+    if (!rule)
+        return -ENOMEM;
+    rule->path = TAKE(path);
+    rule->provided = true;
+    return 0;
+}
+
+static int add_baseline(struct policy *policy)
+{
+    int r = add_baseline_paths(policy, RULE_READ, baseline_read, ARRAY_SIZE(baseline_read));
+
+    if (r == 0)
+        r = add_resolver_file(policy);
+    if (r == 0)
+        r = add_baseline_paths(policy, RULE_WRITE, baseline_write, ARRAY_SIZE(baseline_write));
+    if (r == 0)
+        r = add_builtin(policy, RULE_WRITE, ORIGIN_BASELINE, "the working folder", policy->workdir);
+    if (r == 0 && policy->exec_allowlist)
+        r = add_builtin(policy, RULE_EXEC_ALLOW, ORIGIN_BASELINE, TASK_BIN_DIR, TASK_BIN_DIR);
+    return r;
+}
+
+static int add_fixed(struct policy *policy, const char *state_dir)
+{
+    const char *const folders[] = {state_dir, SYSTEM_SETTINGS_DIR, STATE_DEFAULT_DIR};
+    int r = 0;
+
+    for (size_t i = state_dir ? 0 : 1; r == 0 && i < ARRAY_SIZE(folders); i++) {
+        AUTO_FREE char *path = NULL;
+
+        r = path_resolve("/", folders[i], &path, NULL);
+        if (r == 0)
+            r = add_builtin(policy, RULE_DENY, ORIGIN_FIXED, i ? folders[i] : "the state folder",
+                            path);
+    }
+    return r;
+}
+
+static int resolve_rule(const struct policy *policy, struct rule *rule, char ***links,
+                        struct error *err)
+{
+    CLEANUP(buf_free) struct buf literal = {0};
+    CLEANUP(buf_free) struct buf glob = {0};
+    int r = -ENOMEM;
+
+    glob_split(rule->text, &literal, &glob);
+    if (!literal.failed && !glob.failed)
+        r = path_resolve(policy->workdir, literal.data, &rule->path, links);
+    if (r < 0)
+        return policy_fail(policy, rule, err, "cannot resolve the path: %s", strerror(-r));
+    rule->glob = TAKE(glob.data);
+    return 0;
+}
+
+static int check_grant(const struct policy *policy, const struct rule *rule, struct error *err)
+{
+    bool everything =
+        !strcmp(rule->path, "/") && (!rule->glob || !rule->glob[strspn(rule->glob, "*/")]);
+
+    if (rule->kind == RULE_WRITE && everything)
+        return policy_fail(policy, rule, err,
+                           "a task may not write to the whole host: name the folders it needs");
+    for (size_t i = policy->rule_count; i-- > 0 && policy->rules[i].origin == ORIGIN_FIXED;) {
+        if (path_is_within(rule->path, policy->rules[i].path))
+            return policy_fail(policy, rule, err,
+                               "%s is within %s, which is tasktrail's own and out of every "
+                               "task's reach",
+                               rule->path, policy->rules[i].path);
+    }
+    return 0;
+}
+
+static bool is_writable(const struct file_automaton *places, const char *path)
+{
+    return files_look_up(places, path, strlen(path)).cell[TT_CELL_FLAGS] & TT_MAY_WRITE;
+}
+
+/* The first of a list of symlinks that lies in one of the places, or null. */
+static const char *find_planted(const struct file_automaton *places, char *const *links)
+{
+    for (; links && *links; links++) {
+        if (is_writable(places, *links))
+            return *links;
+    }
+    return NULL;
+}
+
+/*
+ * Compiles the places where an earlier task could write. With `suspect`, it leaves out the write
+ * paths that a symlink in one of those places chose.
+ */
+static int compile_writable(const struct policy *policy, char **const *links,
+                            const struct file_automaton *suspect, struct file_automaton **out,
+                            struct error *err)
+{
+    AUTO_FREE struct rule *rules = calloc(policy->rule_count, sizeof(*rules));
+    struct policy writable = {.file = policy->file, .rules = rules};
+
+    if (!rules)
+        return error_sys(err, ENOMEM, "cannot resolve the policy");
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule->kind != RULE_WRITE)
+            continue;
+        if (rule->origin == ORIGIN_POLICY ? !policy_path_is_private(rule->path) || rule->glob
+                                          : !strcmp(rule->path, policy->workdir)) {
+            if (rule->origin != ORIGIN_POLICY || !suspect || !find_planted(suspect, links[i]))
+                rules[writable.rule_count++] = *rule;
+        }
+    }
+    return files_compile(&writable, out, err);
+}
+
+/* links[i] holds the symlinks that the i-th of the file's `count` rules passed through. */
+static int check_links(const struct policy *policy, char **const *links, size_t count,
+                       struct error *err)
+{
+    CLEANUP(files_freep) struct file_automaton *suspect = NULL;
+    CLEANUP(files_freep) struct file_automaton *trusted = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        int r = 0;
+
+        if (!links[i] || !rule_grants(rule))
+            continue;
+        if (!suspect && (r = compile_writable(policy, links, NULL, &suspect, err)) == 0)
+            r = compile_writable(policy, links, suspect, &trusted, err);
+        if (r < 0)
+            return r;
+
+        const char *link = find_planted(suspect, links[i]);
+        if (link && !is_writable(trusted, rule->path))
+            return policy_fail(policy, rule, err,
+                               "the symlink %s lies where tasks can write, and leads out to %s: "
+                               "if that path is meant, name it in the rule",
+                               link, rule->path);
+    }
+    return 0;
+}
+
+static int resolve_all(struct policy *policy, const char *state_dir, char ***links,
+                       struct error *err)
+{
+    size_t count = policy->rule_count;
+    int r = add_baseline(policy);
+
+    if (r < 0 || (r = add_fixed(policy, state_dir)) < 0)
+        return error_sys(err, r, "cannot resolve the policy's baseline");
+    r = check_grant(
+        policy,
+        &(struct rule){.kind = RULE_WRITE, .label = "the working folder", .path = policy->workdir},
+        err);
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        if (rule_is_for_files(&policy->rules[i]))
+            r = resolve_rule(policy, &policy->rules[i], &links[i], err);
+    }
+    if (r == 0)
+        r = check_links(policy, links, count, err);
+    for (size_t i = 0; r == 0 && i < count; i++) {
+        if (rule_grants(&policy->rules[i]))
+            r = check_grant(policy, &policy->rules[i], err);
+    }
+    return r;
+}
+
+int policy_resolve(struct policy *policy, const struct policy_places *places, struct error *err)
+{
+    size_t count = policy->rule_count;
+    AUTO_FREE char ***links = calloc(count + 1, sizeof(*links));
+
+    if (policy->workdir)
+        return error_set(err, EALREADY, "the policy is resolved already");
+    policy->workdir = strdup(places->workdir ? places->workdir : TASK_FRESH_WORKDIR);
+    if (!links || !policy->workdir)
+        return error_sys(err, ENOMEM, "cannot resolve the policy");
+
+    int r = resolve_all(policy, places->state_dir, links, err);
+    for (size_t i = 0; i < count; i++)
+        strings_free(links[i]);
+    return r;
+}

@@ -1,0 +1,293 @@
+#include "userspace/policy/settings.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "userspace/base/address.h"
+#include "userspace/base/io.h"
+#include "userspace/base/layout.h"
+#include "userspace/base/text.h"
+#include "userspace/policy/field.h"
+#include "userspace/policy/strings.h"
+
+enum {
+    DNS_PORT = 53,
+    MAX_HOST_SIZE = 253,
+    /* Kafka's limit for a topic is 249, with the layer's name. */
+    MAX_PREFIX_SIZE = 200,
+    MAX_RESOLV_CONF_SIZE = 1 << 20,
+};
+
+static int keep(const struct field *field, const char *text, size_t size, char **out)
+{
+    *out = strndup(text, size);
+    return *out ? 0 : field_fail(field, "%s", strerror(ENOMEM));
+}
+
+static bool is_printable(const char *text)
+{
+    uint32_t c;
+
+    for (size_t size = strlen(text), length; size; text += length, size -= length) {
+        length = text_decode(text, size, &c);
+        if (!length || text_is_control(c))
+            return false;
+    }
+    return true;
+}
+
+static int read_host(const struct field *field)
+{
+    struct settings *settings = field->target;
+    const char *text = field->node->text;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    if (!*text || strlen(text) > MAX_HOST_SIZE || !is_printable(text))
+        return field_fail(field, "expected a name of 1 to %d printable bytes", MAX_HOST_SIZE);
+    return keep(field, text, strlen(text), &settings->host);
+}
+
+/* Adds one entry, which may hold several brokers, to those before it. */
+static int read_broker(const struct field *field)
+{
+    struct kafka_settings *kafka = &((struct settings *)field->target)->kafka;
+    const char *text = field->node->text;
+    char *joined;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    if (!text[strspn(text, ", ")])
+        return field_fail(field, "expected HOST:PORT; leave the key out to do without Kafka");
+    for (const char *at = text; *at; at++) {
+        if (*at < ' ' || *at > '~' || *at == ';')
+            return field_fail(field, "expected HOST:PORT, with commas between, not \"%.80s\"",
+                              text);
+    }
+    if (asprintf(&joined, "%s%s%s", kafka->brokers ? kafka->brokers : "", kafka->brokers ? "," : "",
+                 text) < 0)
+        return field_fail(field, "%s", strerror(ENOMEM));
+    free(kafka->brokers);
+    kafka->brokers = joined;
+    return 0;
+}
+
+static int read_brokers(const struct field *field)
+{
+    if (field->node->type != NODE_LIST)
+        return read_broker(field);
+    if (!field->node->count)
+        return field_fail(field, "the list is empty; leave the key out to do without Kafka");
+    return field_read_list(field, read_broker);
+}
+
+static int read_prefix(const struct field *field)
+{
+    struct settings *settings = field->target;
+    const char *text = field->node->text;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+
+    size_t size = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-");
+    if (!size || text[size] || size > MAX_PREFIX_SIZE)
+        return field_fail(field, "expected up to %d letters, digits, dots, - and _, not \"%.80s\"",
+                          MAX_PREFIX_SIZE, text);
+    return keep(field, text, size, &settings->kafka.prefix);
+}
+
+static int read_property(const struct field *value, const char *name)
+{
+    struct settings *settings = value->target;
+
+    if (!*name || strchr(name, '='))
+        return field_fail(value, "write each property as NAME: VALUE");
+    return field_append(value, &settings->kafka.properties, name, value->node->text);
+}
+
+static int read_properties(const struct field *field)
+{
+    return field_read_pairs(field, read_property);
+}
+
+static int read_kafka(const struct field *field)
+{
+    static const struct field_key keys[] = {
+        {"brokers", read_brokers, 0},
+        {"prefix", read_prefix, 0},
+        {"properties", read_properties, 0},
+        {0},
+    };
+
+    return field_read_keys(field, keys);
+}
+
+static int add_upstream(struct settings *settings, const char *text)
+{
+    char address[ADDRESS_TEXT_SIZE], endpoint[ADDRESS_TEXT_SIZE + sizeof("[]:65535")];
+    struct tt_destination server;
+
+    if (address_parse_endpoint(text, DNS_PORT, &server) < 0)
+        return -EINVAL;
+    snprintf(endpoint, sizeof(endpoint), tt_address_is_v4(&server.address) ? "%s:%u" : "[%s]:%u",
+             address_format(&server.address, address), server.port);
+    return strings_add(&settings->dns_upstreams, endpoint);
+}
+
+static int read_upstream(const struct field *field)
+{
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    r = add_upstream(field->target, field->node->text);
+    if (r == -EINVAL)
+        return field_fail(field,
+                          "expected an address such as 192.0.2.1, 192.0.2.1:53 or "
+                          "\"[2001:db8::1]:53\", not \"%.80s\"",
+                          field->node->text);
+    return r < 0 ? field_fail(field, "%s", strerror(-r)) : 0;
+}
+
+static int read_upstreams(const struct field *field)
+{
+    int r = field_read_list(field, read_upstream);
+
+    if (r == 0 && !field->node->count)
+        return field_fail(field, "the list is empty; leave the key out to use resolv.conf");
+    return r;
+}
+
+static int read_dns(const struct field *field)
+{
+    static const struct field_key keys[] = {
+        {"upstream", read_upstreams, 0},
+        {0},
+    };
+
+    return field_read_keys(field, keys);
+}
+
+static int read_cgroup_parent(const struct field *field)
+{
+    struct settings *settings = field->target;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+
+    const char *text = field->node->text + strspn(field->node->text, "/");
+    size_t size = strlen(text);
+    while (size && text[size - 1] == '/')
+        size--;
+
+    bool valid = size && size < PATH_MAX / 2 && is_printable(text);
+    for (size_t at = 0; valid && at < size; at += strcspn(text + at, "/") + 1)
+        valid = strspn(text + at, ".") != strcspn(text + at, "/");
+    if (!valid)
+        return field_fail(field, "expected a cgroup beneath the root, such as tasktrail.service");
+    return keep(field, text, size, &settings->cgroup_parent);
+}
+
+static const struct field_key sections[] = {
+    {"host", read_host, 0},
+    {"kafka", read_kafka, 0},
+    {"dns", read_dns, 0},
+    {"cgroup_parent", read_cgroup_parent, 0},
+    /* Refused, so that nobody relies on them. */
+    {"journal", NULL, 0},
+    {"metrics", NULL, 0},
+    {0},
+};
+
+/* Like the C library, this passes over lines that it cannot use, and falls back to loopback. */
+static int add_default_upstreams(struct settings *settings)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    char *rest = NULL, server[ADDRESS_TEXT_SIZE];
+
+    if (io_read_file(AT_FDCWD, "/etc/resolv.conf", MAX_RESOLV_CONF_SIZE, &text) == 0)
+        rest = text.data;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (sscanf(line, "nameserver %45[^ \t\r#;]", server) == 1 &&
+            add_upstream(settings, server) == -ENOMEM)
+            return -ENOMEM;
+    }
+    return settings->dns_upstreams ? 0 : add_upstream(settings, "127.0.0.1");
+}
+
+static char *default_host(void)
+{
+    CLEANUP(buf_free) struct buf host = {0};
+    char name[HOST_NAME_MAX + 1] = "";
+
+    if (gethostname(name, sizeof(name) - 1) < 0 || !*name)
+        return strdup("localhost");
+    text_escape(&host, name, strlen(name));
+    return host.failed ? NULL : TAKE(host.data);
+}
+
+static int add_defaults(struct settings *settings)
+{
+    if (!settings->host && !(settings->host = default_host()))
+        return -ENOMEM;
+    if (!settings->kafka.prefix && !(settings->kafka.prefix = strdup("tasktrail")))
+        return -ENOMEM;
+    return settings->dns_upstreams ? 0 : add_default_upstreams(settings);
+}
+
+/* A file that is there but cannot be read is chosen too, so that it is reported. */
+static int choose_file(const char *state_dir, struct settings *settings)
+{
+    const char *const folders[] = {state_dir, SYSTEM_SETTINGS_DIR};
+
+    for (size_t i = 0; i < ARRAY_SIZE(folders) && !settings->file; i++) {
+        char *file;
+        struct stat st;
+
+        if (asprintf(&file, "%s/" STATE_SETTINGS, folders[i]) < 0)
+            return -ENOMEM;
+        if (lstat(file, &st) == 0 || (errno != ENOENT && errno != ENOTDIR))
+            settings->file = file;
+        else
+            free(file);
+    }
+    return 0;
+}
+
+int settings_load(const char *state_dir, struct settings **out, struct error *err)
+{
+    CLEANUP(settings_freep) struct settings *settings = calloc(1, sizeof(*settings));
+
+    if (!settings || choose_file(state_dir, settings) < 0)
+        return error_sys(err, ENOMEM, "cannot read the settings");
+
+    int r = settings->file ? field_read_file(settings->file, sections, settings, err) : 0;
+    if (r < 0)
+        return r;
+    r = add_defaults(settings);
+    if (r < 0)
+        return error_sys(err, r, "cannot read the settings");
+    *out = TAKE(settings);
+    return 0;
+}
+
+void settings_free(struct settings *settings)
+{
+    if (!settings)
+        return;
+    free(settings->file);
+    free(settings->host);
+    free(settings->kafka.brokers);
+    free(settings->kafka.prefix);
+    strings_free(settings->kafka.properties);
+    strings_free(settings->dns_upstreams);
+    free(settings->cgroup_parent);
+    free(settings);
+}
