@@ -32,9 +32,21 @@ UNIT_HELPERS := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all unit clean
+.PHONY: all clean build-tools
 
 all: $(PROGRAMS) ## Build build/tasktrail and the executables beside it
+
+# Says what to do about a missing tool, before a compiler says it less clearly.
+$(PROTO_SOURCES) $(SKELETONS:.skel.h=.bpf.o): | build-tools
+build-tools:
+	@missing=; \
+	for tool in $(firstword $(CC)) $(CLANG) $(BPFTOOL) protoc-c pkg-config; do \
+		command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
+	pkg-config --exists $(LIBRARIES) 2>/dev/null || for library in $(LIBRARIES); do \
+		pkg-config --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
+	echo '#include <uthash.h>' | $(CC) -E - >/dev/null 2>&1 || missing="$$missing uthash.h"; \
+	test -z "$$missing" || { echo "The build needs:$$missing" >&2; \
+		echo "On Debian, run: tools/setup.sh build" >&2; exit 1; }
 
 # A short package name keeps the C identifiers short. It does not change the encoding.
 define generate_protobuf
@@ -83,8 +95,7 @@ $(BUILD)/unit/%: $(BUILD)/asan/tests/unit/%.o $(UNIT_HELPERS:%.c=$(BUILD)/asan/%
 	@mkdir -p $(@D)
 	$(CLANG) $(SANITIZE) -pthread -Wl,--as-needed $^ $(LIBS) -lcmocka -o $@
 
-unit: $(UNIT_TESTS) ## Run the unit tests under ASan and UBSan
-	@set -e; for test in $^; do $$test; done
-
 clean: ## Remove what was built
 	rm -rf $(BUILD)
+
+include tools/dev.mk

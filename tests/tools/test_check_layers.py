@@ -1,0 +1,55 @@
+import subprocess
+
+import pytest
+
+
+def check(root, path, text):
+    (root / "userspace").mkdir()
+    (root / "tests").mkdir()
+    (root / "tests/helper.h").touch()
+    (root / path).parent.mkdir(parents=True, exist_ok=True)
+    (root / path).write_text(f"/* A source. */\n{text}\n")
+    return subprocess.run(["tools/check_layers.py", root], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "path, text",
+    [
+        ("userspace/cli/a.c", '#include "userspace/base/buf.h"'),
+        ("userspace/base/a.c", '#include "userspace/base/buf.h"'),
+        ("collectors/agent/a.c", '#include "userspace/policy/policy.h"'),
+        ("userspace/kernel/a.c", '#include "core.skel.h"'),
+        ("userspace/base/a.h", '#include "event.pb-c.h"'),
+        ("userspace/kernel/a.c", "#include <bpf/libbpf.h>"),
+        ("bpf/hooks/a.h", "#include <linux/types.h>"),
+    ],
+)
+def test_an_earlier_layer_may_be_included(tmp_path, path, text):
+    result = check(tmp_path, path, text)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "path, text, cause",
+    [
+        ("userspace/base/a.c", '#include "userspace/cli/cli.h"', "userspace/cli comes after"),
+        ("userspace/base/a.h", " #  include <userspace/cli/cli.h>", "userspace/cli comes after"),
+        ("collectors/agent/a.c", '#include "userspace/store/journal.h"', "store comes after"),
+        ("bpf/hooks/a.h", '#include "userspace/base/buf.h"', "userspace/base comes after"),
+        ("userspace/base/a.c", '#include "../cli/cli.h"', "not a path from"),
+        ("userspace/base/a.c", '#include "userspace/base/../cli/cli.h"', "not a path from"),
+        ("userspace/base/a.c", '#include "buf.h"', "not a path from"),
+        ("userspace/cli/a.c", "#include <tests/helper.h>", "not part of the product"),
+    ],
+)
+def test_any_other_include_is_named_with_its_line(tmp_path, path, text, cause):
+    result = check(tmp_path, path, text)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"{path}:2: ")
+    assert cause in result.stderr
+
+
+def test_a_new_folder_must_be_given_a_place(tmp_path):
+    result = check(tmp_path, "userspace/new/a.c", "")
+    assert result.returncode == 1
+    assert "no place in LAYERS" in result.stderr
