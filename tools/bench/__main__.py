@@ -1,0 +1,99 @@
+"""Measures what tasktrail costs a task, against the same work done bare.
+
+Contenders take turns within each round, and each ratio compares runs of one round, so a machine
+that speeds up or slows down affects all alike. A run whose events are not all on record fails.
+
+example: make bench BENCH_ARGS='--rounds 21 --only open'
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import statistics
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from tools.bench.contenders import Bare, Contender, Tasktrail
+from tools.bench.workloads import Workload, make_workloads
+from tools.scratch import Failure, output_of, scratch_host
+
+
+def measure(contender: Contender, workload: Workload) -> float:
+    """Returns the microseconds for each operation of one run."""
+    run = f"{workload.name}-{uuid.uuid4().hex}"
+    command = contender.command(workload, run)
+    began = time.perf_counter_ns()
+    output = output_of(command)
+    nanoseconds = int(output) if workload.self_timed else time.perf_counter_ns() - began
+
+    recorded = contender.recorded(workload, run)
+    if recorded not in (None, workload.count):
+        raise Failure(f"{contender.name} recorded {recorded} of {workload.count} {workload.kind}s")
+    return nanoseconds / workload.count / 1000
+
+
+def race(contenders: list[Contender], workload: Workload, rounds: int) -> dict[str, list[float]]:
+    for contender in contenders:  # warms the caches, and starts any daemon
+        measure(contender, workload)
+    samples: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    for number in range(rounds * workload.runs_per_round):
+        first = number % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            samples[contender.name].append(measure(contender, workload))
+    return samples
+
+
+def spread(values: list[float]) -> str:
+    low, median, high = statistics.quantiles(values, method="inclusive")
+    digits = 0 if median >= 100 else 2
+    return f"{median:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
+
+
+def print_row(work: str, contender: str, cost: str, ratio: str) -> None:
+    print(f"{work:8}{contender:12}{cost:32}{ratio}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python3 -m tools.bench",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("tasktrail", type=Path)
+    parser.add_argument("workload", type=Path, help="workload.c's executable")
+    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: 9")
+    parser.add_argument("--only", action="append", metavar="WORK", help="open, exec or start")
+    parser.add_argument("--engine", default="auto", choices=["auto", "lsm", "landlock"])
+    options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("a spread needs --rounds 2 or more")
+    return options
+
+
+def benchmark(options: argparse.Namespace) -> None:
+    with scratch_host(options.tasktrail, {}) as host:
+        known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
+        if unknown := set(options.only or []) - known.keys():
+            raise Failure(f"--only takes {', '.join(known)}, not {', '.join(unknown)}")
+        tasktrail = Tasktrail(host, options.engine)
+        print_row("work", "contender", "microseconds each", "times bare")
+        for name in options.only or known:
+            samples = race([Bare(), tasktrail], known[name], options.rounds)
+            for contender, costs in samples.items():
+                ratios = [cost / bare for cost, bare in zip(costs, samples["bare"], strict=True)]
+                print_row(name, contender, spread(costs), spread(ratios))
+    print(
+        f"\nMedians (and quartiles) of {options.rounds} rounds; every operation was on record.\n"
+        "The collector was running throughout, during the bare runs too.\n"
+        f"Engine {tasktrail.engine_used}, Linux {platform.release()}, {os.cpu_count()} cores."
+    )
+
+
+if __name__ == "__main__":
+    try:
+        benchmark(parse_arguments())
+    except Failure as failure:
+        sys.exit(f"bench: {failure}")
