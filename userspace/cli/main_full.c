@@ -6,6 +6,7 @@
 #include "userspace/cli/cli.h"
 
 static const struct cli_command commands[] = {
+    {"emit", cmd_emit_outside},
     {0},
 };
 

@@ -33,6 +33,7 @@ static const char help[] =
     "`tasktrail COMMAND --help` says more.\n";
 
 static const struct cli_command commands[] = {
+    {"emit", cmd_emit},
     {0},
 };
 
