@@ -1,0 +1,22 @@
+/* Recording events, by way of the supervisor. */
+#pragma once
+
+#include <event2/event.h>
+#include <stdbool.h>
+
+/* `refusal` is null once the event is on disk. Never called from within channel_record(). */
+typedef void channel_done_fn(void *context, const char *refusal);
+
+/* `on_end` is called once, when the supervisor has no more to say: the task is over. */
+struct channel *channel_open(struct event_base *base, int fd, void (*on_end)(void *context),
+                             void *context);
+
+/*
+ * Queues an encoded Event. Callers bound what they have outstanding. After the end it is still
+ * sent, for a supervisor that closed only its own half, but `done` is not called.
+ */
+int channel_record(struct channel *channel, const void *event, size_t size, channel_done_fn *done,
+                   void *context);
+
+/* Whether nothing that could still be sent is left. */
+bool channel_is_flushed(const struct channel *channel);

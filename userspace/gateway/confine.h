@@ -1,0 +1,10 @@
+/* A gateway parses hostile bytes, so it gives up all that it does not need. */
+#pragma once
+
+#include "userspace/base/error.h"
+
+/* Raises the soft limit on descriptors to the hard one, and returns it. */
+unsigned long confine_raise_descriptor_limit(void);
+
+/* From here on the process can use its descriptors, memory and new IP sockets, and nothing else. */
+int confine_process(struct error *err);

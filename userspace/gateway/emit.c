@@ -1,0 +1,261 @@
+#include "userspace/gateway/emit.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+#include "collectors/agent/stream.h"
+#include "userspace/base/clock.h"
+#include "userspace/base/wire.h"
+#include "userspace/gateway/channel.h"
+#include "userspace/gateway/listener.h"
+
+enum {
+    /* Enough to share a commit among many lines, and little for a look-up to queue behind. */
+    MAX_PENDING_LINES = 256,
+    MAX_PENDING_BYTES = 2 << 20,
+    /* Complaints held for a client that does not read them. */
+    MAX_UNSENT = 65536,
+};
+
+struct client {
+    struct emit *emit;
+    struct bufferevent *socket;
+    struct agent_stream stream;
+    uint32_t pid;
+    size_t pending;
+    bool input_over;
+    /* It has gone. What it sent before is still recorded. */
+    bool deaf;
+    bool finished;
+    struct client *prev, *next;
+};
+
+/* A line on its way to the disk. */
+struct pending {
+    struct client *client;
+    uint64_t number;
+    size_t size;
+};
+
+struct emit {
+    struct gateway *gateway;
+    struct listener listener;
+    struct client *clients;
+    size_t pending_lines;
+    size_t pending_bytes;
+    struct event *wake;
+};
+
+static size_t unsent_size(const struct client *client)
+{
+    return client->deaf ? 0 : evbuffer_get_length(bufferevent_get_output(client->socket));
+}
+
+static void tell(struct client *client, int code, const char *words)
+{
+    CLEANUP(buf_free) struct buf frame = {0};
+    Ctl__Reply reply = CTL__REPLY__INIT;
+
+    if (client->deaf)
+        return;
+    reply.code = abs(code);
+    reply.error = (char *)words;
+    wire_pack(&frame, &reply.base);
+    /* After a lost complaint the client must not hear that all is well. */
+    if (frame.failed || bufferevent_write(client->socket, frame.data, frame.size) < 0)
+        client->deaf = true;
+}
+
+static void tell_unrecorded(struct client *client, uint64_t number, const char *cause)
+{
+    struct error err;
+
+    error_set(&err, EIO, "line %" PRIu64 ": not recorded: %s", number, cause);
+    tell(client, EIO, err.text);
+}
+
+static void on_recorded(void *context, const char *refusal)
+{
+    AUTO_FREE struct pending *line = context;
+    struct client *client = line->client;
+
+    if (refusal)
+        tell_unrecorded(client, line->number, refusal);
+    client->pending--;
+    client->emit->pending_lines--;
+    client->emit->pending_bytes -= line->size;
+    event_active(client->emit->wake, 0, 0);
+}
+
+static int record(struct client *client, const struct buf *event)
+{
+    struct emit *emit = client->emit;
+    struct pending *line = malloc(sizeof(*line));
+
+    if (!line)
+        return -ENOMEM;
+    *line =
+        (struct pending){.client = client, .number = client->stream.number, .size = event->size};
+
+    int r = channel_record(emit->gateway->channel, event->data, event->size, on_recorded, line);
+    if (r < 0) {
+        free(line);
+        return r;
+    }
+    client->pending++;
+    emit->pending_lines++;
+    emit->pending_bytes += event->size;
+    return 0;
+}
+
+static void take_line(struct client *client)
+{
+    const struct agent_origin origin = {.time = clock_ns(CLOCK_REALTIME), .pid = client->pid};
+    CLEANUP(buf_free) struct buf event = {0};
+    struct error err;
+    int r = agent_stream_take(&client->stream, &origin, &event, &err);
+
+    if (r < 0)
+        tell(client, r, err.text);
+    if (r <= 0)
+        return;
+    r = record(client, &event);
+    if (r < 0)
+        tell_unrecorded(client, client->stream.number, strerror(-r));
+}
+
+static bool has_room(const struct client *client)
+{
+    return client->emit->pending_lines < MAX_PENDING_LINES &&
+           client->emit->pending_bytes < MAX_PENDING_BYTES && unsent_size(client) < MAX_UNSENT;
+}
+
+/* Returns whether it took all that has been read. */
+static bool take_input(struct client *client)
+{
+    struct evbuffer *input = bufferevent_get_input(client->socket);
+
+    while (evbuffer_get_length(input) && has_room(client)) {
+        size_t size = evbuffer_get_contiguous_space(input);
+        const char *data = (const char *)evbuffer_pullup(input, (ssize_t)size);
+
+        evbuffer_drain(input, agent_stream_feed(&client->stream, data, size));
+        take_line(client);
+    }
+    if (evbuffer_get_length(input))
+        return false;
+    if (client->input_over) {
+        agent_stream_end(&client->stream);
+        take_line(client);
+    }
+    return true;
+}
+
+static void client_free(struct client *client)
+{
+    DL_DELETE(client->emit->clients, client);
+    listener_release(&client->emit->listener);
+    bufferevent_free(client->socket);
+    agent_stream_free(&client->stream);
+    free(client);
+}
+
+static void serve(struct client *client)
+{
+    if (!take_input(client)) {
+        bufferevent_disable(client->socket, EV_READ);
+        return;
+    }
+    if (!client->input_over) {
+        bufferevent_enable(client->socket, EV_READ);
+        return;
+    }
+    if (client->pending)
+        return;
+    if (!client->finished) {
+        if (client->stream.had_time)
+            tell(client, 0, AGENT_TIME_NOTE);
+        tell(client, 0, "");
+        client->finished = true;
+    }
+    if (!unsent_size(client))
+        client_free(client);
+}
+
+static void on_progress(struct bufferevent *socket, void *client)
+{
+    (void)socket;
+    serve(client);
+}
+
+static void on_closed(struct bufferevent *socket, short what, void *context)
+{
+    struct client *client = context;
+
+    (void)socket;
+    if (what & BEV_EVENT_WRITING)
+        client->deaf = true;
+    else
+        client->input_over = true;
+    serve(client);
+}
+
+static void on_wake(int fd, short what, void *context)
+{
+    struct emit *emit = context;
+    struct client *first = emit->clients;
+
+    (void)fd, (void)what;
+    if (!first)
+        return;
+    /* Another client goes first each time, or one flood would take all the room. */
+    DL_DELETE(emit->clients, first);
+    DL_APPEND(emit->clients, first);
+    for (struct client *client = emit->clients, *next; client; client = next) {
+        next = client->next;
+        serve(client);
+    }
+}
+
+static bool on_accept(void *context, int fd)
+{
+    struct emit *emit = context;
+    AUTO_FREE struct client *client = calloc(1, sizeof(*client));
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (!client || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return false;
+    client->emit = emit;
+    client->pid = peer.pid;
+    client->socket = bufferevent_socket_new(emit->gateway->base, fd, BEV_OPT_CLOSE_ON_FREE);
+    if (!client->socket)
+        return false;
+    bufferevent_setcb(client->socket, on_progress, on_progress, on_closed, client);
+    DL_APPEND(emit->clients, client);
+    serve(TAKE(client));
+    return true;
+}
+
+int emit_start(struct gateway *gateway, struct emit **out)
+{
+    struct emit *emit = malloc(sizeof(*emit));
+
+    if (!emit)
+        return -ENOMEM;
+    *emit = (struct emit){
+        .gateway = gateway,
+        .listener = {.limit = EMIT_MAX_CLIENTS, .on_accept = on_accept, .context = emit},
+        .wake = event_new(gateway->base, -1, 0, on_wake, emit),
+    };
+    *out = emit;
+    if (!emit->wake)
+        return -ENOMEM;
+    /* An absent field reads as 0. */
+    return listener_start(&emit->listener, gateway->base, &gateway->setup->emit,
+                          gateway->setup->emit > 0 ? 1 : 0);
+}

@@ -1,0 +1,15 @@
+/*
+ * The server behind `tasktrail emit`. A client sends its lines and closes its half. It gets Reply
+ * frames: one with a code and words for each line that was not recorded, perhaps a note (words
+ * without a code), and an empty one when every other line is on disk.
+ */
+#pragma once
+
+#include "userspace/gateway/gateway.h"
+
+struct emit;
+
+/* Each may hold a line of the largest size. */
+#define EMIT_MAX_CLIENTS 64
+
+int emit_start(struct gateway *gateway, struct emit **out);

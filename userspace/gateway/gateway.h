@@ -1,0 +1,35 @@
+/* What the parts of a gateway share. All of it lasts as long as the process. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "control.pb-c.h"
+#include "userspace/policy/policy.h"
+
+struct gateway {
+    struct event_base *base;
+    const Ctl__GatewaySetup *setup;
+    const struct policy *policy;
+    struct channel *channel;
+    struct names *names;
+};
+
+static inline struct timeval gateway_interval(unsigned ms)
+{
+    return (struct timeval){.tv_sec = ms / 1000, .tv_usec = (long)(ms % 1000) * 1000};
+}
+
+/* Adds an event with a timeout, or moves its timeout. */
+static inline int gateway_wait(struct event *event, unsigned ms)
+{
+    struct timeval interval = gateway_interval(ms);
+
+    return event_add(event, &interval);
+}
+
+/* Frees one of libevent's events, if there is one. */
+static inline void gateway_drop(struct event **event)
+{
+    if (*event)
+        event_free(TAKE(*event));
+}

@@ -1,0 +1,116 @@
+/* `tasktrail-gateway`: one task's resolver, relay and `emit` server. Its supervisor starts it. */
+#include <jansson.h>
+#include <signal.h>
+#include <sys/param.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/base/layout.h"
+#include "userspace/base/wire.h"
+#include "userspace/gateway/channel.h"
+#include "userspace/gateway/confine.h"
+#include "userspace/gateway/emit.h"
+#include "userspace/gateway/names.h"
+#include "userspace/gateway/relay.h"
+#include "userspace/gateway/resolver.h"
+
+enum {
+    /* `run` waits for the gateway, so a far end that does not read cannot have long. */
+    FLUSH_MS = 2000,
+    FLUSH_POLL_MS = 2,
+    /* The relay leaves these to the rest, with some for listeners and the loop. */
+    RESERVED_DESCRIPTORS = RESOLVER_DESCRIPTORS + EMIT_MAX_CLIENTS + 32,
+};
+
+struct process {
+    struct gateway gateway;
+    struct names names;
+    struct resolver *resolver;
+    struct relay *relay;
+    struct emit *emit;
+    struct event *flush_timer;
+    uint64_t flush_deadline;
+};
+
+static void on_flush_timer(int fd, short what, void *context)
+{
+    struct process *process = context;
+    bool flushed = relay_flush(process->relay) && channel_is_flushed(process->gateway.channel);
+
+    (void)fd, (void)what;
+    if (!flushed && clock_ms() < process->flush_deadline &&
+        gateway_wait(process->flush_timer, FLUSH_POLL_MS) == 0)
+        return;
+    relay_abandon(process->relay);
+    event_base_loopbreak(process->gateway.base);
+}
+
+static void on_task_over(void *context)
+{
+    struct process *process = context;
+
+    process->flush_deadline = clock_ms() + FLUSH_MS;
+    resolver_end(process->resolver);
+    on_flush_timer(-1, 0, process);
+}
+
+static int read_setup(struct gateway *gateway, struct error *err)
+{
+    Ctl__GatewaySetup *setup;
+    struct policy *policy;
+    int r = wire_receive(GATEWAY_CHANNEL_FD, &ctl__gateway_setup__descriptor, &setup);
+
+    if (r < 0)
+        return error_sys(err, r, "only `tasktrail run` starts this program: no set-up came");
+    gateway->setup = setup;
+    r = policy_unpack(setup->policy.data, setup->policy.len, &policy);
+    if (r < 0)
+        return error_sys(err, r, "cannot read the task's policy");
+    gateway->policy = policy;
+    return 0;
+}
+
+static int open_loop(struct process *process)
+{
+    struct gateway *gateway = &process->gateway;
+
+    gateway->names = &process->names;
+    gateway->base = event_base_new();
+    if (!gateway->base)
+        return -ENOMEM;
+    process->flush_timer = evtimer_new(gateway->base, on_flush_timer, process);
+    gateway->channel = channel_open(gateway->base, GATEWAY_CHANNEL_FD, on_task_over, process);
+    return process->flush_timer && gateway->channel ? 0 : -ENOMEM;
+}
+
+static int start_servers(struct process *process, struct error *err)
+{
+    unsigned long descriptors = confine_raise_descriptor_limit();
+    int r = open_loop(process);
+
+    if (r < 0)
+        return error_sys(err, r, "cannot make the event loop");
+    r = relay_start(&process->gateway, descriptors - MIN(RESERVED_DESCRIPTORS, descriptors / 2),
+                    &process->relay);
+    if (r < 0)
+        return error_sys(err, r, "cannot listen for the relay");
+    r = emit_start(&process->gateway, &process->emit);
+    if (r < 0)
+        return error_sys(err, r, "cannot listen for emit");
+    return resolver_start(&process->gateway, &process->resolver, err);
+}
+
+int main(void)
+{
+    static struct process process;
+    struct error err;
+
+    signal(SIGPIPE, SIG_IGN);
+    /* Now, because jansson opens /dev/urandom for it. */
+    json_object_seed(0);
+    if (read_setup(&process.gateway, &err) < 0 || start_servers(&process, &err) < 0 ||
+        confine_process(&err) < 0) {
+        report("gateway: %s", err.text);
+        return EXIT_FAILURE;
+    }
+    return event_base_dispatch(process.gateway.base) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,64 @@
+#include "userspace/gateway/relay.h"
+
+#include <sys/param.h>
+#include <sys/socket.h>
+
+#include "userspace/gateway/bridge.h"
+#include "userspace/gateway/listener.h"
+
+/* Each holds one of the host's ports and two sockets' buffers, which other tasks need too. */
+#define MAX_CONNECTIONS 4096UL
+
+struct relay {
+    struct listener listener;
+    struct bridges bridges;
+};
+
+static bool on_accept(void *context, int fd)
+{
+    struct relay *relay = context;
+    struct tt_destination destination;
+    socklen_t size = sizeof(destination);
+
+    /* A connection straight to the relay's port was never judged, and has no destination. */
+    if (getsockopt(fd, TT_SOL, TT_SO_DESTINATION, &destination, &size) < 0 ||
+        size != sizeof(destination))
+        return false;
+    return bridge_open(&relay->bridges, fd, &destination) == 0;
+}
+
+static void on_closed(void *context)
+{
+    struct relay *relay = context;
+
+    listener_release(&relay->listener);
+}
+
+int relay_start(struct gateway *gateway, unsigned long descriptors, struct relay **out)
+{
+    struct relay *relay = malloc(sizeof(*relay));
+
+    if (!relay)
+        return -ENOMEM;
+    *relay = (struct relay){
+        .listener = {.limit = MIN(descriptors / 2, MAX_CONNECTIONS),
+                     .on_accept = on_accept,
+                     .context = relay},
+        .bridges = {.gateway = gateway, .on_closed = on_closed, .context = relay},
+    };
+    *out = relay;
+    return listener_start(&relay->listener, gateway->base, gateway->setup->relay,
+                          gateway->setup->n_relay);
+}
+
+bool relay_flush(struct relay *relay)
+{
+    bool none_queued = listener_accept_queued(&relay->listener);
+
+    return bridges_flush(&relay->bridges) && none_queued;
+}
+
+void relay_abandon(struct relay *relay)
+{
+    bridges_abandon(&relay->bridges);
+}
