@@ -7,6 +7,7 @@
 
 static const struct cli_command commands[] = {
     {"emit", cmd_emit_outside},
+    {"policy", cmd_policy},
     {0},
 };
 

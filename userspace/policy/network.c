@@ -66,6 +66,17 @@ struct tt_judgement network_judge_name(const struct policy *policy, const char *
     return tt_refuse(denying, policy->audit);
 }
 
+struct tt_judgement network_judge_name_port(const struct policy *policy, const char *name,
+                                            uint16_t port)
+{
+    struct tt_match deny = match_name(policy, RULE_NETWORK_DENY, name, strlen(name), port);
+    struct tt_match allow = match_name(policy, RULE_NETWORK_ALLOW, name, strlen(name), port);
+
+    if (deny.found || !allow.found)
+        return tt_refuse(deny.rule, policy->audit);
+    return (struct tt_judgement){.rule = allow.rule, .verdict = TT_ALLOWED};
+}
+
 /* `bytes` is an IPv4 address in network order. */
 static bool is_public_v4(const uint8_t *bytes)
 {

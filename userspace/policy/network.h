@@ -12,6 +12,10 @@ int network_parse_name(const char *text, size_t size, char **name, struct error 
 /* Whether a name may be looked up: some port of it is allowed. */
 struct tt_judgement network_judge_name(const struct policy *policy, const char *name, size_t size);
 
+/* What the name rules alone say of a port, before any address of the name is known. */
+struct tt_judgement network_judge_name_port(const struct policy *policy, const char *name,
+                                            uint16_t port);
+
 /* Whether a network rule is a name rule that covers this name. */
 bool network_rule_covers_name(const struct rule *rule, const char *name, size_t size);
 

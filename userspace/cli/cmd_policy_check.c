@@ -1,0 +1,72 @@
+#include <string.h>
+
+#include "userspace/base/text.h"
+#include "userspace/cli/cmd_policy.h"
+
+static const char help[] =
+    "Usage: tasktrail policy check [--workdir DIR] FILE\n"
+    "\n"
+    "Reads a policy, resolves its paths on this host and compiles it, as `run` would.\n"
+    "Exits 1 with the file, line and cause if it is not valid. Warnings do not fail it.\n"
+    "\n"
+    "  --workdir DIR  The working folder that relative paths start from\n"
+    "\n"
+    "Example:\n"
+    "  tasktrail policy check policy.yaml\n";
+
+static bool is_missing(const char *path)
+{
+    return !policy_path_is_private(path) && access(path, F_OK) < 0 &&
+           (errno == ENOENT || errno == ENOTDIR);
+}
+
+static void warn_about_rule(const struct policy *policy, const struct rule *rule)
+{
+    bool is_exec = rule->kind == RULE_EXEC_ALLOW || rule->kind == RULE_EXEC_DENY;
+
+    if (is_exec && !rule->glob && !strchr(rule->text, '/') && rule->text[0] != '.')
+        report("%s:%u: warning: %s: this means a file in the working folder, not a program on "
+               "the PATH: write its full path",
+               policy->file, rule->line, rule->label);
+    else if (rule_grants(rule) && is_missing(rule->path))
+        report("%s:%u: warning: %s: %s does not exist on this host", policy->file, rule->line,
+               rule->label, rule->path);
+}
+
+int cmd_policy_check(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"policy", required_argument, NULL, POLICY_OPTION_POLICY},
+        {"workdir", required_argument, NULL, POLICY_OPTION_WORKDIR},
+        {0},
+    };
+    static const struct cli_syntax syntax = {
+        .name = "policy check", .help = help, .options = options};
+    CLEANUP(cmd_policy_free) struct policy_request request = {0};
+    CLEANUP(buf_free) struct buf out = {0};
+    int ending = cmd_policy_options(&syntax, argc, argv, &request);
+    struct error err;
+
+    if (ending != CLI_END)
+        return cli_exit_code(ending);
+    for (int i = optind; i < argc; i++) {
+        if (cmd_policy_take_file(&syntax, argv[i], &request) != EXIT_OK)
+            return EXIT_USAGE;
+    }
+    if (!request.file)
+        return cli_usage(&syntax, "name the policy's file");
+    if (cmd_policy_prepare(&request, &err) < 0)
+        return cli_fail(&err);
+
+    for (size_t i = 0; i < request.policy->rule_count; i++) {
+        if (request.policy->rules[i].origin == ORIGIN_POLICY)
+            warn_about_rule(request.policy, &request.policy->rules[i]);
+    }
+    if (request.automaton->coarse)
+        report("%s: warning: with this many paths and globs, every rule is enforced, but some "
+               "events will say \"%s\" in place of the rule",
+               request.file, policy_rule_label(NULL, POLICY_RULE_ONE_OF_MANY));
+    text_escape(&out, request.file, strlen(request.file));
+    buf_add_text(&out, ": ok\n");
+    return cmd_policy_print(&out);
+}

@@ -1,0 +1,185 @@
+#include <string.h>
+
+#include "userspace/base/text.h"
+#include "userspace/cli/cmd_policy.h"
+
+static const char help[] =
+    "Usage: tasktrail policy show [OPTIONS] [FILE]\n"
+    "\n"
+    "Prints the effective policy: the file's rules, where their paths lead on this host, and\n"
+    "what every task gets. The text is itself a valid policy.\n"
+    "\n"
+    "  --policy FILE       The same as FILE; without either, the default policy\n"
+    "  --workdir DIR       The working folder that relative paths start from\n"
+    "  --audit             As under `run --audit`\n"
+    "  --format text|json\n"
+    "\n"
+    "Example:\n"
+    "  tasktrail policy show --workdir . policy.yaml\n";
+
+static void add_escaped(struct buf *out, const char *text)
+{
+    text_escape(out, text, strlen(text));
+}
+
+/* The escapes of text_escape() are YAML's too. */
+static void add_quoted(struct buf *out, const char *text)
+{
+    buf_add_text(out, "\"");
+    while (*text) {
+        size_t size = strcspn(text, "\"\\");
+
+        text_escape(out, text, size);
+        text += size;
+        if (*text)
+            buf_printf(out, "\\%c", *text++);
+    }
+    buf_add_text(out, "\"");
+}
+
+static void add_rule(struct buf *out, const struct rule *rule)
+{
+    buf_add_text(out, "    - ");
+    add_quoted(out, rule->text);
+    if (rule->path && strncmp(rule->text, rule->path, strlen(rule->path)) != 0 &&
+        strncmp(rule->text, "**/", 3) != 0) {
+        buf_add_text(out, "  # ");
+        add_escaped(out, rule->path);
+        buf_add_text(out, rule->glob && rule->path[1] ? "/" : "");
+        add_escaped(out, rule->glob ? rule->glob : "");
+    }
+    buf_add_text(out, "\n");
+}
+
+/* The rules of the kinds from `first` to `last`, which share a section. */
+static void add_section(struct buf *out, const struct policy *policy, enum rule_kind first,
+                        enum rule_kind last)
+{
+    size_t start = out->size;
+
+    for (enum rule_kind kind = first; kind <= last; kind++) {
+        const char *key = rule_kind_key(kind), *dot = strchr(key, '.');
+        size_t count = 0;
+
+        for (size_t i = 0; i < policy->rule_count; i++)
+            count += policy->rules[i].kind == kind && policy->rules[i].origin == ORIGIN_POLICY;
+        if (!count && !(kind == RULE_EXEC_ALLOW && policy->exec_allowlist))
+            continue;
+        if (out->size == start)
+            buf_printf(out, "%.*s:\n", (int)(dot - key), key);
+        buf_printf(out, "  %s:%s\n", dot + 1, count ? "" : " []");
+        for (size_t i = 0; i < policy->rule_count; i++) {
+            if (policy->rules[i].kind == kind && policy->rules[i].origin == ORIGIN_POLICY)
+                add_rule(out, &policy->rules[i]);
+        }
+    }
+}
+
+static void add_env(struct buf *out, const struct policy *policy)
+{
+    buf_add_text(out, policy->env_pass || policy->env_set ? "env:\n" : "");
+    buf_add_text(out, policy->env_pass ? "  pass:\n" : "");
+    for (char **name = policy->env_pass; name && *name; name++)
+        buf_printf(out, "    - \"%s\"\n", *name);
+    buf_add_text(out, policy->env_set ? "  set:\n" : "");
+    for (char **pair = policy->env_set; pair && *pair; pair++) {
+        int size = (int)strcspn(*pair, "=");
+
+        buf_printf(out, "    %.*s: ", size, *pair);
+        add_quoted(out, *pair + size + 1);
+        buf_add_text(out, "\n");
+    }
+}
+
+static void add_builtin(struct buf *out, const struct policy *policy, enum rule_origin origin)
+{
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule->origin != origin)
+            continue;
+        buf_printf(out, "#   %-13s ", rule_kind_key(rule->kind));
+        add_escaped(out, rule->path);
+        if (strcmp(rule->text, rule->path) != 0)
+            buf_printf(out, " (%s)", rule->text);
+        else if (policy_path_is_private(rule->path))
+            buf_add_text(out, " (the task's own)");
+        buf_add_text(out, "\n");
+    }
+}
+
+static int show_text(const struct policy *policy)
+{
+    CLEANUP(buf_free) struct buf out = {0};
+
+    buf_printf(&out, "version: 1\nmode: %s\n", policy->audit ? "audit" : "enforce");
+    add_section(&out, policy, RULE_READ, RULE_DENY);
+    add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
+    add_section(&out, policy, RULE_NETWORK_ALLOW, RULE_NETWORK_DENY);
+    add_env(&out, policy);
+    buf_add_text(&out, "\n# The baseline, which every task gets:\n");
+    add_builtin(&out, policy, ORIGIN_BASELINE);
+    buf_add_text(&out, "#   network.allow the task's own loopback\n"
+                       "# Fixed, in audit mode too:\n");
+    add_builtin(&out, policy, ORIGIN_FIXED);
+    buf_add_text(&out, "#   network.deny  cloud metadata addresses without a rule of their own\n");
+    return cmd_policy_print(&out);
+}
+
+static json_t *rule_json(const struct rule *rule)
+{
+    static const char *const origins[] = {
+        [ORIGIN_POLICY] = "policy",
+        [ORIGIN_BASELINE] = "baseline",
+        [ORIGIN_FIXED] = "fixed",
+    };
+    json_auto_t *object =
+        json_pack("{s:s,s:s,s:s,s:s}", "rule", rule->label, "key", rule_kind_key(rule->kind),
+                  "origin", origins[rule->origin], "text", rule->text);
+
+    if (!object || (rule->line && json_object_set_new(object, "line", json_integer(rule->line))) ||
+        (rule->path && cmd_policy_set_text(object, "path", rule->path)) ||
+        (rule->glob && cmd_policy_set_text(object, "glob", rule->glob)))
+        return NULL;
+    return TAKE(object);
+}
+
+static int show_json(const struct policy *policy)
+{
+    CLEANUP(buf_free) struct buf written = {0};
+    json_auto_t *object =
+        policy_to_json(policy, &written) < 0 ? NULL : json_loads(written.data, 0, NULL);
+    bool failed = !object || cmd_policy_set_text(object, "workdir", policy->workdir) ||
+                  json_object_set_new(object, "rules", json_array());
+
+    for (size_t i = 0; !failed && i < policy->rule_count; i++)
+        failed = json_array_append_new(json_object_get(object, "rules"),
+                                       rule_json(&policy->rules[i])) < 0;
+    return cmd_policy_print_json(failed ? NULL : object);
+}
+
+int cmd_policy_show(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"policy", required_argument, NULL, POLICY_OPTION_POLICY},
+        {"workdir", required_argument, NULL, POLICY_OPTION_WORKDIR},
+        {"audit", no_argument, NULL, POLICY_OPTION_AUDIT},
+        {"format", required_argument, NULL, POLICY_OPTION_FORMAT},
+        {0},
+    };
+    static const struct cli_syntax syntax = {
+        .name = "policy show", .help = help, .options = options};
+    CLEANUP(cmd_policy_free) struct policy_request request = {0};
+    int ending = cmd_policy_options(&syntax, argc, argv, &request);
+    struct error err;
+
+    if (ending != CLI_END)
+        return cli_exit_code(ending);
+    for (int i = optind; i < argc; i++) {
+        if (cmd_policy_take_file(&syntax, argv[i], &request) != EXIT_OK)
+            return EXIT_USAGE;
+    }
+    if (cmd_policy_prepare(&request, &err) < 0)
+        return cli_fail(&err);
+    return request.json ? show_json(request.policy) : show_text(request.policy);
+}
