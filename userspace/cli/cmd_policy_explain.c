@@ -202,7 +202,7 @@ static bool looks_like_destination(const char *target)
 
     if (*target == '/' || *target == '.')
         return false;
-    return address_parse(target, strlen(target), &address) == 0 || strstr(target, "://") ||
+    return address_parse(target, strcspn(target, "/"), &address) == 0 ||
            strcspn(target, ":") < strcspn(target, "/");
 }
 
