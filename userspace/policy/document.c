@@ -37,11 +37,30 @@ static const char *line_start(const char *text, size_t line)
     return text;
 }
 
-static const char *syntax_hint(const yaml_parser_t *yaml, const char *line)
+/* Text from a web page or another format fails a line or more after the cause. */
+static const char *foreign_hint(const char *text, const char *end)
+{
+    if (!strncmp(text, "```", 3))
+        return "remove the ``` lines around the text";
+    if (memmem(text, end - text, "\xc2\xa0", 2))
+        return "this line or an earlier one holds a no-break space: use plain spaces";
+    for (const char *line = text; line < end; line += strcspn(line, "\n") + 1) {
+        const char *start = line + strspn(line, " \t");
+
+        if (!strncmp(start, "//", 2) || !strncmp(start, "/* ", 3))
+            return "a comment starts with #";
+    }
+    return NULL;
+}
+
+static const char *syntax_hint(const yaml_parser_t *yaml, const char *text, const char *line)
 {
     const char *context = yaml->context ? yaml->context : "";
     size_t size = strcspn(line, "\n");
+    const char *foreign = foreign_hint(text, line + size);
 
+    if (foreign)
+        return foreign;
     if (memchr(line, '\t', strspn(line, " \t-")) && !strstr(context, "flow"))
         return "indent with spaces, not tabs";
     if (strstr(yaml->problem, "escape") || strstr(yaml->problem, "hexdecimal"))
@@ -77,7 +96,8 @@ static int fail_syntax(struct parser *parser)
     if (yaml->context && strstr(yaml->context, "flow") && yaml->context_mark.line != line)
         error_set(&began, EINVAL, " for the bracket of line %zu", yaml->context_mark.line + 1);
     return error_set(parser->err, EINVAL, "%s:%zu: %s%s: %s", parser->document->file, line + 1,
-                     yaml->problem, began.text, syntax_hint(yaml, line_start(parser->text, line)));
+                     yaml->problem, began.text,
+                     syntax_hint(yaml, parser->text, line_start(parser->text, line)));
 }
 
 static int advance(struct parser *parser)

@@ -99,6 +99,8 @@ static int read_prefix(const struct field *field)
     if (!size || text[size] || size > MAX_PREFIX_SIZE)
         return field_fail(field, "expected up to %d letters, digits, dots, - and _, not \"%.80s\"",
                           MAX_PREFIX_SIZE, text);
+    if (text[size - 1] == '.')
+        return field_fail(field, "leave out the final dot: topics are named PREFIX.LAYER");
     return keep(field, text, size, &settings->kafka.prefix);
 }
 
