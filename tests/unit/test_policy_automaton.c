@@ -30,7 +30,7 @@ static void append(char *text, const char *const *words, size_t count, unsigned 
 
 static void random_path(char *path, unsigned depth)
 {
-    strcpy(path, depth ? "" : "/");
+    snprintf(path, TEXT_SIZE, "%s", depth ? "" : "/");
     append(path, names, ARRAY_SIZE(names), depth);
 }
 
@@ -77,7 +77,7 @@ static int match_length(const struct rule *rule, const char *path)
     char pattern[2 * TEXT_SIZE], start[2 * TEXT_SIZE];
 
     sprintf(pattern, "%s/%s", rule->path[1] ? rule->path : "", rule->glob ? rule->glob : "");
-    strcpy(start, path);
+    snprintf(start, sizeof(start), "%s", path);
     while (!matches_exactly(pattern, start)) {
         if (!*start)
             return -1;

@@ -140,9 +140,11 @@ int document_read_text(const char *file, struct buf *out, struct error *err)
         return error_sys(err, r, "%s: cannot read the file", file);
     if (!strncmp(raw.data, "\xff\xfe", 2) || !strncmp(raw.data, "\xfe\xff", 2))
         convert_utf16(&raw);
-    while (!raw.failed && !strncmp(raw.data, "\xef\xbb\xbf", 3))
+    if (raw.failed || !raw.data)
+        return error_sys(err, ENOMEM, "%s: cannot read the file", file);
+    while (!strncmp(raw.data, "\xef\xbb\xbf", 3))
         buf_consume(&raw, 3);
     buf_add(out, "", 0);
-    r = raw.failed ? 0 : copy_text(file, raw.data, raw.size, out, err);
-    return raw.failed || out->failed ? error_sys(err, ENOMEM, "%s: cannot read the file", file) : r;
+    r = copy_text(file, raw.data, raw.size, out, err);
+    return out->failed ? error_sys(err, ENOMEM, "%s: cannot read the file", file) : r;
 }
