@@ -69,7 +69,7 @@ def make_part(name: str, extra: list[str]) -> Part:
     if name == "tools":
         return Part(name, [*PYTEST, "tests/tools"], count_pytest)
     if name == "e2e":
-        return Part(name, [*PYTEST, "-m", "not guest_only", *extra], count_pytest)
+        return Part(name, [*PYTEST, *extra], count_pytest)
     if name.startswith("guest-") and profile in PROFILES:
         # Under emulation, looking for plugins and loading xdist would take seconds.
         guest = ["tools/guest.py", profile, "--", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"]
