@@ -50,8 +50,14 @@ const struct ring_mark *journal_mark(const struct journal *journal);
 int journal_begin(struct journal *journal, const struct stream_identity *identity,
                   ProtobufCBinaryData resume, struct journal_stream **out, struct error *err);
 
-/* Points the event's identity at the stream's, sets its `seq` and `layer`, and encodes it. */
+/*
+ * Points the event's identity at the stream's, sets its `seq` and `layer`, and encodes it. A
+ * failure uses up no `seq`.
+ */
 int journal_append(struct journal_stream *stream, Tt__Event *event);
+
+/* Valid as long as the stream is. */
+struct stream_identity journal_identity(const struct journal_stream *stream);
 
 /* The caller changes these in place. */
 struct stream_progress *journal_progress(struct journal_stream *stream);
@@ -71,7 +77,10 @@ int journal_adopt(struct journal *journal,
                                void *context),
                   void *context, struct error *err);
 
-/* Calls back for a stream's committed events of some kinds (EVENT_KIND_BIT), in order. */
+/*
+ * Calls back for a stream's committed events of some kinds (EVENT_KIND_BIT), in order. -EBADMSG
+ * says that some were damaged; all the others have been visited.
+ */
 int journal_replay(struct journal_stream *stream, uint64_t kinds,
                    void (*visit)(const Tt__Event *event, void *context), void *context,
                    struct error *err);

@@ -1,0 +1,46 @@
+/*
+ * How far Kafka has acknowledged the journal. It has a file of its own, so that moving it never
+ * waits for the collector's commit or makes it wait.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "userspace/store/sql.h"
+
+#define CURSOR_FILE "shipper.db"
+#define CURSOR_VERSION 1
+
+struct cursor {
+    struct sql *sql;
+    /* Every event up to this block is acknowledged or set aside. */
+    int64_t block;
+    /* How many events that is. */
+    uint64_t events;
+    /* How many of them are set aside, to be tried again. */
+    uint64_t aside;
+    /* Empty until a broker has answered. */
+    char cluster[128];
+};
+
+/* An event that could not be sent, while those behind it could. */
+struct aside {
+    int64_t block;
+    uint64_t seq;
+};
+
+/* It starts from the beginning where it was kept for another journal or prefix. */
+int cursor_open(struct cursor *cursor, const char *state_dir, struct sql *journal,
+                const char *prefix, struct error *err);
+void cursor_close(struct cursor *cursor);
+
+/* It starts from the beginning where it was kept for another cluster. */
+int cursor_use_cluster(struct cursor *cursor, const char *cluster);
+
+/* Moves past more blocks, and sets some of their events aside. */
+int cursor_advance(struct cursor *cursor, int64_t block, uint64_t events, const struct aside *aside,
+                   size_t count);
+
+/* Steps from {0} through what is set aside. Returns 1, or 0 at the end. */
+int cursor_next_aside(struct cursor *cursor, struct aside *aside);
+int cursor_settle(struct cursor *cursor, const struct aside *aside);

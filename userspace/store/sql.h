@@ -1,0 +1,67 @@
+/* SQLite with negative errno results and statements that are prepared once. */
+#pragma once
+
+#include <sqlite3.h>
+#include <stdint.h>
+
+#include "userspace/base/cleanup.h"
+#include "userspace/base/error.h"
+
+/* One connection, for one thread at a time. */
+struct sql;
+
+/* Borrowed until the statement's row is released. */
+struct sql_value {
+    int type;
+    int64_t number;
+    const void *data;
+    size_t size;
+};
+
+#define SQL_INT(value)                                     \
+    {                                                      \
+        .type = SQLITE_INTEGER, .number = (int64_t)(value) \
+    }
+#define SQL_TEXT(text)                      \
+    {                                       \
+        .type = SQLITE_TEXT, .data = (text) \
+    }
+#define SQL_BLOB(bytes, length)                                \
+    {                                                          \
+        .type = SQLITE_BLOB, .data = (bytes), .size = (length) \
+    }
+#define SQL_VALUES(...) ((const struct sql_value[]){__VA_ARGS__, {0}})
+
+/* An empty path gives a temporary file. Where it fails, *out is still set, for sql_fail(). */
+int sql_open(const char *path, int flags, struct sql **out);
+void sql_close(struct sql *sql);
+DEFINE_CLEANUP(struct sql *, sql_close)
+
+/* Opens for writing a file of the state folder, which is made and restricted first. */
+int sql_open_state(const char *path, struct sql **out, struct error *err);
+
+int sql_script(struct sql *sql, const char *text);
+
+/*
+ * Returns 1 with the first row, or 0 for none. `text` must be a literal, since its address finds
+ * the prepared statement. Damage is -EBADMSG. `values` may be null.
+ */
+int sql_query(struct sql *sql, sqlite3_stmt **row, const char *text,
+              const struct sql_value *values);
+/* A row holds a read transaction open, so keep it briefly. */
+DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_reset)
+#define AUTO_ROW CLEANUP(sqlite3_resetp)
+
+/* The same for a statement without rows. Returns how many rows it changed. */
+int sql_run(struct sql *sql, const char *text, const struct sql_value *values);
+/* The same for a single number, which stays as it was where there is no row. */
+int sql_number(struct sql *sql, int64_t *number, const char *text, const struct sql_value *values);
+
+/* Commits where `result` is not negative, else rolls back. */
+int sql_finish(struct sql *sql, int result);
+
+/* Never null. */
+const char *sql_text(sqlite3_stmt *row, int column);
+
+/* Sets "cannot VERB FILE: cause" from the last failure, and returns `code`. */
+int sql_fail(const struct sql *sql, int code, const char *verb, struct error *err);

@@ -1,0 +1,60 @@
+/* The journal's tables, and the reading that its writer, its readers and the shipper share. */
+#pragma once
+
+#include "userspace/store/record.h"
+#include "userspace/store/sql.h"
+
+#define JOURNAL_VERSION 1
+
+/* A block is closed at this many bytes of records: more compresses little better. */
+#define BLOCK_TARGET_SIZE (256U << 10)
+/* Far above any real event. It bounds what a damaged block can make a reader allocate. */
+#define RECORD_MAX_SIZE (16U << 20)
+
+#define SUMMARY_COLUMNS "events, first_seq, last_seq, min_time, max_time, kinds, denied, would_deny"
+#define SUMMARY_VALUES(s)                                                                      \
+    SQL_INT((s).events), SQL_INT((s).first_seq), SQL_INT((s).last_seq), SQL_INT((s).min_time), \
+        SQL_INT((s).max_time), SQL_INT((s).kinds), SQL_INT((s).denied), SQL_INT((s).would_deny)
+
+/* A row of the `stream` table. It owns its texts; start from {0}. */
+struct stream_info {
+    int64_t id;
+    char *stream;
+    char *task;
+    char *user;
+    char *agent;
+    char *host;
+    /* The time of its first event. */
+    uint64_t start_time;
+    struct summary summary;
+};
+
+#define STREAM_COLUMNS "id, stream, task, user, agent, host, start_time, " SUMMARY_COLUMNS
+#define STREAM_COLUMN_COUNT 15
+
+struct block_info {
+    int64_t id;
+    int64_t stream_id;
+    struct summary summary;
+};
+
+/* Makes the journal where there is none. */
+int tables_open_writer(const char *state_dir, struct sql **out, struct error *err);
+/* -ENOENT where there is no journal yet. */
+int tables_open_reader(const char *state_dir, struct sql **out, struct error *err);
+
+/* From a row that starts with STREAM_COLUMNS. */
+int stream_info_read(struct stream_info *info, sqlite3_stmt *row);
+void stream_info_free(struct stream_info *info);
+
+/* These return 1, or 0 where there is none. */
+int tables_stream(struct sql *sql, int64_t id, struct stream_info *info);
+/* Steps from {0} through the streams that have events, in order of start. `task` may be null. */
+int tables_next_stream(struct sql *sql, const char *task, struct stream_info *info);
+/* The next block in the order of storing. */
+int tables_block_after(struct sql *sql, int64_t id, struct block_info *block);
+/* The stream's first block that starts after `seq`. */
+int tables_stream_block(struct sql *sql, int64_t stream_id, uint64_t seq, struct block_info *block);
+
+/* Replaces `run` with the block's records. -EBADMSG where it is damaged. */
+int tables_load_block(struct sql *sql, int64_t id, struct buf *run);
