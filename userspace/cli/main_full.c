@@ -8,6 +8,9 @@
 static const struct cli_command commands[] = {
     {"emit", cmd_emit_outside},
     {"policy", cmd_policy},
+    {"kafka", cmd_kafka},
+    {"log", cmd_log},
+    {"tasks", cmd_tasks},
     {0},
 };
 

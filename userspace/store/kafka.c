@@ -127,6 +127,13 @@ static int check_fixed(const rd_kafka_conf_t *conf, const rd_kafka_conf_t *ours,
 
 DEFINE_CLEANUP(rd_kafka_conf_t *, rd_kafka_conf_destroy)
 
+int kafka_check_property(const char *name, const char *value, struct error *err)
+{
+    CLEANUP(rd_kafka_conf_destroyp) rd_kafka_conf_t *conf = rd_kafka_conf_new();
+
+    return set_property(conf, name, value, err);
+}
+
 static int set_user_properties(rd_kafka_conf_t *conf, char *const *properties,
                                const struct property *own, struct error *err)
 {

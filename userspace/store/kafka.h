@@ -35,6 +35,8 @@ struct kafka {
 unsigned kafka_topic_of(Tt__Layer layer);
 const char *kafka_prefix(const struct kafka_settings *settings);
 int kafka_check_prefix(const char *prefix, struct error *err);
+/* Whether librdkafka takes it. */
+int kafka_check_property(const char *name, const char *value, struct error *err);
 void kafka_topic_name(const struct kafka_settings *settings, unsigned topic,
                       char name[KAFKA_TOPIC_SIZE]);
 

@@ -186,6 +186,11 @@ static bool is_passing(int code)
            code == SQLITE_PROTOCOL;
 }
 
+static int result_of(struct sql *sql, int code)
+{
+    return code == SQLITE_ROW || code == SQLITE_DONE ? code == SQLITE_ROW : note_failure(sql, code);
+}
+
 int sql_query(struct sql *sql, sqlite3_stmt **row, const char *text, const struct sql_value *values)
 {
     int code = execute(sql, row, text, values);
@@ -194,9 +199,12 @@ int sql_query(struct sql *sql, sqlite3_stmt **row, const char *text, const struc
         sqlite3_sleep(RETRY_MS);
         code = execute(sql, row, text, values);
     }
-    if (code == SQLITE_ROW || code == SQLITE_DONE)
-        return code == SQLITE_ROW;
-    return note_failure(sql, code);
+    return result_of(sql, code);
+}
+
+int sql_next(struct sql *sql, sqlite3_stmt *row)
+{
+    return result_of(sql, sqlite3_step(row));
 }
 
 int sql_run(struct sql *sql, const char *text, const struct sql_value *values)

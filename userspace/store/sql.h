@@ -48,13 +48,14 @@ int sql_script(struct sql *sql, const char *text);
  */
 int sql_query(struct sql *sql, sqlite3_stmt **row, const char *text,
               const struct sql_value *values);
+int sql_next(struct sql *sql, sqlite3_stmt *row);
 /* A row holds a read transaction open, so keep it briefly. */
 DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_reset)
 #define AUTO_ROW CLEANUP(sqlite3_resetp)
 
-/* The same for a statement without rows. Returns how many rows it changed. */
+/* As sql_query(), for a statement without rows. Returns how many rows it changed. */
 int sql_run(struct sql *sql, const char *text, const struct sql_value *values);
-/* The same for a single number, which stays as it was where there is no row. */
+/* As sql_query(), for a single number, which stays as it was where there is no row. */
 int sql_number(struct sql *sql, int64_t *number, const char *text, const struct sql_value *values);
 
 /* Commits where `result` is not negative, else rolls back. */

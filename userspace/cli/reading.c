@@ -1,0 +1,94 @@
+#include "userspace/cli/reading.h"
+
+#include "userspace/base/clock.h"
+#include "userspace/base/io.h"
+#include "userspace/base/state.h"
+
+#define OUTPUT_CHUNK (64U << 10)
+
+static int take_format(struct reading *reading, const struct cli_syntax *syntax)
+{
+    if (strcmp(optarg, "csv") == 0 || strcmp(optarg, "ocsf") == 0)
+        return cli_usage(syntax, "--format %s is not in this version: use text or json", optarg);
+    if (strcmp(optarg, "text") != 0 && strcmp(optarg, "json") != 0)
+        return cli_usage(syntax, "--format: \"%s\" is not text or json", optarg);
+    reading->json = strcmp(optarg, "json") == 0;
+    return EXIT_OK;
+}
+
+int reading_take(struct reading *reading, const struct cli_syntax *syntax, int option)
+{
+    const struct option *spelling = syntax->options;
+    struct error err;
+
+    if (option == OPTION_BUNDLE)
+        return cli_usage(syntax, "--bundle is not in this version: read the journal or --kafka");
+    if (option == OPTION_FORMAT)
+        return take_format(reading, syntax);
+    if (option < OPTION_FILTER)
+        return kafka_options_take(&reading->kafka, syntax, option);
+    if (filter_add(&reading->query.filter, option - OPTION_FILTER, optarg, clock_ns(CLOCK_REALTIME),
+                   &err) == 0)
+        return EXIT_OK;
+    while (spelling->val != option)
+        spelling++;
+    return cli_usage(syntax, "--%s: %s", spelling->name, err.text);
+}
+
+int reading_prepare(struct reading *reading, const struct cli_syntax *syntax)
+{
+    struct kafka_options *kafka = &reading->kafka;
+    struct error err;
+
+    reading->query.state_dir = state_dir();
+    if (!kafka->brokers && (kafka->file || kafka->prefix))
+        return cli_usage(syntax, "--kafka-%s needs --kafka BROKERS",
+                         kafka->file ? "config" : "prefix");
+    if (!kafka->brokers)
+        return EXIT_OK;
+    reading->query.kafka = &kafka->resolved;
+    return kafka_options_resolve(kafka, &err) < 0 ? cli_fail(&err) : EXIT_OK;
+}
+
+int reading_flush(struct reading *reading, struct error *err)
+{
+    struct buf *out = &reading->out;
+    int r = out->failed ? -ENOMEM : io_write_all(STDOUT_FILENO, out->data, out->size);
+
+    if (r < 0)
+        return error_sys(err, r, "cannot write to standard output");
+    buf_reset(out);
+    return 0;
+}
+
+int reading_flush_if_full(struct reading *reading, struct error *err)
+{
+    return reading->out.size >= OUTPUT_CHUNK || reading->out.failed ? reading_flush(reading, err)
+                                                                    : 0;
+}
+
+void reading_report(struct reading *reading, const struct trouble *trouble)
+{
+    struct error ignored;
+
+    /* The output stays where this fails, so the next flush fails too. */
+    reading_flush(reading, &ignored);
+    reading->damaged |= trouble->kind == TROUBLE_DAMAGE;
+    report("%s", trouble->words);
+}
+
+int reading_finish(struct reading *reading, int result, const struct error *err)
+{
+    struct error last;
+    int r = reading_flush(reading, &last);
+
+    if (result < 0 || r < 0)
+        return cli_fail(result < 0 ? err : &last);
+    return reading->damaged ? EXIT_FAILED : EXIT_OK;
+}
+
+void reading_free(struct reading *reading)
+{
+    kafka_options_free(&reading->kafka);
+    buf_free(&reading->out);
+}

@@ -1,0 +1,80 @@
+/* What the reading commands share: the options for source, filter and format, and the output. */
+#pragma once
+
+#include "userspace/cli/kafka_options.h"
+#include "userspace/store/reader.h"
+
+enum {
+    OPTION_BUNDLE = 0x200,
+    OPTION_FORMAT,
+    /* Plus an enum filter_key. */
+    OPTION_FILTER = 0x300,
+};
+
+/* clang-format off */
+#define READING_OPTIONS                                                   \
+    KAFKA_OPTIONS,                                                        \
+    {"bundle", required_argument, NULL, OPTION_BUNDLE},                   \
+    {"format", required_argument, NULL, OPTION_FORMAT},                   \
+    {"user", required_argument, NULL, OPTION_FILTER + FILTER_USER},       \
+    {"agent", required_argument, NULL, OPTION_FILTER + FILTER_AGENT},     \
+    {"host", required_argument, NULL, OPTION_FILTER + FILTER_HOST},       \
+    {"label", required_argument, NULL, OPTION_FILTER + FILTER_LABEL},     \
+    {"since", required_argument, NULL, OPTION_FILTER + FILTER_SINCE},     \
+    {"until", required_argument, NULL, OPTION_FILTER + FILTER_UNTIL},     \
+    {"layer", required_argument, NULL, OPTION_FILTER + FILTER_LAYER},     \
+    {"kind", required_argument, NULL, OPTION_FILTER + FILTER_KIND},       \
+    {"denied", no_argument, NULL, OPTION_FILTER + FILTER_DENIED},         \
+    {"path", required_argument, NULL, OPTION_FILTER + FILTER_PATH},       \
+    {"name", required_argument, NULL, OPTION_FILTER + FILTER_NAME},       \
+    {"address", required_argument, NULL, OPTION_FILTER + FILTER_ADDRESS}, \
+    {"exe", required_argument, NULL, OPTION_FILTER + FILTER_EXE}
+
+#define READING_HELP                                                                             \
+    "  --format text|json   json is one object a line\n"                                         \
+    "\n"                                                                                         \
+    "Source (default: the journal in the state folder)\n"                                        \
+    "  --kafka BROKERS      Read Kafka\n"                                                        \
+    "  --kafka-config FILE  librdkafka properties, NAME=VALUE on each line\n"                    \
+    "  --kafka-prefix NAME  The topics' prefix (default: the settings', else tasktrail)\n"       \
+    "\n"                                                                                         \
+    "Task filters\n"                                                                             \
+    "  --user NAME, --agent NAME, --host NAME, --label KEY[=VALUE]\n"                            \
+    "  --since TIME, --until TIME\n"                                                             \
+    "                       2026-01-31, 2026-01-31T09:30:00Z or an age such as 7d; in UTC\n"     \
+    "Event filters\n"                                                                            \
+    "  --denied             Denials, and what audit mode would have denied\n"                    \
+    "  --layer LAYER,...    agent, sandbox, network or control\n"                                \
+    "  --kind KIND,...      exec, open, connect, dns, tool_call and so on\n"                     \
+    "  --path GLOB          A file; * also matches /\n"                                          \
+    "  --exe GLOB           The program that acted, or was started\n"                            \
+    "  --name GLOB          A host name that was looked up or connected to\n"                    \
+    "  --address CIDR       An address that was connected to or given as an answer\n"            \
+    "All filters must match. A repeated one matches any of its values; --label, all of them.\n"
+/* clang-format on */
+
+/* Start from {0}. */
+struct reading {
+    struct reader_query query;
+    struct kafka_options kafka;
+    bool json;
+    /* Waits for standard output. */
+    struct buf out;
+    bool damaged;
+};
+
+/* Takes one of READING_OPTIONS. Returns EXIT_OK, or EXIT_USAGE after a complaint. */
+int reading_take(struct reading *reading, const struct cli_syntax *syntax, int option);
+/* Settles the source, after the last option. Returns an exit code. */
+int reading_prepare(struct reading *reading, const struct cli_syntax *syntax);
+
+/* Writes `out`: always, or once it is worth a system call. */
+int reading_flush(struct reading *reading, struct error *err);
+int reading_flush_if_full(struct reading *reading, struct error *err);
+
+/* Reports on standard error, after the output so far. */
+void reading_report(struct reading *reading, const struct trouble *trouble);
+
+/* Writes what is left, and turns the reader's result into the exit code. */
+int reading_finish(struct reading *reading, int result, const struct error *err);
+void reading_free(struct reading *reading);

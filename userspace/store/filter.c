@@ -1,0 +1,244 @@
+#include "userspace/store/filter.h"
+
+#include <fnmatch.h>
+
+#include "userspace/store/field.h"
+#include "userspace/store/moment.h"
+
+static int parse_network(const char *text, struct filter_network *network)
+{
+    size_t size = strcspn(text, "/");
+    const char *digits = text + size + !!text[size];
+    unsigned most = memchr(text, ':', size) ? 128 : 32;
+    unsigned long bits = text[size] ? strtoul(digits, NULL, 10) : most;
+
+    if (address_parse(text, size, &network->address) < 0 || bits > most ||
+        (text[size] && (!*digits || digits[strspn(digits, "0123456789")])))
+        return -EINVAL;
+    network->bits = bits + 128 - most;
+    network->v4 = tt_address_is_v4(&network->address);
+    return 0;
+}
+
+/* The kinds that a layer's or a kind's name stands for, with all names in `known`. */
+static uint64_t kinds_named(enum filter_key key, const char *word, size_t size, struct buf *known)
+{
+    uint64_t kinds = 0;
+    const char *separator = "";
+    Tt__Layer last = TT__LAYER__LAYER_UNSPECIFIED;
+
+    buf_reset(known);
+    for (unsigned kind = RECORD_FIRST_KIND; kind <= RECORD_LAST_KIND; kind++) {
+        const ProtobufCFieldDescriptor *field =
+            protobuf_c_message_descriptor_get_field(&tt__event__descriptor, kind);
+        Tt__Layer layer = event_layer(kind);
+        char layer_name[FIELD_ENUM_SIZE];
+        const char *name = key == FILTER_LAYER
+                               ? field_enum_name(&tt__layer__descriptor, layer, layer_name)
+                           : field ? field->name
+                                   : NULL;
+
+        if (name && strlen(name) == size && memcmp(name, word, size) == 0)
+            kinds |= EVENT_KIND_BIT(kind);
+        if (name && (key == FILTER_KIND || layer != last))
+            buf_printf(known, "%s%s", TAKE_VALUE(separator, ", "), name);
+        last = layer;
+    }
+    return kinds;
+}
+
+static int add_kinds(enum filter_key key, const char *list, uint64_t *kinds, struct error *err)
+{
+    CLEANUP(buf_free) struct buf known = {0};
+
+    do {
+        size_t size = strcspn(list, ",");
+        uint64_t named = kinds_named(key, list, size, &known);
+
+        if (!named)
+            return error_set(err, EINVAL, "\"%.*s\" is not one of %s", (int)size, list,
+                             known.data ? known.data : "the known names");
+        *kinds |= named;
+        list += size;
+    } while (*list++);
+    return 0;
+}
+
+static int add_time(struct filter *filter, enum filter_key key, const char *value, uint64_t now,
+                    struct error *err)
+{
+    if (filter->counts[key])
+        return error_set(err, EINVAL, "it can be given once only");
+    if (moment_parse(value, now, key == FILTER_SINCE ? &filter->since : &filter->until) < 0)
+        return error_set(err, EINVAL,
+                         "\"%s\" is not a date (2026-01-31), a time (2026-01-31T09:30:00Z) or an "
+                         "age (90s, 15m, 12h, 7d, 2w)",
+                         value);
+    if (filter->counts[key == FILTER_SINCE ? FILTER_UNTIL : FILTER_SINCE] &&
+        filter->until < filter->since)
+        return error_set(err, EINVAL, "the period ends before it starts");
+    return 0;
+}
+
+int filter_add(struct filter *filter, enum filter_key key, const char *value, uint64_t now,
+               struct error *err)
+{
+    size_t at = filter->counts[key];
+    int r = 0;
+
+    if (at == FILTER_MAX_VALUES)
+        return error_set(err, E2BIG, "it can be given at most %d times", FILTER_MAX_VALUES);
+    if (key == FILTER_ADDRESS && parse_network(value, &filter->networks[at]) < 0)
+        r = error_set(err, EINVAL, "\"%s\" is not an address or a range such as 198.51.100.0/24",
+                      value);
+    else if (key == FILTER_LAYER || key == FILTER_KIND)
+        r = add_kinds(key, value, key == FILTER_KIND ? &filter->kinds : &filter->layer_kinds, err);
+    else if (key == FILTER_SINCE || key == FILTER_UNTIL)
+        r = add_time(filter, key, value, now, err);
+    else if (key == FILTER_LABEL && !strcspn(value, "="))
+        r = error_set(err, EINVAL, "\"%s\" is not KEY=VALUE or KEY", value);
+    else if ((key == FILTER_PATH || key == FILTER_NAME || key == FILTER_EXE) && !*value)
+        r = error_set(err, EINVAL, "the pattern is empty");
+    if (r == 0)
+        filter->values[key][filter->counts[key]++] = value;
+    return r;
+}
+
+bool filter_picks_events(const struct filter *filter)
+{
+    const size_t *counts = filter->counts;
+
+    return counts[FILTER_PATH] || counts[FILTER_NAME] || counts[FILTER_EXE] ||
+           counts[FILTER_ADDRESS] || counts[FILTER_LAYER] || counts[FILTER_KIND] ||
+           counts[FILTER_DENIED];
+}
+
+static bool is_listed(const struct filter *filter, enum filter_key key, const char *text)
+{
+    for (size_t i = 0; i < filter->counts[key]; i++)
+        if (strcmp(filter->values[key][i], text) == 0)
+            return true;
+    return !filter->counts[key];
+}
+
+bool filter_match_host(const struct filter *filter, const struct stream_info *stream)
+{
+    return is_listed(filter, FILTER_HOST, stream->host);
+}
+
+bool filter_match_identity(const struct filter *filter, const struct stream_info *stream)
+{
+    return is_listed(filter, FILTER_USER, stream->user) &&
+           is_listed(filter, FILTER_AGENT, stream->agent) && filter_match_host(filter, stream);
+}
+
+static bool has_label(const Tt__TaskStart *start, const char *label)
+{
+    size_t size = strcspn(label, "=");
+
+    for (size_t i = 0; i < start->n_labels; i++) {
+        const Tt__TaskStart__LabelsEntry *entry = start->labels[i];
+
+        if (strncmp(entry->key, label, size) == 0 && !entry->key[size] &&
+            (!label[size] || strcmp(entry->value, label + size + 1) == 0))
+            return true;
+    }
+    return false;
+}
+
+bool filter_match_labels(const struct filter *filter, const Tt__TaskStart *start)
+{
+    for (size_t i = 0; i < filter->counts[FILTER_LABEL]; i++)
+        if (!start || !has_label(start, filter->values[FILTER_LABEL][i]))
+            return false;
+    return true;
+}
+
+bool filter_match_period(const struct filter *filter, uint64_t from, uint64_t to)
+{
+    return to >= filter->since && (!filter->counts[FILTER_UNTIL] || from < filter->until);
+}
+
+bool filter_match_summary(const struct filter *filter, const struct summary *summary)
+{
+    uint64_t kinds = (filter->kinds ?: UINT64_MAX) & (filter->layer_kinds ?: UINT64_MAX);
+
+    return (kinds == UINT64_MAX || (kinds & summary->kinds)) &&
+           (!filter->counts[FILTER_DENIED] || summary->denied || summary->would_deny) &&
+           filter_match_period(filter, summary->min_time, summary->max_time);
+}
+
+static bool in_network(const struct filter_network *network, ProtobufCBinaryData text)
+{
+    unsigned whole = network->bits / 8, rest = network->bits % 8;
+    struct tt_address address;
+
+    return address_parse((const char *)text.data, text.len, &address) == 0 &&
+           !!tt_address_is_v4(&address) == network->v4 &&
+           memcmp(address.bytes, network->address.bytes, whole) == 0 &&
+           (!rest || !((address.bytes[whole] ^ network->address.bytes[whole]) >> (8 - rest)));
+}
+
+static bool match_name(const char *pattern, const char *name)
+{
+    size_t size = strlen(pattern);
+    AUTO_FREE char *bare = strndup(pattern, size - (size > 1 && pattern[size - 1] == '.'));
+
+    return !bare || fnmatch(bare, name, FNM_CASEFOLD) == 0;
+}
+
+static bool match_path(const char *pattern, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return fnmatch(pattern, path, 0) == 0 ||
+           (slash && !strchr(pattern, '/') && fnmatch(pattern, slash + 1, 0) == 0);
+}
+
+/* Where memory runs out, an event is shown rather than hidden. */
+static bool match_text(const struct filter *filter, enum filter_key key, ProtobufCBinaryData text)
+{
+    if (!text.len)
+        return false;
+
+    AUTO_FREE char *copy = strndup((const char *)text.data, text.len);
+    for (size_t i = 0; copy && i < filter->counts[key]; i++) {
+        if (key == FILTER_ADDRESS ? in_network(&filter->networks[i], text)
+            : key == FILTER_NAME  ? match_name(filter->values[key][i], copy)
+                                  : match_path(filter->values[key][i], copy))
+            return true;
+    }
+    return !copy;
+}
+
+static bool match_field(const struct filter *filter, enum filter_key key,
+                        const ProtobufCMessage *message, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        message ? protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name) : NULL;
+
+    for (size_t i = 0; field && field_is_text(field) && i < field_count(message, field); i++)
+        if (match_text(filter, key, field_text(field, field_value(message, field, i))))
+            return true;
+    return false;
+}
+
+static bool match_program(const struct filter *filter, const Tt__Event *event)
+{
+    return (event->process && match_text(filter, FILTER_EXE, event->process->exe)) ||
+           (event->kind_case == TT__EVENT__KIND_EXEC &&
+            match_text(filter, FILTER_EXE, event->exec->path));
+}
+
+bool filter_match_fields(const struct filter *filter, const Tt__Event *event)
+{
+    const ProtobufCMessage *kind = field_kind_message(event);
+    const size_t *counts = filter->counts;
+
+    return (!counts[FILTER_PATH] || match_field(filter, FILTER_PATH, kind, "path") ||
+            match_field(filter, FILTER_PATH, kind, "new_path")) &&
+           (!counts[FILTER_NAME] || match_field(filter, FILTER_NAME, kind, "name")) &&
+           (!counts[FILTER_ADDRESS] || match_field(filter, FILTER_ADDRESS, kind, "address") ||
+            match_field(filter, FILTER_ADDRESS, kind, "answers")) &&
+           (!counts[FILTER_EXE] || match_program(filter, event));
+}

@@ -1,0 +1,338 @@
+#include "userspace/store/reader.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#define START_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_START)
+#define END_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END)
+#define GAP_BIT EVENT_KIND_BIT(TT__EVENT__KIND_GAP)
+
+enum {
+    /* A sink's result for "read no more". */
+    ENOUGH = 1,
+};
+
+struct reader {
+    /* First, since the source passes its address. */
+    struct source_sink sink;
+    const struct reader_query *query;
+    const struct filter *filter;
+    const struct reader_output *output;
+    struct source *source;
+
+    /* For events: the stream of the task that was asked for, and its host. */
+    int64_t chosen;
+    char chosen_host[256];
+    /* For events: the ids of the streams that are being read and whose labels match. */
+    void *labelled;
+
+    /* For tasks: what is known of the current one. */
+    Tt__Event *start, *end;
+    uint64_t gaps, lost;
+    bool lost_more, matched;
+};
+
+static void reader_free(struct reader *reader)
+{
+    if (reader->source)
+        reader->source->close(reader->source);
+    tdestroy(reader->labelled, free);
+    event_free(reader->start);
+    event_free(reader->end);
+}
+
+static void pass_trouble(struct source_sink *sink, const struct trouble *trouble)
+{
+    struct reader *reader = (struct reader *)sink;
+
+    if (!trouble->stream || filter_match_identity(reader->filter, trouble->stream))
+        reader->output->trouble(reader->output->context, trouble);
+}
+
+static int open_source(struct reader *reader, bool follow, struct error *err)
+{
+    const struct reader_query *query = reader->query;
+    struct source_request request = {query->task, follow, &reader->sink};
+
+    return query->kafka ? source_open_kafka(query->kafka, &request, &reader->source, err)
+                        : source_open_journal(query->state_dir, &request, &reader->source, err);
+}
+
+/* Decodes the record if the sink wants it. Null where it does not, or cannot. */
+static Tt__Event *decode(struct reader *reader, const struct stream_info *stream,
+                         ProtobufCBinaryData record, struct summary *summary)
+{
+    struct record_head head;
+    Tt__Event *event = NULL;
+
+    if (record_peek(record, &head) == 0) {
+        *summary = summary_of(&head);
+        if (!reader->sink.wants(&reader->sink, stream, summary))
+            return NULL;
+        event = tt__event__unpack(NULL, record.len, record.data);
+    }
+    if (!event)
+        source_report(reader->source, TROUBLE_DAMAGE, stream, head.seq, head.seq,
+                      "damaged: it does not decode");
+    return event;
+}
+
+static bool matches(const struct reader *reader, const Tt__Event *event,
+                    const struct summary *summary)
+{
+    return filter_match_summary(reader->filter, summary) &&
+           filter_match_fields(reader->filter, event);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
+
+    return (left > right) - (left < right);
+}
+
+static void forget_labels(struct reader *reader, int64_t id)
+{
+    void **node = tfind(&id, &reader->labelled, compare_ids);
+    AUTO_FREE void *key = node ? *node : NULL;
+
+    if (key)
+        tdelete(key, &reader->labelled, compare_ids);
+}
+
+static int note_labels(struct reader *reader, int64_t id, const Tt__TaskStart *start)
+{
+    forget_labels(reader, id);
+    if (!reader->filter->counts[FILTER_LABEL] || !filter_match_labels(reader->filter, start))
+        return 0;
+
+    int64_t *key = malloc(sizeof(*key));
+    if (key)
+        *key = id;
+    if (key && tsearch(key, &reader->labelled, compare_ids))
+        return 0;
+    free(key);
+    return -ENOMEM;
+}
+
+static bool is_selected(const struct reader *reader, const struct stream_info *stream)
+{
+    return filter_match_identity(reader->filter, stream) &&
+           (!reader->filter->counts[FILTER_LABEL] ||
+            tfind(&stream->id, &reader->labelled, compare_ids));
+}
+
+/* Among the streams with one task ID, only --host chooses. */
+static bool is_candidate(const struct reader *reader, const struct stream_info *stream)
+{
+    return reader->query->task && filter_match_host(reader->filter, stream);
+}
+
+static int choose(struct reader *reader, const struct stream_info *stream, struct error *err)
+{
+    if (!is_candidate(reader, stream) || reader->chosen == stream->id)
+        return 0;
+    if (reader->chosen && strcmp(reader->chosen_host, stream->host) != 0)
+        return error_set(err, ENOTUNIQ,
+                         "several hosts used the task ID %s, among them %s and %s: choose one "
+                         "with --host",
+                         stream->task, reader->chosen_host, stream->host);
+    reader->chosen = stream->id;
+    snprintf(reader->chosen_host, sizeof(reader->chosen_host), "%s", stream->host);
+    return 0;
+}
+
+static bool wants_events(struct source_sink *sink, const struct stream_info *stream,
+                         const struct summary *summary)
+{
+    struct reader *reader = (struct reader *)sink;
+
+    if (summary->kinds & (START_BIT | END_BIT)) {
+        if (reader->query->follow && is_candidate(reader, stream))
+            return true;
+        if (reader->filter->counts[FILTER_LABEL])
+            return filter_match_identity(reader->filter, stream);
+    }
+    return is_selected(reader, stream) && filter_match_summary(reader->filter, summary);
+}
+
+static int take_event(struct source_sink *sink, const struct stream_info *stream,
+                      ProtobufCBinaryData record, struct error *err)
+{
+    struct reader *reader = (struct reader *)sink;
+    struct summary summary;
+    CLEANUP(event_freep) Tt__Event *event = decode(reader, stream, record, &summary);
+
+    if (!event)
+        return 0;
+
+    int r = choose(reader, stream, err);
+    if (r == 0 && event->kind_case == TT__EVENT__KIND_TASK_START &&
+        note_labels(reader, stream->id, event->task_start) < 0)
+        r = error_sys(err, ENOMEM, "cannot follow so many tasks");
+    if (r == 0 && is_selected(reader, stream) && matches(reader, event, &summary))
+        r = reader->output->event(reader->output->context,
+                                  &(struct reader_event){stream, event, record}, err);
+    if (r || !(summary.kinds & END_BIT))
+        return r;
+    forget_labels(reader, stream->id);
+    return reader->query->follow && reader->query->task && reader->chosen == stream->id ? ENOUGH
+                                                                                        : 0;
+}
+
+static int find_task(struct reader *reader, struct error *err)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    int r;
+
+    while ((r = reader->source->next_stream(reader->source, &stream, err)) > 0) {
+        r = choose(reader, &stream, err);
+        if (r < 0)
+            return r;
+    }
+    if (r < 0 || reader->chosen || reader->query->follow)
+        return r;
+    return error_set(err, ESRCH, "%s has no task %s%s (`tasktrail tasks` lists them)",
+                     reader->source->name, reader->query->task,
+                     stream.stream ? " from that host" : "");
+}
+
+/* A stream with holes is read even where nothing in it matches: what is missing might. */
+static bool may_hide_matches(const struct reader *reader, const struct stream_info *stream)
+{
+    const struct summary *summary = &stream->summary;
+
+    return summary->events != summary->last_seq && filter_match_identity(reader->filter, stream) &&
+           filter_match_period(reader->filter, summary->first_seq > 1 ? 0 : summary->min_time,
+                               summary->max_time);
+}
+
+static int read_history(struct reader *reader, struct error *err)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    struct source *source = reader->source;
+    int r;
+
+    while ((r = source->next_stream(source, &stream, err)) > 0) {
+        if (!wants_events(&reader->sink, &stream, &stream.summary) &&
+            !may_hide_matches(reader, &stream))
+            continue;
+        r = source->read(source, &stream, err);
+        if (r)
+            return r;
+        if (!reader->query->follow)
+            forget_labels(reader, stream.id);
+    }
+    return r;
+}
+
+int reader_events(const struct reader_query *query, const struct reader_output *output,
+                  struct error *err)
+{
+    CLEANUP(reader_free)
+    struct reader reader = {
+        .sink = {wants_events, take_event, pass_trouble},
+        .query = query,
+        .filter = &query->filter,
+        .output = output,
+    };
+    int r = open_source(&reader, query->follow, err);
+
+    if (r == 0 && query->task)
+        r = find_task(&reader, err);
+    if (r == 0)
+        r = read_history(&reader, err);
+    while (r == 0 && query->follow) {
+        r = output->idle(output->context, err);
+        if (r == 0)
+            r = reader.source->follow(reader.source, err);
+    }
+    return MIN(r, 0);
+}
+
+static bool wants_for_task(struct source_sink *sink, const struct stream_info *stream,
+                           const struct summary *summary)
+{
+    struct reader *reader = (struct reader *)sink;
+
+    (void)stream;
+    return (summary->kinds & (START_BIT | END_BIT | GAP_BIT)) ||
+           (!reader->matched && filter_match_summary(reader->filter, summary));
+}
+
+static int take_for_task(struct source_sink *sink, const struct stream_info *stream,
+                         ProtobufCBinaryData record, struct error *err)
+{
+    struct reader *reader = (struct reader *)sink;
+    struct summary summary;
+    CLEANUP(event_freep) Tt__Event *event = decode(reader, stream, record, &summary);
+
+    (void)err;
+    if (!event)
+        return 0;
+    reader->matched = reader->matched || matches(reader, event, &summary);
+    if (event->kind_case == TT__EVENT__KIND_GAP) {
+        reader->gaps++;
+        reader->lost_more |= !event->gap->size_case;
+        reader->lost += event->gap->size_case ? event->gap->lost : 0;
+    } else if (event->kind_case == TT__EVENT__KIND_TASK_END && !reader->end) {
+        reader->end = TAKE(event);
+    } else if (event->kind_case == TT__EVENT__KIND_TASK_START && !reader->start) {
+        reader->start = TAKE(event);
+        return filter_match_labels(reader->filter, reader->start->task_start) ? 0 : ENOUGH;
+    }
+    return 0;
+}
+
+static bool may_list(const struct reader *reader, const struct stream_info *stream)
+{
+    const struct summary *summary = &stream->summary;
+
+    if (!filter_match_identity(reader->filter, stream))
+        return false;
+    if (filter_picks_events(reader->filter))
+        return filter_match_summary(reader->filter, summary) || may_hide_matches(reader, stream);
+    return filter_match_period(reader->filter, summary->min_time,
+                               summary->kinds & END_BIT ? summary->max_time : UINT64_MAX);
+}
+
+static int list_task(struct reader *reader, const struct stream_info *stream, struct error *err)
+{
+    event_free(TAKE(reader->start));
+    event_free(TAKE(reader->end));
+    reader->gaps = reader->lost = 0;
+    reader->lost_more = false;
+    reader->matched = !filter_picks_events(reader->filter);
+
+    int r = reader->source->read(reader->source, stream, err);
+    if (r < 0)
+        return r;
+    if (!reader->matched ||
+        !filter_match_labels(reader->filter, reader->start ? reader->start->task_start : NULL))
+        return 0;
+
+    struct reader_task task = {stream,       reader->start, reader->end,
+                               reader->gaps, reader->lost,  reader->lost_more};
+    if (task.end)
+        task.lost = MAX(task.lost, task.end->task_end->lost);
+    return reader->output->task(reader->output->context, &task, err);
+}
+
+int reader_tasks(const struct reader_query *query, const struct reader_output *output,
+                 struct error *err)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    CLEANUP(reader_free)
+    struct reader reader = {
+        .sink = {wants_for_task, take_for_task, pass_trouble},
+        .query = query,
+        .filter = &query->filter,
+        .output = output,
+    };
+    int r = open_source(&reader, false, err);
+
+    while (r == 0 && (r = reader.source->next_stream(reader.source, &stream, err)) > 0)
+        r = may_list(&reader, &stream) ? list_task(&reader, &stream, err) : 0;
+    return MIN(r, 0);
+}

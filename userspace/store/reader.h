@@ -1,0 +1,66 @@
+/*
+ * The one way to read histories. Tasks come in order of start, and each task's events in order of
+ * seq, whatever the source.
+ */
+#pragma once
+
+#include "userspace/store/filter.h"
+#include "userspace/store/source.h"
+
+struct reader_query {
+    /* The source: Kafka where it is not null, else the journal of the state folder. */
+    const struct kafka_settings *kafka;
+    const char *state_dir;
+    /* Null for all. An unknown one is -ESRCH, and one that several hosts used is -ENOTUNIQ. */
+    const char *task;
+    /* After the history, go on with events as they come: to the task's end, or for ever. */
+    bool follow;
+    struct filter filter;
+};
+
+/* Valid during the call that hands it out. */
+struct reader_event {
+    const struct stream_info *stream;
+    const Tt__Event *event;
+    /* Exactly as it was stored. */
+    ProtobufCBinaryData bytes;
+};
+
+struct reader_task {
+    const struct stream_info *stream;
+    /* Null where the source does not have them. */
+    const Tt__Event *start;
+    const Tt__Event *end;
+    uint64_t gaps;
+    /* In the gaps of known size. */
+    uint64_t lost;
+    /* There is a gap of unknown size. */
+    bool lost_more;
+};
+
+/* Also where `end` could not be read. */
+static inline bool reader_task_ended(const struct reader_task *task)
+{
+    return task->stream->summary.kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END);
+}
+
+/* A callback's result other than 0 ends the reading; a negative one is returned, with `err`. */
+struct reader_output {
+    int (*event)(void *context, const struct reader_event *event, struct error *err);
+    int (*task)(void *context, const struct reader_task *task, struct error *err);
+    /* A follower has handed out all that it has. It is called at least every second or so. */
+    int (*idle)(void *context, struct error *err);
+    void (*trouble)(void *context, const struct trouble *trouble);
+    void *context;
+};
+
+/* Calls `event` for each event that matches. */
+int reader_events(const struct reader_query *query, const struct reader_output *output,
+                  struct error *err);
+
+/*
+ * Calls `task` for each task that overlaps the period and, where the filter picks events, has one
+ * that matches. It does not follow.
+ */
+int reader_tasks(const struct reader_query *query, const struct reader_output *output,
+                 struct error *err);

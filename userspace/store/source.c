@@ -1,0 +1,33 @@
+#include "userspace/store/source.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void source_report(const struct source *source, enum trouble_kind kind,
+                   const struct stream_info *stream, uint64_t first_seq, uint64_t last_seq,
+                   const char *predicate)
+{
+    struct source_sink *sink = source->request.sink;
+    struct error words;
+
+    if (first_seq == last_seq)
+        error_set(&words, 0, "task %s: event %" PRIu64 " is %s", stream->task, first_seq,
+                  predicate);
+    else
+        error_set(&words, 0, "task %s: events %" PRIu64 " to %" PRIu64 " are %s", stream->task,
+                  first_seq, last_seq, predicate);
+    sink->trouble(sink, &(struct trouble){kind, stream, first_seq, last_seq, words.text});
+}
+
+void source_say(const struct source *source, enum trouble_kind kind, const char *format, ...)
+{
+    struct source_sink *sink = source->request.sink;
+    struct error words;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(words.text, sizeof(words.text), format, args);
+    va_end(args);
+    sink->trouble(sink, &(struct trouble){.kind = kind, .words = words.text});
+}

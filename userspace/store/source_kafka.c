@@ -1,0 +1,263 @@
+/* The four topics as a source. It joins no consumer group, so it needs only Read and Describe. */
+#include <inttypes.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/store/kafka.h"
+#include "userspace/store/sorter.h"
+
+enum {
+    PROBE_TIMEOUT_MS = 1000,
+    /* How long brokers may fail to answer at the start, and to deliver during a read. */
+    CONNECT_PATIENCE_MS = 5000,
+    READ_PATIENCE_MS = 15000,
+    /* A follower outlasts a broker's restart. */
+    FOLLOW_PATIENCE_MS = 60000,
+    /* A follower also learns of new partitions this way. */
+    PROBE_INTERVAL_MS = 10000,
+    WAIT_MS = 100,
+    RECORDS_PER_TURN = 10000,
+    /* The end of a partition whose history has been read. */
+    REACHED = -1,
+};
+
+struct kafka_source {
+    struct source source;
+    struct kafka kafka;
+    rd_kafka_queue_t *queue;
+    struct sorter *sorter;
+    /* For each partition being read, the int64_t offset at which its history ends. */
+    struct buf ends[KAFKA_TOPICS];
+    unsigned unfinished;
+    /* The first topic that has lost its oldest records. */
+    const char *shortened;
+    uint64_t next_probe_ms, outage_since_ms;
+};
+
+DEFINE_CLEANUP(rd_kafka_message_t *, rd_kafka_message_destroy)
+
+static int32_t started(const struct kafka_source *self, unsigned topic)
+{
+    return (int32_t)(self->ends[topic].size / sizeof(int64_t));
+}
+
+static int start_partition(struct kafka_source *self, unsigned topic, struct error *err)
+{
+    rd_kafka_topic_t *handle = self->kafka.topics[topic];
+    const char *name = rd_kafka_topic_name(handle);
+    int32_t partition = started(self, topic);
+    uint64_t deadline = clock_ms() + READ_PATIENCE_MS;
+    rd_kafka_resp_err_t code;
+    int64_t first, end;
+
+    /* A partition has no leader for a moment after it was made, or its broker was lost. */
+    while ((code = rd_kafka_query_watermark_offsets(self->kafka.client, name, partition, &first,
+                                                    &end, CONNECT_PATIENCE_MS))) {
+        if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED || clock_ms() >= deadline)
+            return error_set(err, EIO, "cannot find the end of %s partition %d in Kafka at %s: %s",
+                             name, partition, self->kafka.brokers, rd_kafka_err2str(code));
+        rd_kafka_poll(self->kafka.client, WAIT_MS);
+    }
+    if (first > 0 && !self->shortened)
+        self->shortened = name;
+    if (first >= end)
+        end = REACHED;
+    if (!buf_reserve(&self->ends[topic], sizeof(end)))
+        return error_sys(err, ENOMEM, "cannot read Kafka");
+    if (rd_kafka_consume_start_queue(handle, partition, first, self->queue) < 0)
+        return error_set(err, EIO, "cannot read %s partition %d: %s", name, partition,
+                         rd_kafka_err2str(rd_kafka_last_error()));
+    buf_add(&self->ends[topic], &end, sizeof(end));
+    self->unfinished += end != REACHED;
+    return 0;
+}
+
+/* The control topic's ends are taken first: a task that has ended by then is seldom cut short. */
+static int start_partitions(struct kafka_source *self, struct error *err)
+{
+    int r = 0;
+
+    for (unsigned topic = KAFKA_TOPICS; topic-- > 0;)
+        while (r == 0 && started(self, topic) < self->kafka.partitions[topic])
+            r = start_partition(self, topic, err);
+    return r;
+}
+
+static int64_t *end_of(struct kafka_source *self, const rd_kafka_message_t *message)
+{
+    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++)
+        if (message->rkt == self->kafka.topics[topic] && message->partition >= 0 &&
+            message->partition < started(self, topic))
+            return (int64_t *)self->ends[topic].data + message->partition;
+    return NULL;
+}
+
+/* Notes how far the message's partition is read. Returns whether it belongs to the history. */
+static bool advance(struct kafka_source *self, const rd_kafka_message_t *message)
+{
+    int64_t *end = end_of(self, message);
+    /* The offset of an end-of-partition message is the next record's. */
+    int64_t next = message->offset + !message->err;
+
+    if (!end || *end == REACHED)
+        return false;
+
+    bool within = message->offset < *end;
+    if (next >= *end) {
+        *end = REACHED;
+        self->unfinished--;
+    }
+    return within;
+}
+
+static bool is_for_task(const rd_kafka_message_t *message, const char *task)
+{
+    return !task || (message->key && message->key_len == strlen(task) &&
+                     memcmp(message->key, task, message->key_len) == 0);
+}
+
+static int take_message(struct kafka_source *self, const rd_kafka_message_t *message,
+                        struct error *err)
+{
+    const char *topic = message->rkt ? rd_kafka_topic_name(message->rkt) : "a topic";
+
+    if (message->err && message->err != RD_KAFKA_RESP_ERR__PARTITION_EOF)
+        return error_set(err, EIO, "cannot read %s partition %d in Kafka at %s: %s", topic,
+                         message->partition, self->kafka.brokers, rd_kafka_message_errstr(message));
+
+    bool wanted = advance(self, message) || self->source.request.follow;
+    if (message->err || !wanted || !is_for_task(message, self->source.request.task))
+        return 0;
+
+    int r = sorter_add(self->sorter, bytes_of(message->payload, message->len), err);
+    if (r != -EBADMSG)
+        return r;
+    source_say(&self->source, TROUBLE_DAMAGE,
+               "the record at offset %" PRId64 " of %s partition %d is not a tasktrail event",
+               message->offset, topic, message->partition);
+    return 0;
+}
+
+static int load_history(struct kafka_source *self, struct error *err)
+{
+    uint64_t waited_ms = 0;
+
+    while (self->unfinished) {
+        CLEANUP(rd_kafka_message_destroyp)
+        rd_kafka_message_t *message = rd_kafka_consume_queue(self->queue, WAIT_MS);
+        int64_t *end = message ? end_of(self, message) : NULL;
+
+        if (end && *end != REACHED)
+            waited_ms = 0;
+        else if (!message)
+            waited_ms += WAIT_MS;
+        if (waited_ms > READ_PATIENCE_MS)
+            return kafka_unreachable(&self->kafka, RD_KAFKA_RESP_ERR__TIMED_OUT, err);
+
+        int r = message ? take_message(self, message, err) : 0;
+        if (r < 0)
+            return r;
+    }
+    return sorter_end_history(self->sorter, err);
+}
+
+static int next_stream(struct source *source, struct stream_info *stream, struct error *err)
+{
+    struct kafka_source *self = (struct kafka_source *)source;
+    bool first = !stream->stream;
+    int r = sorter_next_stream(self->sorter, stream, err);
+
+    /* Within a task that was found, its holes say more. */
+    if (first && self->shortened && (r == 0 || !source->request.task))
+        source_say(source, TROUBLE_NOTE,
+                   "the oldest records of %s are gone from Kafka, so older tasks may be missing",
+                   TAKE(self->shortened));
+    return r;
+}
+
+static int read_stream(struct source *source, const struct stream_info *stream, struct error *err)
+{
+    return sorter_read(((struct kafka_source *)source)->sorter, stream, err);
+}
+
+static int watch_brokers(struct kafka_source *self, struct error *err)
+{
+    rd_kafka_poll(self->kafka.client, 0);
+    if (!self->kafka.troubled && !self->outage_since_ms && clock_ms() < self->next_probe_ms)
+        return 0;
+
+    int r = kafka_probe(&self->kafka, PROBE_TIMEOUT_MS, err);
+    self->next_probe_ms = clock_ms() + PROBE_INTERVAL_MS;
+    if (r == 0) {
+        if (TAKE_VALUE(self->outage_since_ms, 0))
+            source_say(&self->source, TROUBLE_NOTE, "Kafka answers again");
+        return start_partitions(self, err);
+    }
+    if (!self->outage_since_ms) {
+        self->outage_since_ms = clock_ms();
+        source_say(&self->source, TROUBLE_NOTE, "%s; trying for %d s", err->text,
+                   FOLLOW_PATIENCE_MS / 1000);
+    }
+    return clock_ms() - self->outage_since_ms > FOLLOW_PATIENCE_MS ? r : 0;
+}
+
+static int follow(struct source *source, struct error *err)
+{
+    struct kafka_source *self = (struct kafka_source *)source;
+    int r = watch_brokers(self, err);
+
+    for (unsigned count = 0; r == 0 && count < RECORDS_PER_TURN; count++) {
+        CLEANUP(rd_kafka_message_destroyp)
+        rd_kafka_message_t *message = rd_kafka_consume_queue(self->queue, count ? 0 : WAIT_MS);
+
+        if (!message)
+            break;
+        r = take_message(self, message, err);
+    }
+    /* An outage explains every hole, so none is passed during one. */
+    return r || self->outage_since_ms ? r : sorter_drain(self->sorter, clock_ms(), err);
+}
+
+static void close_source(struct source *source)
+{
+    struct kafka_source *self = (struct kafka_source *)source;
+
+    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++) {
+        for (int32_t partition = 0; partition < started(self, topic); partition++)
+            rd_kafka_consume_stop(self->kafka.topics[topic], partition);
+        buf_free(&self->ends[topic]);
+    }
+    if (self->queue)
+        rd_kafka_queue_destroy(self->queue);
+    kafka_close(&self->kafka);
+    sorter_close(self->sorter);
+    free(self);
+}
+
+int source_open_kafka(const struct kafka_settings *settings, const struct source_request *request,
+                      struct source **out, struct error *err)
+{
+    struct kafka_source *self = calloc(1, sizeof(*self));
+
+    if (!self)
+        return error_sys(err, ENOMEM, "cannot read Kafka");
+    self->source =
+        (struct source){next_stream, read_stream, follow, close_source, "Kafka", *request};
+
+    int r = sorter_open(&self->source, &self->sorter, err);
+    if (r == 0)
+        r = kafka_open(&self->kafka, settings, KAFKA_CONSUMER, NULL, err);
+    if (r == 0)
+        r = kafka_probe(&self->kafka, CONNECT_PATIENCE_MS, err);
+    if (r == 0) {
+        self->queue = rd_kafka_queue_new(self->kafka.client);
+        r = start_partitions(self, err);
+    }
+    if (r == 0)
+        r = load_history(self, err);
+    if (r < 0) {
+        close_source(&self->source);
+        return r;
+    }
+    *out = &self->source;
+    return 0;
+}

@@ -1,0 +1,308 @@
+#include "userspace/view/describe.h"
+
+#include <inttypes.h>
+
+#include "userspace/store/field.h"
+#include "userspace/view/flat.h"
+#include "userspace/view/words.h"
+
+#define ARROW " \xe2\x86\x92 "
+
+enum {
+    CONTENT_LIMIT = 100,
+    ARGV_LIMIT = 240,
+    NAME_LIMIT = 64,
+    ANSWERS_LIMIT = 4,
+};
+
+struct pen {
+    struct buf *out;
+    bool whole;
+};
+
+static size_t limit(const struct pen *pen, size_t usual)
+{
+    return pen->whole ? 0 : usual;
+}
+
+static void add_enum(const struct pen *pen, const ProtobufCEnumDescriptor *type, int value)
+{
+    char name[FIELD_ENUM_SIZE];
+
+    if (value)
+        buf_printf(pen->out, "%s ", field_enum_name(type, value, name));
+}
+
+static void add_name(const struct pen *pen, ProtobufCBinaryData name)
+{
+    words_add_quoted(pen->out, name, limit(pen, NAME_LIMIT));
+}
+
+static void add_prose(const struct pen *pen, ProtobufCBinaryData text)
+{
+    buf_add_text(pen->out, "\"");
+    words_add(pen->out, text, limit(pen, CONTENT_LIMIT));
+    buf_add_text(pen->out, "\"");
+}
+
+static void add_content(const struct pen *pen, const char *lead, const Tt__Content *content)
+{
+    if (!content || !content->value_case)
+        return;
+    buf_add_text(pen->out, lead);
+    if (content->value_case == TT__CONTENT__VALUE_JSON)
+        words_add(pen->out, content->json, limit(pen, CONTENT_LIMIT));
+    else
+        add_prose(pen, content->text);
+}
+
+static void add_usage(const struct pen *pen, const Tt__Usage *usage)
+{
+    if (!usage)
+        return;
+    buf_add_text(pen->out, ", cpu ");
+    words_add_duration(pen->out, usage->cpu_ms);
+    if (usage->max_rss_bytes) {
+        buf_add_text(pen->out, ", memory ");
+        words_add_size(pen->out, usage->max_rss_bytes);
+    }
+}
+
+static ProtobufCBinaryData base_name(ProtobufCBinaryData path)
+{
+    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
+
+    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
+}
+
+static bool is_same(ProtobufCBinaryData a, ProtobufCBinaryData b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
+}
+
+/* The file that ran leads, since a task chooses argv[0] freely. */
+static void add_exec(const struct pen *pen, const Tt__Exec *exec)
+{
+    size_t skip = exec->n_argv && (is_same(exec->argv[0], exec->path) ||
+                                   is_same(exec->argv[0], base_name(exec->path)));
+
+    words_add_quoted(pen->out, exec->path, 0);
+    if (exec->n_argv == skip)
+        return;
+    buf_add_text(pen->out, skip ? " " : " as ");
+    words_add_argv(pen->out, exec->argv + skip, exec->n_argv - skip, limit(pen, ARGV_LIMIT));
+}
+
+static void add_exit(const struct pen *pen, const Tt__Exit *exit)
+{
+    if (exit->status_case == TT__EXIT__STATUS_SIGNAL) {
+        buf_add_text(pen->out, "killed by ");
+        words_add_signal(pen->out, exit->signal);
+    } else if (exit->status_case) {
+        buf_printf(pen->out, "code %" PRIu32, exit->exit_code);
+    } else {
+        buf_add_text(pen->out, "status unknown");
+    }
+    add_usage(pen, exit->usage);
+}
+
+static void add_change(const struct pen *pen, const Tt__Change *change)
+{
+    bool symlink = change->op == TT__OP__OP_SYMLINK && change->new_path.len;
+
+    add_enum(pen, &tt__op__descriptor, change->op);
+    /* A symlink reads as `ls -l` shows it. */
+    words_add_quoted(pen->out, symlink ? change->new_path : change->path, 0);
+    if (change->new_path.len) {
+        buf_add_text(pen->out, ARROW);
+        words_add_quoted(pen->out, symlink ? change->path : change->new_path, 0);
+    }
+}
+
+static void add_connect(const struct pen *pen, const Tt__Connect *connect)
+{
+    ProtobufCBinaryData address = connect->address;
+    bool has_port = connect->port && connect->protocol != TT__PROTOCOL__PROTOCOL_UNIX;
+    bool brackets = has_port && address.len && memchr(address.data, ':', address.len);
+
+    add_enum(pen, &tt__protocol__descriptor, connect->protocol);
+    buf_add_text(pen->out, brackets ? "[" : "");
+    words_add_quoted(pen->out, address, 0);
+    if (has_port)
+        buf_printf(pen->out, "%s:%" PRIu32, brackets ? "]" : "", connect->port);
+    if (connect->name.len) {
+        buf_add_text(pen->out, " (");
+        words_add_quoted(pen->out, connect->name, 0);
+        buf_add_text(pen->out, ")");
+    }
+}
+
+static void add_dns(const struct pen *pen, const Tt__Dns *dns)
+{
+    words_add_quoted(pen->out, dns->name, 0);
+    buf_add_text(pen->out, " ");
+    words_add(pen->out, bytes_of_text(dns->type), 0);
+    if (dns->n_answers || *dns->rcode)
+        buf_add_text(pen->out, ARROW);
+    if (!dns->n_answers)
+        words_add(pen->out, bytes_of_text(dns->rcode), 0);
+    for (size_t i = 0; i < dns->n_answers; i++) {
+        if (i == ANSWERS_LIMIT && !pen->whole) {
+            buf_printf(pen->out, " (%zu more)", dns->n_answers - i);
+            break;
+        }
+        buf_add_text(pen->out, i ? " " : "");
+        add_name(pen, dns->answers[i]);
+    }
+}
+
+static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
+{
+    if (call->provider.len)
+        add_name(pen, call->provider);
+    buf_add_text(pen->out, call->provider.len && call->model.len ? " " : "");
+    if (call->model.len)
+        add_name(pen, call->model);
+    add_content(pen, " ", call->input);
+    add_content(pen, ARROW, call->output);
+    if (call->input_count_case)
+        buf_printf(pen->out, ", %" PRIu64 " tokens in", call->input_tokens);
+    if (call->output_count_case)
+        buf_printf(pen->out, ", %" PRIu64 "%s out", call->output_tokens,
+                   call->input_count_case ? "" : " tokens");
+}
+
+static void add_tool(const struct pen *pen, ProtobufCBinaryData tool, ProtobufCBinaryData call_id)
+{
+    if (tool.len)
+        add_name(pen, tool);
+    if (call_id.len) {
+        buf_add_text(pen->out, tool.len ? " #" : "#");
+        add_name(pen, call_id);
+    }
+}
+
+static void add_task_start(const struct pen *pen, const Tt__TaskStart *start)
+{
+    words_add_argv(pen->out, start->argv, start->n_argv, limit(pen, ARGV_LIMIT));
+    if (*start->engine) {
+        buf_add_text(pen->out, "  (engine ");
+        add_name(pen, bytes_of_text(start->engine));
+        buf_add_text(pen->out, ")");
+    }
+    for (size_t i = 0; i < start->n_labels; i++) {
+        buf_add_text(pen->out, i ? " " : "  (labels ");
+        add_name(pen, bytes_of_text(start->labels[i]->key));
+        buf_add_text(pen->out, "=");
+        add_name(pen, bytes_of_text(start->labels[i]->value));
+    }
+    buf_add_text(pen->out, start->n_labels ? ")" : "");
+}
+
+void describe_ending(struct buf *out, const Tt__TaskEnd *end)
+{
+    bool plain =
+        !*end->reason || !strcmp(end->reason, "exited") || !strcmp(end->reason, "signaled");
+
+    if (!plain || !end->status_case) {
+        words_add_quoted(out, bytes_of_text(*end->reason ? end->reason : "ended"), NAME_LIMIT);
+        buf_add_text(out, end->status_case ? ", " : "");
+    }
+    if (end->status_case == TT__TASK_END__STATUS_SIGNAL)
+        words_add_signal(out, end->signal);
+    else if (end->status_case)
+        buf_printf(out, "exit %" PRIu32, end->exit_code);
+}
+
+static void add_task_end(const struct pen *pen, const Tt__TaskEnd *end)
+{
+    describe_ending(pen->out, end);
+    add_usage(pen, end->usage);
+    if (end->lost)
+        buf_printf(pen->out, ", %" PRIu64 " events LOST", end->lost);
+}
+
+static void add_gap(const struct pen *pen, const Tt__Gap *gap)
+{
+    if (gap->size_case)
+        buf_printf(pen->out, "LOST %" PRIu64 " event%s", gap->lost, gap->lost == 1 ? "" : "s");
+    else
+        buf_add_text(pen->out, "LOST an unknown number of events");
+    buf_add_text(pen->out, *gap->reason ? ": " : "");
+    words_add(pen->out, bytes_of_text(gap->reason), limit(pen, CONTENT_LIMIT));
+}
+
+/* For a kind without words of its own. */
+static void add_other(const struct pen *pen, const Tt__Event *event)
+{
+    CLEANUP(buf_free) struct buf members = {0};
+    const ProtobufCMessage *kind = field_kind_message(event);
+
+    if (!kind) {
+        buf_printf(pen->out, "kind %u, which a newer tasktrail wrote", field_unknown_kind(event));
+        return;
+    }
+    flat_add_members(&members, kind);
+    pen->out->failed |= members.failed;
+    words_add(pen->out, bytes_of(members.data, members.size), limit(pen, ARGV_LIMIT));
+}
+
+void describe_event(struct buf *out, const Tt__Event *event, bool whole)
+{
+    const struct pen *pen = &(struct pen){out, whole};
+
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_FORK:
+        buf_add_text(out, "new process");
+        break;
+    case TT__EVENT__KIND_EXEC:
+        add_exec(pen, event->exec);
+        break;
+    case TT__EVENT__KIND_EXIT:
+        add_exit(pen, event->exit);
+        break;
+    case TT__EVENT__KIND_OPEN:
+        add_enum(pen, &tt__access__descriptor, event->open->access);
+        words_add_quoted(out, event->open->path, 0);
+        break;
+    case TT__EVENT__KIND_CHANGE:
+        add_change(pen, event->change);
+        break;
+    case TT__EVENT__KIND_CONNECT:
+        add_connect(pen, event->connect);
+        break;
+    case TT__EVENT__KIND_DNS:
+        add_dns(pen, event->dns);
+        break;
+    case TT__EVENT__KIND_MODEL_CALL:
+        add_model_call(pen, event->model_call);
+        break;
+    case TT__EVENT__KIND_TOOL_CALL:
+        add_tool(pen, event->tool_call->tool, event->tool_call->call_id);
+        add_content(pen, " ", event->tool_call->arguments);
+        break;
+    case TT__EVENT__KIND_TOOL_RESULT:
+        add_tool(pen, event->tool_result->tool, event->tool_result->call_id);
+        buf_add_text(out, event->tool_result->is_error ? " failed" : "");
+        add_content(pen, ARROW, event->tool_result->result);
+        break;
+    case TT__EVENT__KIND_MESSAGE:
+        if (event->message->role.len) {
+            add_name(pen, event->message->role);
+            buf_add_text(out, ": ");
+        }
+        add_prose(pen, event->message->text);
+        break;
+    case TT__EVENT__KIND_TASK_START:
+        add_task_start(pen, event->task_start);
+        break;
+    case TT__EVENT__KIND_TASK_END:
+        add_task_end(pen, event->task_end);
+        break;
+    case TT__EVENT__KIND_GAP:
+        add_gap(pen, event->gap);
+        break;
+    default:
+        add_other(pen, event);
+    }
+}

@@ -1,0 +1,11 @@
+/* What an event says, in a line for people. */
+#pragma once
+
+#include "userspace/base/buf.h"
+#include "userspace/base/event.h"
+
+/* Without its verdict. Unless it is to be `whole`, long content is shortened. */
+void describe_event(struct buf *out, const Tt__Event *event, bool whole);
+
+/* "exit 0", "SIGKILL" or "reboot". */
+void describe_ending(struct buf *out, const Tt__TaskEnd *end);

@@ -1,0 +1,30 @@
+/* Events as aligned lines, under a heading for each task. */
+#pragma once
+
+#include "userspace/base/buf.h"
+#include "userspace/base/event.h"
+
+/* Set the first three, and start the rest from 0. */
+struct timeline {
+    bool colour;
+    /* Runs of read-only opens of the system's files become one line. */
+    bool fold;
+    /* Long content is not shortened. */
+    bool whole;
+
+    /* What the last heading named. */
+    struct buf stream;
+    uint64_t day;
+    /* The run that is being folded, with its first event's line and the columns of that. */
+    struct buf first_line;
+    size_t columns_size;
+    struct buf process;
+    uint64_t folded_events;
+    uint64_t folded_opens;
+    unsigned folded_folders;
+};
+
+void timeline_add(struct timeline *timeline, struct buf *out, const Tt__Event *event);
+/* Writes the run that is being folded. */
+void timeline_flush(struct timeline *timeline, struct buf *out);
+void timeline_free(struct timeline *timeline);
