@@ -16,8 +16,12 @@ enum {
     PROBE_INTERVAL_MS = 10000,
     WAIT_MS = 100,
     RECORDS_PER_TURN = 10000,
-    /* The end of a partition whose history has been read. */
-    REACHED = -1,
+};
+
+struct partition {
+    /* The offsets between which its history lies. */
+    int64_t first, end;
+    bool started, unfinished;
 };
 
 struct kafka_source {
@@ -25,8 +29,8 @@ struct kafka_source {
     struct kafka kafka;
     rd_kafka_queue_t *queue;
     struct sorter *sorter;
-    /* For each partition being read, the int64_t offset at which its history ends. */
-    struct buf ends[KAFKA_TOPICS];
+    /* Of struct partition. */
+    struct buf partitions[KAFKA_TOPICS];
     unsigned unfinished;
     /* The first topic that has lost its oldest records. */
     const char *shortened;
@@ -35,78 +39,100 @@ struct kafka_source {
 
 DEFINE_CLEANUP(rd_kafka_message_t *, rd_kafka_message_destroy)
 
-static int32_t started(const struct kafka_source *self, unsigned topic)
+static int32_t known(const struct kafka_source *self, unsigned topic)
 {
-    return (int32_t)(self->ends[topic].size / sizeof(int64_t));
+    return (int32_t)(self->partitions[topic].size / sizeof(struct partition));
 }
 
-static int start_partition(struct kafka_source *self, unsigned topic, struct error *err)
+static struct partition *partition_at(const struct kafka_source *self, unsigned topic, int32_t at)
 {
-    rd_kafka_topic_t *handle = self->kafka.topics[topic];
-    const char *name = rd_kafka_topic_name(handle);
-    int32_t partition = started(self, topic);
+    return (struct partition *)self->partitions[topic].data + at;
+}
+
+static int add_partition(struct kafka_source *self, unsigned topic, struct error *err)
+{
+    const char *name = rd_kafka_topic_name(self->kafka.topics[topic]);
     uint64_t deadline = clock_ms() + READ_PATIENCE_MS;
+    int32_t number = known(self, topic);
+    struct partition partition = {0};
     rd_kafka_resp_err_t code;
-    int64_t first, end;
 
     /* A partition has no leader for a moment after it was made, or its broker was lost. */
-    while ((code = rd_kafka_query_watermark_offsets(self->kafka.client, name, partition, &first,
-                                                    &end, CONNECT_PATIENCE_MS))) {
+    while (
+        (code = rd_kafka_query_watermark_offsets(self->kafka.client, name, number, &partition.first,
+                                                 &partition.end, CONNECT_PATIENCE_MS))) {
         if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED || clock_ms() >= deadline)
             return error_set(err, EIO, "cannot find the end of %s partition %d in Kafka at %s: %s",
-                             name, partition, self->kafka.brokers, rd_kafka_err2str(code));
+                             name, number, self->kafka.brokers, rd_kafka_err2str(code));
         rd_kafka_poll(self->kafka.client, WAIT_MS);
     }
-    if (first > 0 && !self->shortened)
+    if (partition.first > 0 && !self->shortened)
         self->shortened = name;
-    if (first >= end)
-        end = REACHED;
-    if (!buf_reserve(&self->ends[topic], sizeof(end)))
-        return error_sys(err, ENOMEM, "cannot read Kafka");
-    if (rd_kafka_consume_start_queue(handle, partition, first, self->queue) < 0)
-        return error_set(err, EIO, "cannot read %s partition %d: %s", name, partition,
-                         rd_kafka_err2str(rd_kafka_last_error()));
-    buf_add(&self->ends[topic], &end, sizeof(end));
-    self->unfinished += end != REACHED;
+    partition.unfinished = partition.first < partition.end;
+    self->unfinished += partition.unfinished;
+    buf_add(&self->partitions[topic], &partition, sizeof(partition));
+    return self->partitions[topic].failed ? error_sys(err, ENOMEM, "cannot read Kafka") : 0;
+}
+
+static int start_partition(struct kafka_source *self, unsigned topic, int32_t number,
+                           struct error *err)
+{
+    struct partition *partition = partition_at(self, topic, number);
+    rd_kafka_topic_t *handle = self->kafka.topics[topic];
+
+    if (partition->started || !(partition->unfinished || self->source.request.follow))
+        return 0;
+    if (rd_kafka_consume_start_queue(handle, number, partition->first, self->queue) < 0)
+        return error_set(err, EIO, "cannot read %s partition %d: %s", rd_kafka_topic_name(handle),
+                         number, rd_kafka_err2str(rd_kafka_last_error()));
+    partition->started = true;
     return 0;
 }
 
-/* The control topic's ends are taken first: a task that has ended by then is seldom cut short. */
+/*
+ * All ends are taken before any fetch, behind which each question would wait. The control topic's
+ * come first: a task that has ended by then is seldom cut short.
+ */
 static int start_partitions(struct kafka_source *self, struct error *err)
 {
     int r = 0;
 
     for (unsigned topic = KAFKA_TOPICS; topic-- > 0;)
-        while (r == 0 && started(self, topic) < self->kafka.partitions[topic])
-            r = start_partition(self, topic, err);
+        while (r == 0 && known(self, topic) < self->kafka.partitions[topic])
+            r = add_partition(self, topic, err);
+    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++)
+        for (int32_t number = 0; r == 0 && number < known(self, topic); number++)
+            r = start_partition(self, topic, number, err);
     return r;
 }
 
-static int64_t *end_of(struct kafka_source *self, const rd_kafka_message_t *message)
+/* The message's partition, while its history is being read; else null. */
+static struct partition *unfinished_partition(const struct kafka_source *self,
+                                              const rd_kafka_message_t *message)
 {
-    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++)
-        if (message->rkt == self->kafka.topics[topic] && message->partition >= 0 &&
-            message->partition < started(self, topic))
-            return (int64_t *)self->ends[topic].data + message->partition;
+    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++) {
+        if (message->rkt != self->kafka.topics[topic] || message->partition < 0 ||
+            message->partition >= known(self, topic))
+            continue;
+
+        struct partition *partition = partition_at(self, topic, message->partition);
+        return partition->unfinished ? partition : NULL;
+    }
     return NULL;
 }
 
 /* Notes how far the message's partition is read. Returns whether it belongs to the history. */
 static bool advance(struct kafka_source *self, const rd_kafka_message_t *message)
 {
-    int64_t *end = end_of(self, message);
+    struct partition *partition = unfinished_partition(self, message);
     /* The offset of an end-of-partition message is the next record's. */
     int64_t next = message->offset + !message->err;
 
-    if (!end || *end == REACHED)
-        return false;
-
-    bool within = message->offset < *end;
-    if (next >= *end) {
-        *end = REACHED;
+    if (partition && next >= partition->end) {
+        partition->unfinished = false;
         self->unfinished--;
     }
-    return within;
+    return partition && message->offset < partition->end;
 }
 
 static bool is_for_task(const rd_kafka_message_t *message, const char *task)
@@ -139,18 +165,15 @@ static int take_message(struct kafka_source *self, const rd_kafka_message_t *mes
 
 static int load_history(struct kafka_source *self, struct error *err)
 {
-    uint64_t waited_ms = 0;
+    uint64_t progress_ms = clock_ms();
 
     while (self->unfinished) {
         CLEANUP(rd_kafka_message_destroyp)
         rd_kafka_message_t *message = rd_kafka_consume_queue(self->queue, WAIT_MS);
-        int64_t *end = message ? end_of(self, message) : NULL;
 
-        if (end && *end != REACHED)
-            waited_ms = 0;
-        else if (!message)
-            waited_ms += WAIT_MS;
-        if (waited_ms > READ_PATIENCE_MS)
+        if (message && unfinished_partition(self, message))
+            progress_ms = clock_ms();
+        else if (clock_ms() - progress_ms > READ_PATIENCE_MS)
             return kafka_unreachable(&self->kafka, RD_KAFKA_RESP_ERR__TIMED_OUT, err);
 
         int r = message ? take_message(self, message, err) : 0;
@@ -222,9 +245,10 @@ static void close_source(struct source *source)
     struct kafka_source *self = (struct kafka_source *)source;
 
     for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++) {
-        for (int32_t partition = 0; partition < started(self, topic); partition++)
-            rd_kafka_consume_stop(self->kafka.topics[topic], partition);
-        buf_free(&self->ends[topic]);
+        for (int32_t number = 0; number < known(self, topic); number++)
+            if (partition_at(self, topic, number)->started)
+                rd_kafka_consume_stop(self->kafka.topics[topic], number);
+        buf_free(&self->partitions[topic]);
     }
     if (self->queue)
         rd_kafka_queue_destroy(self->queue);

@@ -1,0 +1,258 @@
+/* librdkafka's mock cluster, on loopback, gives failures that a real broker cannot be made to. */
+#include "tests/unit/store_support.h"
+
+#include <librdkafka/rdkafka.h>
+#include <librdkafka/rdkafka_mock.h>
+#include <poll.h>
+
+#include "userspace/store/kafka.h"
+#include "userspace/store/shipper.h"
+
+#define KAFKA_TEST(test) cmocka_unit_test_setup_teardown(test, kafka_enter, kafka_leave)
+
+enum {
+    PRODUCE_REQUEST = 0,
+    PATIENCE_MS = 60000,
+};
+
+static rd_kafka_t *owner;
+static rd_kafka_mock_cluster_t *cluster;
+static struct kafka_settings settings;
+static struct shipper *shipper;
+
+static void make_topics(char *prefix)
+{
+    char name[KAFKA_TOPIC_SIZE];
+
+    settings.prefix = prefix;
+    for (unsigned i = 0; i < KAFKA_TOPICS; i++) {
+        kafka_topic_name(&settings, i, name);
+        assert_int_equal(rd_kafka_mock_topic_create(cluster, name, 2, 1), 0);
+    }
+}
+
+static void make_cluster(void)
+{
+    cluster = rd_kafka_mock_cluster_new(owner, 1);
+    settings =
+        (struct kafka_settings){.brokers = (char *)rd_kafka_mock_cluster_bootstraps(cluster)};
+    make_topics("one");
+}
+
+static int kafka_enter(void **state)
+{
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+
+    rd_kafka_conf_set_log_cb(conf, NULL);
+    owner = rd_kafka_new(RD_KAFKA_PRODUCER, conf, NULL, 0);
+    make_cluster();
+    return store_enter(state);
+}
+
+static int kafka_leave(void **state)
+{
+    shipper_stop(TAKE(shipper), 0);
+    rd_kafka_mock_cluster_destroy(cluster);
+    rd_kafka_destroy(owner);
+    return store_leave(state);
+}
+
+static void write_task(const char *task, unsigned opens)
+{
+    struct journal_stream *stream = begin(task, "ann", "red");
+
+    open_many(stream, opens);
+    append(stream, EVENT(dns, DNS, MESSAGE(Dns, dns), .verdict = TT__VERDICT__VERDICT_DENIED));
+    append(stream, EVENT(message, MESSAGE, MESSAGE(Message, message)));
+    end(stream);
+    commit();
+    if (shipper)
+        shipper_wake(shipper);
+}
+
+/* An empty `problem` waits for none. */
+static void await(uint64_t backlog, const char *problem)
+{
+    struct shipper_status status;
+
+    for (int waited = 0; waited < PATIENCE_MS; waited += 10) {
+        shipper_status(shipper, &status);
+        if (status.backlog == backlog &&
+            (*problem ? !!strstr(status.problem.text, problem) : !*status.problem.text))
+            return;
+        poll(NULL, 0, 10);
+    }
+    fail_msg("backlog %" PRIu64 ", problem \"%s\"", status.backlog, status.problem.text);
+}
+
+static void assert_kafka_equals_journal(void)
+{
+    AUTO_SEEN struct seen local = {0}, remote = {0};
+    struct kafka_settings plain = {.brokers = settings.brokers, .prefix = settings.prefix};
+
+    OK(see(reader_events, &(struct reader_query){0}, &local));
+    OK(see(reader_tasks, &(struct reader_query){0}, &local));
+    OK(see(reader_events, &(struct reader_query){.kafka = &plain}, &remote));
+    OK(see(reader_tasks, &(struct reader_query){.kafka = &plain}, &remote));
+    assert_true(local.events > 0);
+    assert_string_equal(remote.troubles.data, "");
+    assert_int_equal(remote.events, local.events);
+    assert_true(strcmp(remote.json.data, local.json.data) == 0);
+}
+
+static void refused_writes_are_sent_again(UNUSED void **state)
+{
+    rd_kafka_mock_push_request_errors(
+        cluster, PRODUCE_REQUEST, 3, RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
+        RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP);
+    write_task("a", 100);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    write_task("b", 100);
+    await(0, "");
+    assert_kafka_equals_journal();
+}
+
+static void a_full_queue_loses_nothing(UNUSED void **state)
+{
+    settings.properties = (char *[]){"queue.buffering.max.messages=50", NULL};
+    write_task("a", 3000);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 0);
+    assert_kafka_equals_journal();
+}
+
+static void an_outage_beyond_the_delivery_timeout_loses_nothing(UNUSED void **state)
+{
+    settings.properties = (char *[]){"message.timeout.ms=300", NULL};
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    write_task("a", 1);
+    await(0, "");
+    rd_kafka_mock_broker_set_down(cluster, 1);
+    write_task("b", 1);
+    await(5, "cannot reach Kafka");
+    /* librdkafka looks for overdue records once a second. */
+    poll(NULL, 0, 1500);
+    rd_kafka_mock_broker_set_up(cluster, 1);
+    await(0, "");
+    assert_kafka_equals_journal();
+}
+
+static void the_cursor_lasts_for_one_prefix_and_cluster(UNUSED void **state)
+{
+    write_task("a", 1);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 0);
+    write_task("b", 2);
+    rd_kafka_mock_broker_set_down(cluster, 1);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), 0), 6);
+    rd_kafka_mock_broker_set_up(cluster, 1);
+
+    make_topics("two");
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 0);
+    assert_kafka_equals_journal();
+
+    /* A mock cluster is named after its address in memory, so the old one stays until now. */
+    rd_kafka_mock_cluster_t *old = cluster;
+    make_cluster();
+    rd_kafka_mock_cluster_destroy(old);
+    make_topics("two");
+    write_task("c", 1);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 0);
+    assert_kafka_equals_journal();
+}
+
+static void a_record_that_is_too_large_waits_aside(UNUSED void **state)
+{
+    static const char large[5000];
+    AUTO_SEEN struct seen seen = {0};
+    struct journal_stream *a = begin("a", "ann", "red");
+
+    append(a, EVENT(message, MESSAGE, MESSAGE(Message, message, .text = TEXT(large))));
+    end(a);
+    write_task("b", 0);
+    settings.properties = (char *[]){"message.max.bytes=2000", NULL};
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    await(1, "event 2 of task a: too large");
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 1);
+    settings.properties = NULL;
+    OK(see(reader_events, &(struct reader_query){.kafka = &settings}, &seen));
+    assert_string_equal(seen.order.data, "a1 a3 b1 b2 b3 b4 ");
+    assert_string_equal(seen.troubles.data, "task a: event 2 is missing from Kafka\n");
+
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    await(0, "");
+    assert_kafka_equals_journal();
+}
+
+static void a_damaged_block_holds_up_no_other(UNUSED void **state)
+{
+    AUTO_SEEN struct seen seen = {0};
+
+    write_task("a", 0);
+    write_task("b", 0);
+    tamper("UPDATE block SET data = x'00' WHERE id = 1");
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    await(4, "damaged in the journal");
+    OK(see(reader_events, &(struct reader_query){.kafka = &settings}, &seen));
+    assert_string_equal(seen.order.data, "b1 b2 b3 b4 ");
+}
+
+static void one_id_from_two_hosts_needs_a_host(UNUSED void **state)
+{
+    AUTO_SEEN struct seen seen = {0};
+    struct reader_query query = {.kafka = &settings, .task = "a", .follow = true};
+    struct journal_stream *other;
+
+    write_task("a", 0);
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), PATIENCE_MS), 0);
+    assert_int_equal(store_leave(state) | store_enter(state), 0);
+    OK(journal_begin(journal, &(struct stream_identity){"a", "", "", "host-2"}, TEXT(""), &other,
+                     &err));
+    end(other);
+    commit();
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    await(0, "");
+    assert_int_equal(see(reader_events, &query, &seen), -ENOTUNIQ);
+    assert_contains(err.text, "--host");
+    OK(filter_add(&query.filter, FILTER_HOST, "host-2", 0, &err));
+    OK(see(reader_events, &query, &seen));
+    assert_string_equal(seen.order.data, "a1 ");
+}
+
+static void weakening_properties_are_refused(UNUSED void **state)
+{
+    char *refused[] = {"acks=1",
+                       "request.required.acks=0",
+                       "enable.idempotence=false",
+                       "partitioner=random",
+                       "allow.auto.create.topics=true",
+                       "no.such=1"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(refused); i++) {
+        settings.properties = (char *[]){refused[i], NULL};
+        assert_int_equal(shipper_start(dir, &settings, &shipper, &err), -EINVAL);
+        assert_contains(err.text, "the Kafka property");
+    }
+    settings.properties = (char *[]){"acks=-1", "compression.type=lz4", NULL};
+    OK(shipper_start(dir, &settings, &shipper, &err));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        KAFKA_TEST(refused_writes_are_sent_again),
+        KAFKA_TEST(a_full_queue_loses_nothing),
+        KAFKA_TEST(an_outage_beyond_the_delivery_timeout_loses_nothing),
+        KAFKA_TEST(the_cursor_lasts_for_one_prefix_and_cluster),
+        KAFKA_TEST(a_record_that_is_too_large_waits_aside),
+        KAFKA_TEST(a_damaged_block_holds_up_no_other),
+        KAFKA_TEST(one_id_from_two_hosts_needs_a_host),
+        KAFKA_TEST(weakening_properties_are_refused),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
