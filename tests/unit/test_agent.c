@@ -9,7 +9,7 @@
 #include "collectors/agent/stream.h"
 #include "userspace/base/event.h"
 
-#define AUTO_EVENT CLEANUP(event_freep) Tt__Event
+#define AUTO_EVENT CLEANUP(event_destroyp) Tt__Event
 #define MESSAGE(text) "{\"kind\":\"message\",\"text\":\"" text "\"}"
 #define assert_bytes(field, literal)                             \
     do {                                                         \

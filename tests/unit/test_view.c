@@ -23,7 +23,7 @@ static Tt__Event *decoded(Tt__Event *event)
 
 static void assert_json(Tt__Event *built, const char *tail)
 {
-    CLEANUP(event_freep) Tt__Event *event = decoded(built);
+    CLEANUP(event_destroyp) Tt__Event *event = decoded(built);
     AUTO_BUF struct buf out = {0}, expected = {0};
 
     flat_add_event(&out, event);
@@ -108,7 +108,7 @@ static void an_unknown_kind_still_prints(UNUSED void **state)
 {
     /* seq 1, the network layer, and an empty message in field 63. */
     static const uint8_t bytes[] = {0x30, 1, 0x40, 3, 0xfa, 0x03, 0};
-    CLEANUP(event_freep) Tt__Event *event = tt__event__unpack(NULL, sizeof(bytes), bytes);
+    CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, sizeof(bytes), bytes);
     CLEANUP(timeline_free) struct timeline timeline = {0};
     AUTO_BUF struct buf out = {0};
 
@@ -186,7 +186,7 @@ static void no_field_of_any_kind_controls_the_terminal(UNUSED void **state)
 
         put_hostile(&bytes, &tt__event__descriptor, kind);
 
-        CLEANUP(event_freep)
+        CLEANUP(event_destroyp)
         Tt__Event *event = tt__event__unpack(NULL, bytes.size, (uint8_t *)bytes.data);
         event->verdict = TT__VERDICT__VERDICT_DENIED;
         flat_add_event(&out, event);
@@ -217,7 +217,7 @@ static void arguments_are_quoted_for_a_shell(UNUSED void **state)
 static void show_open(struct timeline *timeline, struct buf *out, const char *path,
                       Tt__Access access, Tt__Verdict verdict)
 {
-    CLEANUP(event_freep)
+    CLEANUP(event_destroyp)
     Tt__Event *event = decoded(EVENT(
         open, OPEN, MESSAGE(Open, open, .path = bytes_of_text(path), .access = access), .task = "t",
         .user = "ann", .seq = ++now, .verdict = verdict, .rule = TEXT("files.deny"),

@@ -34,9 +34,9 @@ static inline Tt__Layer event_layer(Tt__Event__KindCase kind)
 /* A kind's bit in a set of kinds. */
 #define EVENT_KIND_BIT(kind) (1ULL << (((unsigned)(kind)-32) & 63))
 
-static inline void event_free(Tt__Event *event)
+static inline void event_destroy(Tt__Event *event)
 {
     if (event)
         tt__event__free_unpacked(event, NULL);
 }
-DEFINE_CLEANUP(Tt__Event *, event_free)
+DEFINE_CLEANUP(Tt__Event *, event_destroy)

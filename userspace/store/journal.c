@@ -423,7 +423,7 @@ static int replay_run(const struct buf *run, uint64_t kinds,
         if (!(summary_of(&head).kinds & kinds))
             continue;
 
-        CLEANUP(event_freep) Tt__Event *event = tt__event__unpack(NULL, record.len, record.data);
+        CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, record.len, record.data);
         if (!event)
             return -EBADMSG;
         visit(event, context);

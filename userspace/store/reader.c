@@ -38,8 +38,8 @@ static void reader_free(struct reader *reader)
     if (reader->source)
         reader->source->close(reader->source);
     tdestroy(reader->labelled, free);
-    event_free(reader->start);
-    event_free(reader->end);
+    event_destroy(reader->start);
+    event_destroy(reader->end);
 }
 
 static void pass_trouble(struct source_sink *sink, const struct trouble *trouble)
@@ -162,7 +162,7 @@ static int take_event(struct source_sink *sink, const struct stream_info *stream
 {
     struct reader *reader = (struct reader *)sink;
     struct summary summary;
-    CLEANUP(event_freep) Tt__Event *event = decode(reader, stream, record, &summary);
+    CLEANUP(event_destroyp) Tt__Event *event = decode(reader, stream, record, &summary);
 
     if (!event)
         return 0;
@@ -266,7 +266,7 @@ static int take_for_task(struct source_sink *sink, const struct stream_info *str
 {
     struct reader *reader = (struct reader *)sink;
     struct summary summary;
-    CLEANUP(event_freep) Tt__Event *event = decode(reader, stream, record, &summary);
+    CLEANUP(event_destroyp) Tt__Event *event = decode(reader, stream, record, &summary);
 
     (void)err;
     if (!event)
@@ -299,8 +299,8 @@ static bool may_list(const struct reader *reader, const struct stream_info *stre
 
 static int list_task(struct reader *reader, const struct stream_info *stream, struct error *err)
 {
-    event_free(TAKE(reader->start));
-    event_free(TAKE(reader->end));
+    event_destroy(TAKE(reader->start));
+    event_destroy(TAKE(reader->end));
     reader->gaps = reader->lost = 0;
     reader->lost_more = false;
     reader->matched = !filter_picks_events(reader->filter);

@@ -80,7 +80,7 @@ static int find_stream(struct sorter *sorter)
 
 static int add_stream(struct sorter *sorter, ProtobufCBinaryData record)
 {
-    CLEANUP(event_freep) Tt__Event *event = tt__event__unpack(NULL, record.len, record.data);
+    CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, record.len, record.data);
 
     if (!event)
         return -EBADMSG;
