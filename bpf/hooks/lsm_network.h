@@ -1,0 +1,72 @@
+/* The lsm engine's denial of connect and send. What passes is recorded by the cgroup programs. */
+#pragma once
+
+#include "bpf/lib/destination.h"
+
+TT_INLINE int judge_address(struct socket *socket, const void *address, bool is_send)
+{
+    struct tt_task *task = address ? lsm_task(false) : NULL;
+    union {
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } name;
+
+    /* The kernel's copy has room for any address, whatever length the task gave. */
+    if (!task || bpf_probe_read_kernel(&name, sizeof(name), address) < 0)
+        return 0;
+
+    struct attempt attempt = {
+        .to.port = bpf_ntohs(name.v4.sin_port),
+        .protocol = protocol_of(BPF_CORE_READ(socket, sk, sk_protocol)),
+        .is_send = is_send,
+    };
+    if (name.v4.sin_family == AF_INET)
+        attempt.to.address = tt_address_v4(name.v4.sin_addr.s_addr);
+    else if (name.v4.sin_family == AF_INET6)
+        __builtin_memcpy(&attempt.to.address, &name.v6.sin6_addr, sizeof(attempt.to.address));
+    else
+        return 0;
+    attempt_judge(task, &attempt);
+    if (attempt.way != WAY_REFUSED)
+        return 0;
+    attempt_record(task, &attempt, EACCES);
+    return -EACCES;
+}
+
+SEC("lsm/socket_connect")
+int BPF_PROG(lsm_connect, struct socket *socket, void *address)
+{
+    return judge_address(socket, address, false);
+}
+
+SEC("lsm/socket_sendmsg")
+int BPF_PROG(lsm_sendmsg, struct socket *socket, struct msghdr *message)
+{
+    return judge_address(socket, BPF_CORE_READ(message, msg_name), true);
+}
+
+TT_INLINE int judge_unix(struct sock *peer)
+{
+    struct tt_task *task = lsm_task(false);
+
+    if (!task || !unix_is_foreign(peer))
+        return 0;
+    if (task_audits(task)) {
+        unix_record(task, peer, TT_WOULD_DENY);
+        return 0;
+    }
+    unix_record(task, peer, TT_DENIED);
+    return -EACCES;
+}
+
+SEC("lsm/unix_stream_connect")
+int BPF_PROG(lsm_unix_connect, struct sock *sock, struct sock *peer)
+{
+    return judge_unix(peer);
+}
+
+SEC("lsm/unix_may_send")
+int BPF_PROG(lsm_unix_send, struct socket *socket, struct socket *peer)
+{
+    return judge_unix(BPF_CORE_READ(peer, sk));
+}

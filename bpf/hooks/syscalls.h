@@ -1,0 +1,226 @@
+/*
+ * The exit of each watched system call. Under Landlock this is all that is seen of files. Under
+ * the LSM hooks it adds the outcome of changes, and what was refused before a hook was reached.
+ */
+#pragma once
+
+#include "bpf/lib/calls.h"
+#include "bpf/lib/destination.h"
+#include "bpf/lib/path.h"
+
+#define ARGV_STEPS 4096
+#define SETID_MODES (S_ISUID | S_ISGID)
+
+/* Landlock and mounts refuse a rename or link with the last two. The collector sorts those out. */
+TT_INLINE bool is_refusal(long ret, __u8 kind)
+{
+    return ret == -EACCES || ret == -EPERM || ret == -EROFS ||
+           (kind == TT_CHANGE && (ret == -EXDEV || ret == -EBUSY));
+}
+
+static __noinline struct file *file_of(int fd)
+{
+    struct task_struct *thread = bpf_get_current_task_btf();
+    struct fdtable *table = BPF_CORE_READ(thread, files, fdt);
+    struct file *file = NULL;
+
+    if ((unsigned)fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(struct file *), BPF_CORE_READ(table, fd) + fd);
+    return file;
+}
+
+/* Adds a string of the task's. One that cannot be read is marked as cut. */
+TT_INLINE void add_words(struct scratch *s, int part, const char *words)
+{
+    long size = bpf_probe_read_user_str(record_end(s), TT_PATH_REPORTED, words);
+
+    s->record.flags |= TT_WORDS;
+    record_grew(s, part, size > 0 ? size - 1 : 0, size > 0 ? size - 1 : 1);
+}
+
+/* Adds what a descriptor and a path name together. Without a path it is the descriptor's file. */
+TT_INLINE void add_name(struct scratch *s, int part, __u8 dir_place, __u8 path_place)
+{
+    const char *words = (const char *)call_arg(s, path_place);
+    int dir = dir_place ? (int)call_arg(s, dir_place) : AT_FDCWD;
+    char first = '\0';
+
+    if (words && bpf_probe_read_user(&first, 1, words) < 0)
+        first = '/';
+    if (first != '/') {
+        if (dir == AT_FDCWD)
+            path_add_cwd(s, part);
+        else
+            path_add_file(s, part, file_of(dir));
+        if (!first)
+            return;
+        *record_end(s) = '/';
+        record_grew(s, part, 1, 1);
+    }
+    add_words(s, part, words);
+}
+
+__noinline int add_first_name(struct scratch *s, __u32 dir_place, __u32 path_place)
+{
+    if (s)
+        add_name(s, 0, dir_place, path_place);
+    return 0;
+}
+
+/* Adds one argument, or only counts it once there is no more room. */
+static long argv_step(__u32 index, struct path_loop *loop)
+{
+    struct scratch *s = loop->s;
+    const char *arg = NULL;
+
+    bpf_probe_read_user(&arg, sizeof(arg), (const char **)s->args[0] + index);
+    if (!arg)
+        return 1;
+
+    long size = bpf_probe_read_user_str(s->path, TT_PATH_JUDGED, arg);
+    __u64 kept = size > 0 ? at_most(size, TT_ARGS_SHORT - s->record.size[2]) : 0;
+
+    if (s->record.full_size[2] != s->record.size[2])
+        kept = 0;
+    bpf_probe_read_kernel(record_end(s), at_most(kept, TT_ARGS_SHORT), s->path);
+    record_grew(s, 2, kept, size > 0 ? size : 1);
+    return 0;
+}
+
+TT_INLINE __u64 note_size(const struct verdict_note *note)
+{
+    return at_most(note->record.size[0] + note->record.size[1], sizeof(note->parts));
+}
+
+/* Takes over what an LSM hook left for this call. A note without a kind says "already sent". */
+__noinline int note_take(struct scratch *s)
+{
+    __u32 tid = bpf_get_current_pid_tgid();
+    const struct verdict_note *note = bpf_map_lookup_elem(&notes, &tid);
+
+    if (!s || !note)
+        return false;
+
+    bool is_ours = note->record.serial == s->record.serial;
+    if (is_ours) {
+        s->used = note_size(note);
+        bpf_probe_read_kernel(&s->record, sizeof(s->record) + note_size(note), note);
+    }
+    bpf_map_delete_elem(&notes, &tid);
+    return is_ours;
+}
+
+/* Another thread can close the descriptor first. Then the task's words are all that is left. */
+TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const struct call *call,
+                             long ret)
+{
+    __u64 flags = call->extra ? call_arg(s, call->extra) : O_WRONLY;
+    struct file *file = ret >= 0 ? file_of((int)ret) : NULL;
+
+    if (call->is_indirect)
+        bpf_probe_read_user(&flags, sizeof(flags), (const void *)flags);
+    /* Such a descriptor only names a place: it can neither read nor write. */
+    if (flags & O_PATH)
+        return false;
+    if (!file) {
+        s->record.detail = open_wants(flags);
+        add_first_name(s, call->dir, call->path);
+    } else if (path_judge_open(task, s, file) == TT_DENIED) {
+        s->record.verdict = TT_WOULD_DENY;
+    }
+    return true;
+}
+
+TT_INLINE void describe_change(struct scratch *s, const struct call *call)
+{
+    s->record.detail = call->op;
+    if (call->op == TT_OP_UNLINK && (call_arg(s, call->extra) & AT_REMOVEDIR))
+        s->record.detail = TT_OP_RMDIR;
+    if (call->op == TT_OP_CHMOD && (call_arg(s, call->extra) & SETID_MODES))
+        s->record.flags |= TT_SETID;
+    if (call->op == TT_OP_SYMLINK)
+        add_words(s, 0, (const char *)call_arg(s, call->path));
+    else
+        add_first_name(s, call->dir, call->path);
+    if (call->new_path)
+        add_name(s, 1, call->new_dir, call->new_path);
+}
+
+/* Returns whether there is something to send. */
+__noinline int describe_call(struct tt_task *task, struct scratch *s, struct call *call, long ret)
+{
+    struct path_loop loop = {.s = s};
+
+    if (!task || !s || !call)
+        return false;
+
+    bool is_noted = task_uses_lsm(task) && note_take(s);
+    if (!s->record.kind || (ret < 0 && !is_refusal(ret, call->kind)))
+        return false;
+    s->record.error = ret < 0 ? -ret : 0;
+    if (call->kind == TT_OPEN)
+        return describe_open(task, s, call, ret);
+    if (call->kind == TT_CHANGE) {
+        if (!is_noted)
+            describe_change(s, call);
+        return true;
+    }
+    if (!is_noted)
+        add_first_name(s, call->dir, call->path);
+    path_add_cwd(s, 1);
+    s->args[0] = call_arg(s, call->extra);
+    bpf_loop(ARGV_STEPS, argv_step, &loop, 0);
+    return true;
+}
+
+/* Landlock cannot refuse a unix socket by path, so a connection to another's is at least shown. */
+TT_INLINE void observe_connect(struct tt_task *task, int fd)
+{
+    struct file *file = file_of(fd);
+    struct socket *socket = BPF_CORE_READ(file, private_data);
+    struct sock *sock = BPF_CORE_READ(socket, sk);
+    struct unix_sock *unix_sock = (struct unix_sock *)sock;
+
+    if (BPF_CORE_READ(sock, __sk_common.skc_family) != AF_UNIX)
+        return;
+
+    struct sock *peer = BPF_CORE_READ(unix_sock, peer);
+    if (peer && unix_is_foreign(peer))
+        unix_record(task, peer, TT_WOULD_DENY);
+}
+
+/* Whether this outcome is another program's to record, or nobody's. */
+TT_INLINE bool is_left_alone(const struct tt_task *task, __u8 kind, long ret)
+{
+    if (ret >= 0)
+        return kind == TT_EXEC || (kind == TT_OPEN && task_uses_lsm(task));
+    /* A hook's note must be taken whatever the outcome. */
+    return !is_refusal(ret, kind) && !(kind == TT_CHANGE && task_uses_lsm(task));
+}
+
+SEC("tp_btf/sys_exit")
+int BPF_PROG(on_call_exit, struct pt_regs *regs, long ret)
+{
+    const struct call *watched = call_of(regs);
+    struct tt_task *task = watched ? task_current(watched->kind == TT_EXEC) : NULL;
+
+    if (!task)
+        return 0;
+
+    struct call call = *watched;
+    if (call.kind == TT_CONNECT) {
+        if (ret == 0 && !task_uses_lsm(task))
+            observe_connect(task, (int)call_first_arg(regs));
+        return 0;
+    }
+
+    struct scratch *s = is_left_alone(task, call.kind, ret) ? NULL : record_begin(task, call.kind);
+    if (!s)
+        return 0;
+    call_read_args(s, regs);
+    if (describe_call(task, s, &call, ret))
+        record_submit(task, s);
+    else
+        record_release(s);
+    return 0;
+}

@@ -1,0 +1,111 @@
+/* The system calls that are watched. This is the one place that knows the architecture. */
+#pragma once
+
+#include <asm/unistd.h>
+
+#include "bpf/lib/maps.h"
+
+#ifndef TT_ARCH_x86_64
+#error "this file knows only x86-64's registers"
+#endif
+
+#ifndef __NR_fchmodat2
+#define __NR_fchmodat2 452
+#endif
+
+#define MAX_CALL 512
+
+/* Which argument holds what, from 1; 0 where the call has none. */
+struct call {
+    __u8 kind;
+    __u8 op;
+    __u8 dir, path;
+    __u8 new_dir, new_path;
+    /* Open's or unlinkat's flags, a mode, or execve's argv. */
+    __u8 extra;
+    /* `extra` points to the flags. */
+    __u8 is_indirect;
+};
+
+static const struct call calls[MAX_CALL] = {
+#ifdef __NR_open
+    [__NR_open] = {TT_OPEN, .path = 1, .extra = 2},
+    [__NR_creat] = {TT_OPEN, .path = 1},
+    [__NR_mknod] = {TT_CHANGE, TT_OP_CREATE, .path = 1},
+    [__NR_unlink] = {TT_CHANGE, TT_OP_UNLINK, .path = 1},
+    [__NR_rename] = {TT_CHANGE, TT_OP_RENAME, .path = 1, .new_path = 2},
+    [__NR_mkdir] = {TT_CHANGE, TT_OP_MKDIR, .path = 1},
+    [__NR_rmdir] = {TT_CHANGE, TT_OP_RMDIR, .path = 1},
+    [__NR_link] = {TT_CHANGE, TT_OP_LINK, .path = 1, .new_path = 2},
+    [__NR_symlink] = {TT_CHANGE, TT_OP_SYMLINK, .path = 1, .new_path = 2},
+    [__NR_chmod] = {TT_CHANGE, TT_OP_CHMOD, .path = 1, .extra = 2},
+    [__NR_chown] = {TT_CHANGE, TT_OP_CHOWN, .path = 1},
+    [__NR_lchown] = {TT_CHANGE, TT_OP_CHOWN, .path = 1},
+#endif
+    [__NR_openat] = {TT_OPEN, .dir = 1, .path = 2, .extra = 3},
+    [__NR_openat2] = {TT_OPEN, .dir = 1, .path = 2, .extra = 3, .is_indirect = true},
+    [__NR_execve] = {TT_EXEC, .path = 1, .extra = 2},
+    [__NR_execveat] = {TT_EXEC, .dir = 1, .path = 2, .extra = 3},
+    [__NR_mknodat] = {TT_CHANGE, TT_OP_CREATE, .dir = 1, .path = 2},
+    [__NR_unlinkat] = {TT_CHANGE, TT_OP_UNLINK, .dir = 1, .path = 2, .extra = 3},
+    [__NR_renameat] = {TT_CHANGE, TT_OP_RENAME, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4},
+    [__NR_renameat2] = {TT_CHANGE, TT_OP_RENAME, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4},
+    [__NR_mkdirat] = {TT_CHANGE, TT_OP_MKDIR, .dir = 1, .path = 2},
+    [__NR_linkat] = {TT_CHANGE, TT_OP_LINK, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4},
+    [__NR_symlinkat] = {TT_CHANGE, TT_OP_SYMLINK, .path = 1, .new_dir = 2, .new_path = 3},
+    [__NR_truncate] = {TT_CHANGE, TT_OP_TRUNCATE, .path = 1},
+    [__NR_ftruncate] = {TT_CHANGE, TT_OP_TRUNCATE, .dir = 1},
+    [__NR_fchmod] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .extra = 2},
+    [__NR_fchmodat] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .extra = 3},
+    [__NR_fchmodat2] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .extra = 3},
+    [__NR_fchown] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1},
+    [__NR_fchownat] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1, .path = 2},
+    [__NR_connect] = {TT_CONNECT, .dir = 1},
+};
+
+TT_INLINE __u64 call_number(const struct pt_regs *regs)
+{
+    return regs->orig_ax;
+}
+
+TT_INLINE __u64 call_first_arg(const struct pt_regs *regs)
+{
+    return regs->di;
+}
+
+TT_INLINE void call_read_args(struct scratch *s, const struct pt_regs *regs)
+{
+    s->args[0] = 0;
+    s->args[1] = call_first_arg(regs);
+    s->args[2] = regs->si;
+    s->args[3] = regs->dx;
+    s->args[4] = regs->r10;
+    s->args[5] = regs->r8;
+}
+
+TT_INLINE __u64 call_arg(const struct scratch *s, __u8 place)
+{
+    return s->args[place & 7];
+}
+
+/* Null for a call that is not watched. */
+TT_INLINE const struct call *call_of(const struct pt_regs *regs)
+{
+    __u64 number = call_number(regs);
+
+    if (number >= MAX_CALL)
+        return NULL;
+    barrier_var(number);
+
+    const struct call *call = &calls[number & (MAX_CALL - 1)];
+    return call->kind ? call : NULL;
+}
+
+/* The kind of the watched call that this thread is in, whose exit will be seen; or 0. */
+TT_INLINE __u8 call_current_kind(void)
+{
+    struct task_struct *thread = bpf_get_current_task_btf();
+    const struct call *call = call_of((const struct pt_regs *)bpf_task_pt_regs(thread));
+
+    return call && !(thread->flags & PF_IO_WORKER) ? call->kind : 0;
+}

@@ -1,0 +1,210 @@
+/*
+ * The kernel's types, with only the fields that we read. libbpf finds their real offsets when it
+ * loads the programs, so the build needs no kernel BTF.
+ */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/errno.h>
+#include <linux/fcntl.h>
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/stat.h>
+#include <linux/types.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#define AF_UNIX 1
+#define AF_INET 2
+#define AF_INET6 10
+#define FMODE_CREATED 0x100000
+/* In f_flags, where execve() opens a program or its interpreter. */
+#define OPEN_FOR_EXEC 0x20
+/* The namespace of a mount that is in none: pipes, memory files, overlayfs's layers. */
+#define MNT_NS_INTERNAL ((void *)-EINVAL)
+#define PF_IO_WORKER 0x10
+#define SIGNAL_GROUP_EXIT 0x4
+#define SIGKILL 9
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+typedef struct {
+    __u32 val;
+} kuid_t;
+
+struct pt_regs {
+    unsigned long di, si, dx, r10, r8, orig_ax;
+};
+
+struct qstr {
+    __u32 len;
+    const unsigned char *name;
+};
+
+struct file_system_type {
+    const char *name;
+};
+
+struct super_block {
+    struct file_system_type *s_type;
+};
+
+struct inode {
+    __u16 i_mode;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct inode *d_inode;
+    struct super_block *d_sb;
+};
+
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+    void *mnt_ns;
+};
+
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
+};
+
+struct file {
+    struct path f_path;
+    struct inode *f_inode;
+    unsigned int f_flags;
+    unsigned int f_mode;
+    void *private_data;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct fs_struct {
+    struct path root;
+    struct path pwd;
+};
+
+struct mm_struct {
+    unsigned long arg_start;
+    unsigned long arg_end;
+};
+
+struct cred {
+    kuid_t uid;
+};
+
+struct upid {
+    int nr;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct task_io_accounting {
+    __u64 rchar;
+    __u64 wchar;
+};
+
+struct signal_struct {
+    atomic_t live;
+    int group_exit_code;
+    unsigned int flags;
+    unsigned long maxrss;
+    unsigned long long sum_sched_runtime;
+    struct task_io_accounting ioac;
+};
+
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
+struct net;
+
+struct nsproxy {
+    struct net *net_ns;
+};
+
+struct task_struct {
+    unsigned int flags;
+    struct sched_entity se;
+    struct mm_struct *mm;
+    int exit_code;
+    int pid;
+    int tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    __u64 start_time;
+    const struct cred *real_cred;
+    const struct cred *cred;
+    struct fs_struct *fs;
+    struct files_struct *files;
+    struct nsproxy *nsproxy;
+    struct signal_struct *signal;
+    struct task_io_accounting ioac;
+};
+
+struct linux_binprm {
+    struct file *file;
+};
+
+typedef struct {
+    struct net *net;
+} possible_net_t;
+
+struct sock_common {
+    unsigned short skc_family;
+    possible_net_t skc_net;
+};
+
+struct sock {
+    struct sock_common __sk_common;
+    __u16 sk_protocol;
+};
+
+struct socket {
+    struct sock *sk;
+};
+
+struct msghdr {
+    void *msg_name;
+};
+
+struct sockaddr_un {
+    char sun_path[108];
+};
+
+struct unix_address {
+    int len;
+    struct sockaddr_un name[0];
+};
+
+struct unix_sock {
+    struct unix_address *addr;
+    struct sock *peer;
+};
+
+#pragma clang attribute pop

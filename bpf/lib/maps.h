@@ -1,0 +1,71 @@
+/* The maps that both objects share. The loader pins them by name. */
+#pragma once
+
+#include "bpf/lib/kernel.h"
+#include "bpf/shared.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* A record with room for two paths: what an LSM hook leaves for the system call's exit. */
+struct verdict_note {
+    struct tt_record record;
+    char parts[2 * TT_PATH_REPORTED];
+};
+
+/*
+ * Where a program builds one record. Loops keep their state here and not on the stack, because
+ * older verifiers check a bpf_loop() callback once and then take its stack values for constants.
+ */
+struct scratch {
+    __u64 busy;
+    struct {
+        struct vfsmount *start;
+        struct dentry *dentry, *root_dentry;
+        struct mount *mount, *root_mount;
+    } walk;
+    /* The path is path[path_start] up to path[TT_PATH_JUDGED]. */
+    __u32 path_start;
+    __u32 path_full_size;
+    __u32 path_outcome;
+    __u32 match_at;
+    __u32 match_state;
+    /* Bytes of `parts` in use. */
+    __u32 used;
+    __u64 args[8];
+    struct tt_state state, first_state;
+    struct tt_record record;
+    /* Twice what is ever used, so that a mask is all that the verifier needs. */
+    char parts[4 * TT_ARGS_SHORT];
+    char path[TT_PATH_JUDGED + TT_PATH_REPORTED];
+};
+
+#define MAP(name, map_type, entries, flags, key_type, value_type) \
+    struct {                                                      \
+        __uint(type, map_type);                                   \
+        __uint(max_entries, entries);                             \
+        __uint(map_flags, flags);                                 \
+        __uint(key_size, sizeof(key_type));                       \
+        __uint(value_size, sizeof(value_type));                   \
+        __uint(pinning, LIBBPF_PIN_BY_NAME);                      \
+    } name SEC(".maps")
+
+#define RING(name, size)                     \
+    struct {                                 \
+        __uint(type, BPF_MAP_TYPE_RINGBUF);  \
+        __uint(max_entries, size);           \
+        __uint(pinning, LIBBPF_PIN_BY_NAME); \
+    } name SEC(".maps")
+
+MAP(control, BPF_MAP_TYPE_ARRAY, 1, BPF_F_MMAPABLE, __u32, struct tt_control);
+MAP(tasks, BPF_MAP_TYPE_ARRAY, TT_MAX_TASKS, BPF_F_MMAPABLE, __u32, struct tt_task);
+MAP(members, BPF_MAP_TYPE_HASH, 2 * TT_MAX_TASKS, 0, __u64, struct tt_member);
+MAP(pages, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_page_key, struct tt_page);
+MAP(ranges, BPF_MAP_TYPE_LPM_TRIE, 1 << 24, BPF_F_NO_PREALLOC, struct tt_range_key,
+    struct tt_match);
+/* By thread ID. */
+MAP(notes, BPF_MAP_TYPE_HASH, 4096, BPF_F_NO_PREALLOC, __u32, struct verdict_note);
+/* The loader sizes this by the number of CPUs. */
+MAP(scratches, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct scratch);
+RING(records, TT_RING_SIZE);
+/* Wakes the supervisors when a task should be paused. Its content means nothing. */
+RING(alarm, TT_ALARM_SIZE);

@@ -1,0 +1,4 @@
+/* The programs that both engines need. */
+#include "bpf/hooks/process.h"
+#include "bpf/hooks/sockets.h"
+#include "bpf/hooks/syscalls.h"

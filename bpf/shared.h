@@ -1,0 +1,211 @@
+/*
+ * The layouts that the kernel programs share with user space. The maps are pinned and outlive the
+ * collector, so any change here needs a new TT_LAYOUT_VERSION.
+ */
+#pragma once
+
+#include "bpf/rules.h"
+
+#define TT_LAYOUT_VERSION 1
+
+#define TT_MAX_TASKS 1024
+#define TT_RING_SIZE (32U << 20)
+/* A task with more unread bytes than this is paused. */
+#define TT_RING_SHARE (4U << 20)
+/* A task with fewer is never the cause of a full ring, and keeps its room in it. */
+#define TT_RING_QUIET (8U << 10)
+#define TT_ALARM_SIZE 16384
+
+/* The longest path that is reported, and the longest that can be judged. */
+#define TT_PATH_REPORTED 4096
+#define TT_PATH_JUDGED 32768
+/* Of an exec that succeeded, and of one that was refused. */
+#define TT_ARGS_REPORTED (128U << 10)
+#define TT_ARGS_SHORT (16U << 10)
+
+/* Where the gateway listens: 127.0.0.53 and ::1, on ports that no task can bind. */
+#define TT_GATEWAY_V4 0x7f000035
+#define TT_DNS_PORT 53
+#define TT_RELAY_PORT 4
+
+#define TT_MAX_LEVELS 4
+
+/* The one value of the `control` map. */
+struct tt_control {
+    __u32 version;
+    __u32 generation;
+    /* The depths at which tasks have cgroups, ending in 0. */
+    __u32 levels[TT_MAX_LEVELS];
+    /* The rest is for the next collector. */
+    char cgroup_root[1024];
+    char lsm_problem[256];
+};
+
+/* The value of `members`, whose key is a cgroup's ID. */
+struct tt_member {
+    __u32 slot;
+    __u32 is_gateway;
+};
+
+enum tt_task_flag {
+    TT_TASK_AUDIT = 1 << 0,
+    TT_TASK_LSM = 1 << 1,
+    /* The collector's own test of the hooks: denied everything, and never recorded. */
+    TT_TASK_PROBE = 1 << 2,
+    /* It runs on when its share of the ring is full, and the loss is counted. */
+    TT_TASK_DROPS = 1 << 3,
+    TT_TASK_LISTS_EXEC = 1 << 4,
+};
+
+/* The value of `tasks`, which the collector and the supervisors map into memory. */
+struct tt_task {
+    /* Bytes put in the ring, and bytes of those that the journal holds. */
+    __u64 produced;
+    __u64 consumed;
+    __u64 lost;
+    /* Names the task in records and keys. The slot is serial % TT_MAX_TASKS; 0 is a free slot. */
+    __u32 serial;
+    __u32 flags;
+    /* Set by the first exec. Before it only tasktrail's own set-up runs. */
+    __u32 armed;
+    /* Set by the kernel, cleared by the supervisor, which counts the pauses. */
+    __u32 wants_pause;
+    __u32 pauses;
+    __u32 shift;
+    __u8 classes[256];
+};
+
+/* Signed, because the collector may store a record before the kernel has counted it. */
+TT_INLINE __s64 tt_task_unread(const volatile struct tt_task *task)
+{
+    return (__s64)(task->produced - task->consumed);
+}
+
+#define TT_PAGE_CELLS 2048
+
+struct tt_page_key {
+    __u32 serial;
+    __u32 page;
+};
+
+/* A piece of a task's file automaton. */
+struct tt_page {
+    __u16 cells[TT_PAGE_CELLS];
+};
+
+enum tt_range_kind {
+    TT_RANGE_ALLOW,
+    TT_RANGE_DENY,
+    /* One address that a look-up gave, with a port that a name rule allows. */
+    TT_RANGE_NAME,
+    /* Any address that a look-up gave. */
+    TT_RANGE_ANSWERED,
+    /* A DNS server, for the gateway alone. */
+    TT_RANGE_UPSTREAM,
+};
+
+/* The key of `ranges`, a prefix trie whose values are struct tt_match. */
+struct tt_range_key {
+    __u32 bits;
+    __u32 serial;
+    /* 0 is any. */
+    __u16 port;
+    __u8 kind;
+    __u8 is_v4;
+    struct tt_address address;
+};
+#define TT_RANGE_FIXED_BITS 64
+
+enum tt_kind {
+    /* Parts: struct tt_parent. */
+    TT_FORK = 1,
+    /* Parts: path, working folder, arguments with a NUL after each. */
+    TT_EXEC,
+    /* Parts: struct tt_exit. */
+    TT_EXIT,
+    /* Parts: path. Detail: TT_MAY_READ and TT_MAY_WRITE. */
+    TT_OPEN,
+    /* Parts: path, new path. Detail: enum tt_op. */
+    TT_CHANGE,
+    /* Parts: struct tt_destination, or a unix socket's path. Detail: enum tt_protocol. */
+    TT_CONNECT,
+};
+
+/* These two have the schema's numbers. */
+enum tt_op {
+    TT_OP_CREATE = 1,
+    TT_OP_UNLINK,
+    TT_OP_RENAME,
+    TT_OP_MKDIR,
+    TT_OP_RMDIR,
+    TT_OP_LINK,
+    TT_OP_SYMLINK,
+    TT_OP_TRUNCATE,
+    TT_OP_CHMOD,
+    TT_OP_CHOWN,
+};
+
+enum tt_protocol {
+    TT_TCP = 1,
+    TT_UDP,
+    TT_ICMP,
+    TT_UNIX,
+    TT_OTHER,
+};
+
+enum tt_record_flag {
+    /* The paths are the task's own words. */
+    TT_WORDS = 1 << 0,
+    /* The open made the file. */
+    TT_CREATED = 1 << 1,
+    /* The call asked for a setuid or setgid mode, which the sandbox refuses. */
+    TT_SETID = 1 << 2,
+};
+
+#define TT_PARTS 3
+
+/* Each record in the ring. Its parts follow it, without padding. */
+struct tt_record {
+    /* CLOCK_TAI, the one wall clock that BPF can read. */
+    __u64 time;
+    /* With `pid`, this names the process for good. */
+    __u64 start;
+    __u32 serial;
+    __u32 pid;
+    __u32 tid;
+    __u32 ns_pid;
+    __u32 uid;
+    __u8 kind;
+    __u8 detail;
+    __u8 flags;
+    /* 0 where the kernel has not judged it, because it has only the task's words. */
+    __u8 verdict;
+    __u16 rule;
+    __u16 error;
+    __u32 size[TT_PARTS];
+    /* More than `size` where the part was cut, or could not be read. */
+    __u32 full_size[TT_PARTS];
+    __u32 reserved;
+};
+
+struct tt_parent {
+    __u64 start;
+    __u32 pid;
+    __u32 reserved;
+};
+
+struct tt_exit {
+    __u64 cpu_ns;
+    __u64 max_rss_pages;
+    __u64 read_bytes;
+    __u64 written_bytes;
+    /* As from waitpid(). */
+    __u32 status;
+    __u32 reserved;
+};
+
+_Static_assert(sizeof(struct tt_control) == 1304, "pinned layout");
+_Static_assert(sizeof(struct tt_task) == 304, "pinned layout");
+_Static_assert(sizeof(struct tt_range_key) == 28, "pinned layout");
+_Static_assert(sizeof(struct tt_record) == 72, "pinned layout");
+_Static_assert(sizeof(struct tt_parent) == 16 && sizeof(struct tt_exit) == 40, "pinned layout");
