@@ -13,6 +13,7 @@
 #define STATE_SETTINGS "config.yaml"
 #define SYSTEM_SETTINGS_DIR "/etc/tasktrail"
 
+#define TASK_HOSTNAME "task"
 #define TASK_DIR "/run/task"
 #define TASK_BIN_DIR TASK_DIR "/bin"
 #define TASK_HOME TASK_DIR "/home"

@@ -1,0 +1,256 @@
+#include "collectors/sandbox/decoder.h"
+
+#include <sys/wait.h>
+
+#include "userspace/base/address.h"
+#include "userspace/base/clock.h"
+
+#define PART_PATH_MAX (2 * TT_PATH_REPORTED + 1)
+#define UNIX_PATH_MAX 108
+
+/* One record on its way to being an event. */
+struct draft {
+    struct decoder *decoder;
+    const struct tt_record *record;
+    ProtobufCBinaryData parts[TT_PARTS];
+    struct process *process;
+    Tt__Event event;
+    Tt__Event__TruncatedEntry cuts[TT_PARTS];
+    Tt__Event__TruncatedEntry *cut_list[TT_PARTS];
+    /* For the task's words, once tidied. */
+    char (*paths)[PART_PATH_MAX];
+};
+
+static int deliver(struct draft *draft, Tt__Event__KindCase kind, void *body)
+{
+    draft->process->ns_pid = draft->record->ns_pid;
+    draft->process->uid = draft->record->uid;
+
+    Tt__Process process = process_describe(draft->process, draft->record->tid);
+    Tt__Event event = draft->event;
+
+    event.process = &process;
+    event.kind_case = kind;
+    /* The kinds share one union of pointers. */
+    event.fork = body;
+    return draft->decoder->sink(&event, draft->decoder->context);
+}
+
+/* Returns a part as the named field, which is marked if it was cut. */
+static ProtobufCBinaryData take_field(struct draft *draft, int part, const char *name)
+{
+    if (draft->record->full_size[part] > draft->record->size[part]) {
+        Tt__Event__TruncatedEntry *cut = &draft->cuts[part];
+
+        tt__event__truncated_entry__init(cut);
+        cut->key = (char *)name;
+        cut->value = draft->record->full_size[part];
+        draft->cut_list[draft->event.n_truncated++] = cut;
+        draft->event.truncated = draft->cut_list;
+    }
+    return draft->parts[part];
+}
+
+static ProtobufCBinaryData take_path(struct draft *draft, int part, const char *name)
+{
+    ProtobufCBinaryData path = take_field(draft, part, name);
+
+    if (!(draft->record->flags & TT_WORDS) || path.len > PART_PATH_MAX)
+        return path;
+    draft->event.path_unresolved = true;
+    memcpy(draft->paths[part], path.data, path.len);
+    return bytes_of(draft->paths[part], outcome_tidy_path(draft->paths[part], path.len));
+}
+
+static bool judge(struct draft *draft)
+{
+    return outcome_describe(&draft->decoder->rules, draft->record, draft->parts, &draft->event);
+}
+
+static int take_struct(const struct draft *draft, void *value, size_t size)
+{
+    if (draft->parts[0].len != size)
+        return -EBADMSG;
+    memcpy(value, draft->parts[0].data, size);
+    return 0;
+}
+
+static int decode_fork(struct draft *draft)
+{
+    Tt__Fork fork = TT__FORK__INIT;
+    struct tt_parent parent;
+
+    if (take_struct(draft, &parent, sizeof(parent)) < 0)
+        return -EBADMSG;
+    draft->process = processes_fork(&draft->decoder->processes, draft->record->pid,
+                                    draft->record->start, parent.pid, parent.start);
+    return draft->process ? deliver(draft, TT__EVENT__KIND_FORK, &fork) : -ENOMEM;
+}
+
+/* Splits at each NUL, or only counts where `argv` is null. */
+static size_t split_args(ProtobufCBinaryData args, ProtobufCBinaryData *argv)
+{
+    size_t count = 0;
+
+    for (size_t at = 0, length; at < args.len; at += length + 1, count++) {
+        length = strnlen((const char *)args.data + at, args.len - at);
+        if (argv)
+            argv[count] = bytes_of(args.data + at, length);
+    }
+    return count;
+}
+
+static int decode_exec(struct draft *draft)
+{
+    Tt__Exec exec = TT__EXEC__INIT;
+    ProtobufCBinaryData args = take_field(draft, 2, "argv");
+    AUTO_FREE ProtobufCBinaryData *argv = calloc(split_args(args, NULL) + 1, sizeof(*argv));
+
+    exec.path = take_path(draft, 0, "path");
+    if (!argv || (!draft->record->error && process_set_exe(draft->process, exec.path) < 0))
+        return -ENOMEM;
+    exec.cwd = take_field(draft, 1, "cwd");
+    exec.n_argv = split_args(args, argv);
+    exec.argv = argv;
+    return judge(draft) ? deliver(draft, TT__EVENT__KIND_EXEC, &exec) : 0;
+}
+
+static int decode_exit(struct draft *draft)
+{
+    Tt__Exit exit = TT__EXIT__INIT;
+    Tt__Usage usage = TT__USAGE__INIT;
+    struct tt_exit raw;
+
+    if (take_struct(draft, &raw, sizeof(raw)) < 0)
+        return -EBADMSG;
+    usage.cpu_ms = raw.cpu_ns / NS_PER_MS;
+    usage.max_rss_bytes = raw.max_rss_pages * getpagesize();
+    usage.read_bytes = raw.read_bytes;
+    usage.written_bytes = raw.written_bytes;
+    exit.usage = &usage;
+    if (WIFEXITED(raw.status)) {
+        exit.status_case = TT__EXIT__STATUS_EXIT_CODE;
+        exit.exit_code = WEXITSTATUS(raw.status);
+    } else {
+        exit.status_case = TT__EXIT__STATUS_SIGNAL;
+        exit.signal = WTERMSIG(raw.status);
+    }
+
+    int r = deliver(draft, TT__EVENT__KIND_EXIT, &exit);
+    processes_exit(&draft->decoder->processes, draft->process, &usage);
+    return r;
+}
+
+static int decode_open(struct draft *draft)
+{
+    Tt__Open open = TT__OPEN__INIT;
+    Tt__Change change = TT__CHANGE__INIT;
+
+    open.path = take_path(draft, 0, "path");
+    /* Read is 1 and write is 2 on both sides. */
+    open.access = (Tt__Access)(draft->record->detail & (TT_MAY_READ | TT_MAY_WRITE));
+    if (!judge(draft))
+        return 0;
+    if (draft->record->flags & TT_CREATED) {
+        change.op = TT__OP__OP_CREATE;
+        change.path = open.path;
+
+        int r = deliver(draft, TT__EVENT__KIND_CHANGE, &change);
+        if (r < 0)
+            return r;
+    }
+    return deliver(draft, TT__EVENT__KIND_OPEN, &open);
+}
+
+static int decode_change(struct draft *draft)
+{
+    Tt__Change change = TT__CHANGE__INIT;
+
+    change.op = (Tt__Op)draft->record->detail;
+    change.path = change.op == TT__OP__OP_SYMLINK ? take_field(draft, 0, "path")
+                                                  : take_path(draft, 0, "path");
+    change.new_path = take_path(draft, 1, "new_path");
+    return judge(draft) ? deliver(draft, TT__EVENT__KIND_CHANGE, &change) : 0;
+}
+
+/* An abstract name starts with a NUL, shown as @. A path ends at its NUL. */
+static ProtobufCBinaryData unix_name(ProtobufCBinaryData raw, char name[UNIX_PATH_MAX])
+{
+    size_t size = raw.len < UNIX_PATH_MAX ? raw.len : UNIX_PATH_MAX;
+
+    memcpy(name, raw.data, size);
+    if (!size || name[0])
+        return bytes_of(name, strnlen(name, size));
+    name[0] = '@';
+    return bytes_of(name, size);
+}
+
+static int decode_connect(struct draft *draft)
+{
+    Tt__Connect connect = TT__CONNECT__INIT;
+    struct tt_destination to;
+    char text[UNIX_PATH_MAX];
+
+    connect.protocol = (Tt__Protocol)draft->record->detail;
+    if (draft->record->detail == TT_UNIX) {
+        connect.address = unix_name(draft->parts[0], text);
+    } else {
+        if (take_struct(draft, &to, sizeof(to)) < 0)
+            return -EBADMSG;
+        connect.address = bytes_of_text(address_format(&to.address, text));
+        connect.port = to.port;
+        connect.name = bytes_of_text(names_get(&draft->decoder->names, &to.address));
+    }
+    return judge(draft) ? deliver(draft, TT__EVENT__KIND_CONNECT, &connect) : 0;
+}
+
+static int split_parts(struct draft *draft, size_t size)
+{
+    size_t at = sizeof(struct tt_record);
+
+    for (int i = 0; i < TT_PARTS; i++) {
+        if (at > size || draft->record->size[i] > size - at)
+            return -EBADMSG;
+        draft->parts[i] = bytes_of((const char *)draft->record + at, draft->record->size[i]);
+        at += draft->record->size[i];
+    }
+    return 0;
+}
+
+int decoder_feed(struct decoder *decoder, const struct tt_record *record, size_t size,
+                 uint64_t time, uint64_t count)
+{
+    static int (*const decoders[])(struct draft *) = {
+        [TT_FORK] = decode_fork, [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
+        [TT_OPEN] = decode_open, [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
+    };
+    char paths[2][PART_PATH_MAX];
+    struct draft draft = {
+        .decoder = decoder, .record = record, .event = TT__EVENT__INIT, .paths = paths};
+
+    if (split_parts(&draft, size) < 0 || record->kind >= ARRAY_SIZE(decoders) ||
+        !decoders[record->kind])
+        return -EBADMSG;
+    draft.process = processes_get(&decoder->processes, record->pid, record->start);
+    if (!draft.process)
+        return -ENOMEM;
+    draft.event.time = time;
+    draft.event.count = count > 1 ? count : 0;
+    return decoders[record->kind](&draft);
+}
+
+bool decoder_is_repeat(const struct tt_record *last, size_t last_size, const struct tt_record *next,
+                       size_t next_size)
+{
+    size_t after_time = offsetof(struct tt_record, start);
+
+    return last_size == next_size && (next->kind == TT_OPEN || next->kind == TT_CONNECT) &&
+           memcmp((const char *)last + after_time, (const char *)next + after_time,
+                  next_size - after_time) == 0;
+}
+
+void decoder_free(struct decoder *decoder)
+{
+    processes_free(&decoder->processes);
+    names_free(&decoder->names);
+}

@@ -1,0 +1,24 @@
+/* The cgroup v2 hierarchy. Paths are as /proc/self/cgroup gives them. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "userspace/base/error.h"
+
+/* Opens a cgroup's folder, wherever the hierarchy is mounted. */
+int cgroup_open(const char *path, struct error *err);
+
+int cgroup_own_path(char path[PATH_MAX], struct error *err);
+
+/* These take a cgroup by its name in an open parent. cgroup_make() returns it open. */
+int cgroup_make(int parent_fd, const char *name);
+int cgroup_id(int parent_fd, const char *name, uint64_t *id);
+void cgroup_kill(int parent_fd, const char *name);
+bool cgroup_is_populated(int parent_fd, const char *name);
+uint64_t cgroup_cpu_ms(int parent_fd, const char *name);
+
+/* Kills whatever is in it, waits a little for that, and removes it with all beneath it. */
+int cgroup_destroy(int parent_fd, const char *name);
+int cgroup_destroy_path(const char *path);

@@ -1,0 +1,36 @@
+/*
+ * The BPF programs and their maps. They are pinned in the state folder, so they go on enforcing
+ * and recording without a collector, and the next one adopts them.
+ */
+#pragma once
+
+#include "bpf/shared.h"
+#include "userspace/base/cleanup.h"
+#include "userspace/base/error.h"
+
+struct kernel {
+    char *pins;
+    /* The cgroup that holds all tasks, and to which the socket programs are attached. */
+    int cgroup_fd;
+    int members_fd;
+    int pages_fd;
+    int ranges_fd;
+    int records_fd;
+    struct tt_control *control;
+    /* TT_MAX_TASKS of them. */
+    struct tt_task *tasks;
+};
+
+/* Adopts the pinned programs, or else loads them and proves what they can deny. */
+int kernel_open(const char *state_dir, const char *cgroup_parent, struct kernel **out,
+                struct error *err);
+
+/* Leaves the programs running. */
+void kernel_close(struct kernel *kernel);
+DEFINE_CLEANUP(struct kernel *, kernel_close)
+
+/* Removes the programs, their mount and the cgroups. kernel_close() must still follow. */
+int kernel_unload(struct kernel *kernel, struct error *err);
+
+/* For the loader: opens the pinned maps. */
+int kernel_open_maps(struct kernel *kernel, struct error *err);

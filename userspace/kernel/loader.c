@@ -1,0 +1,191 @@
+#include "userspace/kernel/loader.h"
+
+#include <bpf/libbpf.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "enforce.skel.h"
+#include "observe.skel.h"
+#include "userspace/base/buf.h"
+#include "userspace/kernel/proof.h"
+
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+/* Two for each CPU, and as many as the last CPU may borrow. */
+#define SCRATCH_COUNT(cpus) (2 * (cpus) + 32)
+
+DEFINE_CLEANUP(struct bpf_object *, bpf_object__close)
+DEFINE_CLEANUP(struct bpf_link *, bpf_link__destroy)
+
+/* libbpf's callback has no context. */
+static struct buf warnings;
+
+__attribute__((format(printf, 2, 0))) static int keep_warning(enum libbpf_print_level level,
+                                                              const char *format, va_list args)
+{
+    AUTO_FREE char *text = NULL;
+
+    if (level != LIBBPF_WARN)
+        return 0;
+    if (vasprintf(&text, format, args) < 0)
+        text = NULL;
+    else
+        buf_add_text(&warnings, text);
+    return 0;
+}
+
+/* A verifier's log is worth keeping. A plain refusal is said well enough by its errno. */
+static bool flush_warnings(void)
+{
+    bool has_log = warnings.data && strstr(warnings.data, "PROG LOAD LOG");
+
+    if (has_log)
+        fputs(warnings.data, stderr);
+    buf_free(&warnings);
+    return has_log;
+}
+
+static int load_object(const struct kernel *kernel, const void *elf, size_t size,
+                       struct bpf_object **out)
+{
+    LIBBPF_OPTS(bpf_object_open_opts, options, .pin_root_path = kernel->pins,
+                .object_name = "tasktrail");
+    CLEANUP(bpf_object__closep)
+    struct bpf_object *object = bpf_object__open_mem(elf, size, &options);
+    int cpus = libbpf_num_possible_cpus();
+
+    if (!object)
+        return -errno;
+    if (cpus < 0)
+        return cpus;
+    bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "scratches"),
+                             SCRATCH_COUNT(cpus));
+
+    int r = bpf_object__load(object);
+    if (r == 0)
+        *out = TAKE(object);
+    return r;
+}
+
+static void link_pin_path(const struct kernel *kernel, const struct bpf_program *program,
+                          char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/%s", kernel->pins, bpf_program__name(program));
+}
+
+static int attach_program(const struct kernel *kernel, const struct bpf_program *program)
+{
+    enum bpf_prog_type type = bpf_program__type(program);
+    char path[PATH_MAX];
+
+    if (type == BPF_PROG_TYPE_RAW_TRACEPOINT)
+        return 0;
+
+    CLEANUP(bpf_link__destroyp)
+    struct bpf_link *link = type == BPF_PROG_TYPE_TRACING || type == BPF_PROG_TYPE_LSM
+                                ? bpf_program__attach(program)
+                                : bpf_program__attach_cgroup(program, kernel->cgroup_fd);
+    if (!link)
+        return -errno;
+    link_pin_path(kernel, program, path);
+    return bpf_link__pin(link, path);
+}
+
+static int attach_object(const struct kernel *kernel, struct bpf_object *object, struct error *err)
+{
+    struct bpf_program *program;
+
+    bpf_object__for_each_program(program, object)
+    {
+        int r = attach_program(kernel, program);
+
+        if (r < 0)
+            return error_sys(err, r, "the kernel would not attach %s",
+                             bpf_program__section_name(program));
+    }
+    return 0;
+}
+
+static void detach_object(const struct kernel *kernel, struct bpf_object *object)
+{
+    struct bpf_program *program;
+    char path[PATH_MAX];
+
+    bpf_object__for_each_program(program, object)
+    {
+        link_pin_path(kernel, program, path);
+        unlink(path);
+    }
+}
+
+static int load_lsm(struct kernel *kernel, struct error *err)
+{
+    CLEANUP(bpf_object__closep) struct bpf_object *object = NULL;
+    size_t size;
+    const void *elf = enforce_bpf__elf_bytes(&size);
+    int r = load_object(kernel, elf, size, &object);
+
+    if (flush_warnings())
+        return error_set(err, r, "the verifier rejected the BPF LSM programs (see the log)");
+    if (r < 0)
+        return error_sys(err, r, "the kernel refuses BPF LSM programs");
+    r = attach_object(kernel, object, err);
+    if (r == 0)
+        r = proof_of_lsm(kernel, err);
+    if (r < 0)
+        detach_object(kernel, object);
+    return r;
+}
+
+static int load_shared(struct kernel *kernel, struct bpf_object **out, struct error *err)
+{
+    size_t size;
+    const void *elf = observe_bpf__elf_bytes(&size);
+
+    if (access(KERNEL_BTF, R_OK) < 0)
+        return error_set(err, ENOTSUP,
+                         "this kernel does not describe itself in " KERNEL_BTF
+                         ": use one built with CONFIG_DEBUG_INFO_BTF, such as Debian 12's");
+
+    int r = load_object(kernel, elf, size, out);
+    if (r < 0 && warnings.data)
+        fputs(warnings.data, stderr);
+    buf_free(&warnings);
+    if (r == -EPERM)
+        return error_set(
+            err, r,
+            "the kernel does not let this process load BPF programs: run as root on "
+            "the host, or give the container CAP_SYS_ADMIN, CAP_BPF and CAP_NET_ADMIN");
+    if (r < 0)
+        return error_sys(err, r,
+                         "the BPF programs, which need Linux 6.1 or later with CONFIG_CGROUP_BPF "
+                         "and CONFIG_BPF_EVENTS, did not load");
+    return 0;
+}
+
+int loader_load(struct kernel *kernel, const char *cgroup_root, struct error *err)
+{
+    CLEANUP(bpf_object__closep) struct bpf_object *object = NULL;
+    struct error lsm_problem;
+
+    libbpf_set_print(keep_warning);
+
+    int r = load_shared(kernel, &object, err);
+    if (r < 0 || (r = kernel_open_maps(kernel, err)) < 0)
+        return r;
+
+    struct tt_control *control = kernel->control;
+    snprintf(control->cgroup_root, sizeof(control->cgroup_root), "%s", cgroup_root);
+    r = proof_of_depth(
+        kernel, bpf_program__fd(bpf_object__find_program_by_name(object, "cgroup_depth")), err);
+    if (r < 0)
+        return r;
+    control->levels[0] = r;
+    if ((r = attach_object(kernel, object, err)) < 0 || (r = proof_of_sockets(kernel, err)) < 0)
+        return r;
+    if (load_lsm(kernel, &lsm_problem) < 0)
+        snprintf(control->lsm_problem, sizeof(control->lsm_problem), "%s", lsm_problem.text);
+    buf_free(&warnings);
+    control->version = TT_LAYOUT_VERSION;
+    return 0;
+}

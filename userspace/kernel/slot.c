@@ -1,0 +1,252 @@
+#include "userspace/kernel/slot.h"
+
+#include <bpf/bpf.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "userspace/base/address.h"
+#include "userspace/kernel/cgroup.h"
+#include "userspace/policy/network.h"
+
+/* Look-ups add entries to kernel memory: this is a few MiB, or some 30,000 addresses. */
+#define MAX_RANGES 131072
+#define WHOLE_ADDRESS 128
+
+struct slot {
+    struct kernel *kernel;
+    uint32_t serial;
+    char cgroups[SLOT_ROLES][24];
+    /* Each struct tt_range_key of ours in the kernel. */
+    struct buf ranges;
+};
+
+struct tt_task *slot_task(const struct slot *slot)
+{
+    return &slot->kernel->tasks[slot->serial % TT_MAX_TASKS];
+}
+
+const char *slot_cgroup(const struct slot *slot, enum slot_role role)
+{
+    return slot->cgroups[role];
+}
+
+static struct slot *slot_new(struct kernel *kernel, uint32_t serial)
+{
+    struct slot *slot = calloc(1, sizeof(*slot));
+
+    if (!slot)
+        return NULL;
+    slot->kernel = kernel;
+    slot->serial = serial;
+    snprintf(slot->cgroups[SLOT_TASK], sizeof(slot->cgroups[0]), "task-%u", serial);
+    snprintf(slot->cgroups[SLOT_GATEWAY], sizeof(slot->cgroups[0]), "gateway-%u", serial);
+    return slot;
+}
+
+void slot_leave(struct slot *slot)
+{
+    if (slot)
+        buf_free(&slot->ranges);
+    free(slot);
+}
+
+static int add_cgroup(const struct slot *slot, enum slot_role role)
+{
+    const struct kernel *kernel = slot->kernel;
+    struct tt_member member = {slot->serial % TT_MAX_TASKS, role == SLOT_GATEWAY};
+    AUTO_CLOSE int fd = cgroup_make(kernel->cgroup_fd, slot->cgroups[role]);
+    uint64_t id;
+    int r = fd < 0 ? fd : cgroup_id(kernel->cgroup_fd, slot->cgroups[role], &id);
+
+    return r < 0 ? r : bpf_map_update_elem(kernel->members_fd, &id, &member, BPF_NOEXIST);
+}
+
+/* Returns 0 where every slot is taken. */
+static uint32_t next_serial(struct kernel *kernel)
+{
+    for (int i = 0; i <= TT_MAX_TASKS; i++) {
+        uint32_t serial = ++kernel->control->generation;
+
+        if (serial && !kernel->tasks[serial % TT_MAX_TASKS].serial)
+            return serial;
+    }
+    return 0;
+}
+
+int slot_open(struct kernel *kernel, uint32_t flags, struct slot **out, struct error *err)
+{
+    uint32_t serial = next_serial(kernel);
+    if (!serial)
+        return error_set(err, EAGAIN, "%d tasks are running, which is the most for one collector",
+                         TT_MAX_TASKS);
+
+    struct slot *slot = slot_new(kernel, serial);
+    if (!slot)
+        return error_sys(err, ENOMEM, "cannot add a task");
+    *slot_task(slot) = (struct tt_task){.serial = serial, .flags = flags};
+
+    int r = add_cgroup(slot, SLOT_TASK);
+    if (r < 0 || (r = add_cgroup(slot, SLOT_GATEWAY)) < 0) {
+        slot_release(slot);
+        return error_sys(err, r, "cannot make a task's cgroups");
+    }
+    *out = slot;
+    return 0;
+}
+
+int slot_adopt(struct kernel *kernel, uint32_t serial, struct slot **out)
+{
+    struct tt_range_key key;
+
+    if (!serial || kernel->tasks[serial % TT_MAX_TASKS].serial != serial)
+        return -ENOENT;
+
+    struct slot *slot = slot_new(kernel, serial);
+    if (!slot)
+        return -ENOMEM;
+    for (void *last = NULL; bpf_map_get_next_key(kernel->ranges_fd, last, &key) == 0; last = &key) {
+        if (key.serial == serial)
+            buf_add(&slot->ranges, &key, sizeof(key));
+    }
+    *out = slot;
+    return 0;
+}
+
+/* A process that cannot be removed stays a member, and so stays bound by its policy. */
+static int remove_cgroup(const struct slot *slot, enum slot_role role)
+{
+    const struct kernel *kernel = slot->kernel;
+    uint64_t id;
+
+    if (cgroup_id(kernel->cgroup_fd, slot->cgroups[role], &id) < 0)
+        return 0;
+
+    int r = cgroup_destroy(kernel->cgroup_fd, slot->cgroups[role]);
+    if (r < 0)
+        report("cannot remove the cgroup %s: %s", slot->cgroups[role], strerror(-r));
+    else
+        bpf_map_delete_elem(kernel->members_fd, &id);
+    return r;
+}
+
+void slot_release(struct slot *slot)
+{
+    const struct kernel *kernel = slot->kernel;
+    struct tt_page_key page = {.serial = slot->serial};
+
+    if (remove_cgroup(slot, SLOT_TASK) == 0 && remove_cgroup(slot, SLOT_GATEWAY) == 0) {
+        while (bpf_map_delete_elem(kernel->pages_fd, &page) == 0)
+            page.page++;
+        for (size_t at = 0; at < slot->ranges.size; at += sizeof(struct tt_range_key))
+            bpf_map_delete_elem(kernel->ranges_fd, slot->ranges.data + at);
+        slot_task(slot)->serial = 0;
+    }
+    slot_leave(slot);
+}
+
+/* Some kernels refill a map's free list in the background, and say ENOMEM until they have. */
+static int map_add(int fd, const void *key, const void *value)
+{
+    int r = bpf_map_update_elem(fd, key, value, BPF_NOEXIST);
+
+    for (int tries = 0; r == -ENOMEM && tries < 20; tries++) {
+        usleep(1000);
+        r = bpf_map_update_elem(fd, key, value, BPF_NOEXIST);
+    }
+    return r;
+}
+
+static int add_range(struct slot *slot, enum tt_range_kind kind, const struct tt_destination *to,
+                     uint8_t prefix, size_t rule)
+{
+    struct tt_match match = {.rule = rule, .found = true, .prefix = prefix};
+    struct tt_range_key key = {
+        .bits = TT_RANGE_FIXED_BITS + prefix,
+        .serial = slot->serial,
+        .port = to->port,
+        .kind = kind,
+        .is_v4 = prefix >= 96 && tt_address_is_v4(&to->address),
+        .address = to->address,
+    };
+    struct tt_match present;
+
+    /* Older kernels let an update of a prefix trie replace an entry, whatever its flags say. */
+    if (bpf_map_lookup_elem(slot->kernel->ranges_fd, &key, &present) == 0 &&
+        present.prefix == prefix)
+        return 0;
+    if (slot->ranges.size / sizeof(key) >= MAX_RANGES)
+        return -ENOSPC;
+    buf_add(&slot->ranges, &key, sizeof(key));
+    return slot->ranges.failed ? -ENOMEM : map_add(slot->kernel->ranges_fd, &key, &match);
+}
+
+static int add_automaton(struct slot *slot, const struct file_automaton *automaton)
+{
+    struct tt_task *task = slot_task(slot);
+    size_t cells = automaton->state_count << automaton->shift;
+
+    task->shift = automaton->shift;
+    memcpy(task->classes, automaton->classes, sizeof(task->classes));
+    for (size_t at = 0; at < cells; at += TT_PAGE_CELLS) {
+        struct tt_page_key key = {slot->serial, at / TT_PAGE_CELLS};
+        struct tt_page page = {0};
+        size_t count = cells - at < TT_PAGE_CELLS ? cells - at : TT_PAGE_CELLS;
+
+        memcpy(page.cells, automaton->cells + at, count * sizeof(page.cells[0]));
+
+        int r = map_add(slot->kernel->pages_fd, &key, &page);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int slot_set_policy(struct slot *slot, const struct policy *policy,
+                    const struct file_automaton *automaton, char *const *upstreams,
+                    struct error *err)
+{
+    int r = add_automaton(slot, automaton);
+
+    for (size_t i = 0; r == 0 && i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        struct tt_destination to = {.address = rule->address, .port = rule->port};
+
+        if (rule->kind == RULE_NETWORK_ALLOW && !rule->name)
+            r = add_range(slot, TT_RANGE_ALLOW, &to, rule->prefix, i + 1);
+        else if (rule->kind == RULE_NETWORK_DENY && !rule->name)
+            r = add_range(slot, TT_RANGE_DENY, &to, rule->prefix, i + 1);
+    }
+    for (; r == 0 && *upstreams; upstreams++) {
+        struct tt_destination to;
+
+        r = address_parse_endpoint(*upstreams, TT_DNS_PORT, &to);
+        if (r == 0) {
+            tt_address_normalize(&to.address);
+            r = add_range(slot, TT_RANGE_UPSTREAM, &to, WHOLE_ADDRESS, TT_RULE_NONE);
+        }
+    }
+    return r < 0 ? error_sys(err, r, "the kernel would not take the policy") : 0;
+}
+
+/* Denials go in first, so that the task never has the grant without them. */
+int slot_grant(struct slot *slot, const struct policy *policy, const char *name, size_t name_size,
+               const struct tt_address *address)
+{
+    struct tt_destination to = {.address = *address};
+
+    tt_address_normalize(&to.address);
+
+    int r = add_range(slot, TT_RANGE_ANSWERED, &to, WHOLE_ADDRESS, TT_RULE_NONE);
+    for (int grants = 0; grants <= network_address_is_public(address); grants++) {
+        for (size_t i = 0; r == 0 && i < policy->rule_count; i++) {
+            const struct rule *rule = &policy->rules[i];
+
+            to.port = rule->port;
+            if (rule->kind == (grants ? RULE_NETWORK_ALLOW : RULE_NETWORK_DENY) &&
+                network_rule_covers_name(rule, name, name_size))
+                r = add_range(slot, grants ? TT_RANGE_NAME : TT_RANGE_DENY, &to, WHOLE_ADDRESS,
+                              i + 1);
+        }
+    }
+    return r;
+}
