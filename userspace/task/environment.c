@@ -1,0 +1,50 @@
+#include "userspace/task/environment.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "userspace/base/layout.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static int pass(char **callers, const char *name)
+{
+    size_t size = strlen(name);
+
+    for (; callers && *callers; callers++) {
+        if (strncmp(*callers, name, size) == 0 && (*callers)[size] == '=')
+            return putenv(*callers);
+    }
+    return 0;
+}
+
+int environment_enter(const struct policy *policy, const char *task_id, bool has_terminal)
+{
+    CLEANUP(buf_free) struct buf path = {0};
+    char **callers = environ;
+    static char *nothing[] = {NULL};
+    size_t count = 0;
+
+    /* putenv() may reuse the array that it grew before, so the caller's is copied first. */
+    while (callers && callers[count])
+        count++;
+
+    AUTO_FREE char **copy = calloc(count + 1, sizeof(*copy));
+    if (!copy)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        copy[i] = callers[i];
+    environ = nothing;
+
+    int failed = setenv("PATH", SYSTEM_PATH, 1) | setenv("HOME", TASK_HOME, 1) |
+                 (has_terminal ? pass(copy, "TERM") : 0);
+    for (char **name = policy->env_pass; name && *name; name++)
+        failed |= pass(copy, *name);
+    for (char **pair = policy->env_set; pair && *pair; pair++)
+        failed |= putenv(*pair);
+    buf_printf(&path, TASK_BIN_DIR ":%s", getenv("PATH"));
+    if (failed || path.failed || setenv("PATH", path.data, 1) < 0 ||
+        setenv("TASKTRAIL_TASK", task_id, 1) < 0 || setenv("TASKTRAIL_OUT", TASK_OUT, 1) < 0)
+        return -ENOMEM;
+    return 0;
+}

@@ -1,0 +1,16 @@
+/* The landlock engine's file rules. */
+#pragma once
+
+#include "userspace/task/plan.h"
+
+/* Returns the kernel's Landlock ABI, or says why it cannot serve. */
+int landlock_version(struct error *err);
+
+/* Inside the task's tree, as root: returns a rule set that grants what the plan's targets do. */
+int landlock_build(const struct plan *plan, struct error *err);
+
+/* Binds the calling process, which has no_new_privs, and proves that by a real denial. */
+int landlock_enforce(int ruleset_fd, struct error *err);
+
+/* Has a child process prove that Landlock denies. Returns the ABI. */
+int landlock_prove(struct error *err);

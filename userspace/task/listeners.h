@@ -1,0 +1,19 @@
+/* The task's network: a loopback, and the sockets on it that its gateway will serve. */
+#pragma once
+
+#include "userspace/base/error.h"
+
+enum listener {
+    LISTENER_EMIT,
+    LISTENER_DNS_UDP4,
+    LISTENER_DNS_TCP4,
+    LISTENER_RELAY4,
+    /* These are -1 on a host without IPv6. */
+    LISTENER_DNS_UDP6,
+    LISTENER_DNS_TCP6,
+    LISTENER_RELAY6,
+    LISTENER_COUNT,
+};
+
+/* Inside the task's namespaces and file tree, as root. */
+int listeners_open(int fds[LISTENER_COUNT], struct error *err);

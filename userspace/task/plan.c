@@ -1,0 +1,242 @@
+#include "userspace/task/plan.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "userspace/base/layout.h"
+#include "userspace/base/text.h"
+#include "userspace/policy/files.h"
+#include "userspace/task/idmap.h"
+#include "userspace/task/landlock.h"
+
+/* Each can become a mount, and the kernel allows a namespace 100,000. */
+#define MAX_TARGETS 20000
+
+struct planner {
+    struct plan *plan;
+    const struct rule *rule;
+    struct error *err;
+};
+
+/* Makes room for one more element. */
+static int grow(void *array, size_t count, size_t element_size)
+{
+    if (count & (count - 1))
+        return 0;
+
+    void *grown = reallocarray(*(void **)array, count ? 2 * count : 1, element_size);
+    if (!grown)
+        return -ENOMEM;
+    *(void **)array = grown;
+    return 0;
+}
+
+static int refuse(const struct plan *plan, const struct rule *rule, int code, struct error *err)
+{
+    return rule->line ? policy_fail(plan->policy, rule, err, "%s", err->text) : code;
+}
+
+static int add_target(const char *path, void *context)
+{
+    const struct planner *planner = context;
+    struct plan *plan = planner->plan;
+    AUTO_FREE char *copy = strdup(path);
+
+    if (plan->target_count == MAX_TARGETS)
+        return error_set(planner->err, E2BIG,
+                         "the rules match more than %d files, which is too many for the landlock "
+                         "engine: name their folders instead",
+                         MAX_TARGETS);
+    if (!copy || grow(&plan->targets, plan->target_count, sizeof(*plan->targets)) < 0)
+        return error_sys(planner->err, ENOMEM, "cannot plan the sandbox");
+    plan->targets[plan->target_count++] = (struct target){planner->rule, TAKE(copy)};
+    return 0;
+}
+
+/*
+ * The LSM hooks judge a glob by themselves, so its whole folder can be there. But not in the
+ * task's /tmp, where the baseline would grant the rest of that folder too.
+ */
+static bool needs_matches(const struct plan *plan, const struct rule *rule)
+{
+    return rule->glob && (!plan->is_lsm || strcmp(rule->path, "/") == 0 ||
+                          policy_path_is_private(rule->path) || path_is_within(rule->path, "/tmp"));
+}
+
+static int find_targets(struct plan *plan, struct error *err)
+{
+    const struct policy *policy = plan->policy;
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        struct planner planner = {plan, rule, err};
+        bool is_left_to_hooks = plan->is_lsm || policy->audit;
+
+        if (!rule->path || (rule->glob && rule_restricts(rule) && is_left_to_hooks))
+            continue;
+
+        int r = needs_matches(plan, rule) ? files_expand(policy, rule, add_target, &planner, err)
+                                          : add_target(rule->path, &planner);
+        if (r < 0)
+            return strstr(err->text, rule->label) ? r : refuse(plan, rule, r, err);
+    }
+    return 0;
+}
+
+/* The slash sorts first, so that nothing comes between a folder and what it holds. */
+static int compare_paths(const char *a, const char *b)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    if (*a && *b && (*a == '/' || *b == '/'))
+        return *a == '/' ? -1 : 1;
+    return (unsigned char)*a - (unsigned char)*b;
+}
+
+/* Of several rules for one path, the one that makes it writable comes first. */
+static int compare_targets(const void *left, const void *right)
+{
+    const struct target *a = left, *b = right;
+    int order = compare_paths(a->path, b->path);
+
+    return order ? order : (b->rule->kind == RULE_WRITE) - (a->rule->kind == RULE_WRITE);
+}
+
+static bool is_host_workdir(const struct plan *plan, const char *path)
+{
+    return strcmp(path, plan->workdir) == 0 && strcmp(path, TASK_FRESH_WORKDIR) != 0;
+}
+
+/* The innermost writable mount that holds a path. */
+static const struct exposure *find_writable(const struct plan *plan, const char *path)
+{
+    for (size_t i = plan->exposure_count; i-- > 0;) {
+        const struct exposure *exposure = &plan->exposures[i];
+
+        if (exposure->writable_fd >= 0 && path_is_within(path, exposure->path))
+            return exposure;
+    }
+    return NULL;
+}
+
+static bool is_writable_already(const struct plan *plan, const char *path, const struct stat *st)
+{
+    const struct exposure *outer = find_writable(plan, path);
+    struct stat outer_st;
+
+    return outer && stat(outer->path, &outer_st) == 0 && outer_st.st_uid == st->st_uid &&
+           outer_st.st_dev == st->st_dev;
+}
+
+static int expose(struct plan *plan, const struct target *target, struct error *err)
+{
+    const struct rule *rule = target->rule;
+    bool is_workdir = is_host_workdir(plan, target->path);
+    struct exposure exposure = {.writable_fd = -1};
+    struct stat st;
+
+    if (!is_workdir && (rule->origin != ORIGIN_POLICY || policy_path_is_private(target->path)))
+        return 0;
+    if (lstat(target->path, &st) < 0) {
+        if (!rule_restricts(rule))
+            report("%s:%u: warning: %s does not exist", plan->policy->file, rule->line,
+                   target->path);
+        return 0;
+    }
+    if (grow(&plan->exposures, plan->exposure_count, sizeof(exposure)) < 0)
+        return error_sys(err, ENOMEM, "cannot plan the sandbox");
+    if (rule->kind == RULE_WRITE && !is_writable_already(plan, target->path, &st)) {
+        exposure.writable_fd = idmap_open(target->path, plan->uid, plan->gid, err);
+        if (exposure.writable_fd < 0)
+            return refuse(plan, rule, exposure.writable_fd, err);
+    }
+    exposure.path = target->path;
+    plan->exposures[plan->exposure_count++] = exposure;
+    return 0;
+}
+
+static int add_limit(struct plan *plan, const struct rule *rule, const char *words)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+
+    text_escape(&text, rule->label, strlen(rule->label));
+    buf_printf(&text, ": %s", words);
+    if (text.failed || grow(&plan->limits, plan->limit_count, sizeof(char *)) < 0)
+        return -ENOMEM;
+    plan->limits[plan->limit_count++] = TAKE(text.data);
+    return 0;
+}
+
+/* Landlock only grants. A restriction is a mount, and a mount needs something to stand on. */
+static int check_restriction(struct plan *plan, const struct target *target, struct error *err)
+{
+    const struct rule *rule = target->rule;
+    bool is_on_host = !policy_path_is_private(target->path) || find_writable(plan, target->path);
+    struct stat st;
+
+    if (!rule_restricts(rule) || rule->origin != ORIGIN_POLICY || !is_on_host ||
+        lstat(target->path, &st) == 0)
+        return 0;
+    if (find_writable(plan, target->path)) {
+        error_set(err, ENOTSUP,
+                  "%s does not exist, and the landlock engine cannot stop the task from making it: "
+                  "create it first, remove the rule, or use a kernel with BPF LSM",
+                  target->path);
+        return refuse(plan, rule, -ENOTSUP, err);
+    }
+    if (add_limit(plan, rule, "absent at the start; if the host makes it, it is only recorded") < 0)
+        return error_sys(err, ENOMEM, "cannot plan the sandbox");
+    return 0;
+}
+
+/* Where the working folder cannot be mapped, the task runs as its owner, unless that is root. */
+static void choose_user(struct plan *plan, uid_t wish)
+{
+    struct stat st;
+
+    plan->uid = wish ? wish : TASK_DEFAULT_UID;
+    plan->gid = plan->uid;
+    if (!wish && is_host_workdir(plan, plan->workdir) && stat(plan->workdir, &st) == 0 &&
+        st.st_uid != 0 && st.st_uid != GATEWAY_UID && !idmap_is_possible(plan->workdir)) {
+        plan->uid = st.st_uid;
+        plan->gid = st.st_gid ? st.st_gid : st.st_uid;
+    }
+}
+
+int plan_make(struct plan *plan, const struct policy *policy, const char *workdir, bool is_lsm,
+              uid_t uid, struct error *err)
+{
+    *plan = (struct plan){.policy = policy, .workdir = workdir, .is_lsm = is_lsm};
+    plan->program_fd = open_tree(AT_FDCWD, "/proc/self/exe", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (plan->program_fd < 0)
+        return error_sys(err, errno, "cannot make mounts (root needs CAP_SYS_ADMIN for that)");
+    choose_user(plan, uid);
+
+    int r = is_lsm ? 0 : landlock_version(err);
+    if (r < 0 || (r = find_targets(plan, err)) < 0)
+        return r;
+    qsort(plan->targets, plan->target_count, sizeof(*plan->targets), compare_targets);
+    for (size_t i = 0; r == 0 && i < plan->target_count; i++)
+        r = expose(plan, &plan->targets[i], err);
+    for (size_t i = 0; r == 0 && !is_lsm && !policy->audit && i < plan->target_count; i++)
+        r = check_restriction(plan, &plan->targets[i], err);
+    return r;
+}
+
+void plan_free(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->exposure_count; i++)
+        cleanup_close(&plan->exposures[i].writable_fd);
+    for (size_t i = 0; i < plan->target_count; i++)
+        free(plan->targets[i].path);
+    for (size_t i = 0; i < plan->limit_count; i++)
+        free(plan->limits[i]);
+    free(plan->exposures);
+    free(plan->targets);
+    free(plan->limits);
+    cleanup_close(&plan->program_fd);
+    *plan = (struct plan)PLAN_INIT;
+}

@@ -1,0 +1,38 @@
+/* The sandbox, from outside: starting its init, signalling its command, and learning its end. */
+#pragma once
+
+#include "userspace/task/listeners.h"
+#include "userspace/task/plan.h"
+#include "userspace/task/streams.h"
+
+struct sandbox_spec {
+    const struct plan *plan;
+    const char *task_id;
+    char **argv;
+    struct streams *streams;
+    int cgroup_fd;
+};
+
+struct sandbox {
+    pid_t init;
+    /* Readable once the command has ended. */
+    int control_fd;
+    int listeners[LISTENER_COUNT];
+};
+#define SANDBOX_INIT                                                  \
+    {                                                                 \
+        .control_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1 } \
+    }
+
+/* The caller has no other thread yet. On success the command waits for sandbox_release(). */
+int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *err);
+void sandbox_release(const struct sandbox *sandbox);
+
+/* To the command's process group. */
+void sandbox_signal(const struct sandbox *sandbox, int number);
+
+/* Waits until no process of the task is left. Returns the command's wait status. */
+int sandbox_wait(struct sandbox *sandbox);
+
+/* Kills the task if it still runs. */
+void sandbox_close(struct sandbox *sandbox);

@@ -1,0 +1,162 @@
+#include "userspace/task/seccomp.h"
+
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "userspace/base/cleanup.h"
+
+#define BINARY_TREE 2
+#define INT_MASK 0xffffffffU
+#define SOCKET_TYPE_MASK 0xf
+/* O_TMPFILE without the O_DIRECTORY that is part of it. */
+#define TMPFILE_BIT (O_TMPFILE & ~O_DIRECTORY)
+#define HAS_BIT(arg, bit) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, bit, bit)
+#define INT_IS(arg, value) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, INT_MASK, value)
+
+/*
+ * Calls from this one on have the same number on every architecture, and are newer than this
+ * list. They are answered like an older kernel would, so that nothing unknown is let through.
+ */
+#define FIRST_UNKNOWN_CALL 451
+#define LAST_UNKNOWN_CALL 511
+
+/* clang-format off */
+static const int forbidden[] = {
+    /* Namespaces and mounts. */
+    SCMP_SYS(setns), SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot),
+    SCMP_SYS(open_tree), SCMP_SYS(move_mount), SCMP_SYS(fsopen), SCMP_SYS(fsconfig),
+    SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(mount_setattr),
+    /* Ways to a file that no path leads to. */
+    SCMP_SYS(open_by_handle_at), SCMP_SYS(pidfd_getfd), SCMP_SYS(fanotify_init), SCMP_SYS(uselib),
+    /* The kernel's own state, and its largest surfaces. */
+    SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(add_key),
+    SCMP_SYS(request_key), SCMP_SYS(keyctl), SCMP_SYS(syslog), SCMP_SYS(init_module),
+    SCMP_SYS(finit_module), SCMP_SYS(delete_module), SCMP_SYS(kexec_load),
+    SCMP_SYS(kexec_file_load), SCMP_SYS(reboot), SCMP_SYS(swapon), SCMP_SYS(swapoff),
+    SCMP_SYS(acct), SCMP_SYS(quotactl), SCMP_SYS(quotactl_fd), SCMP_SYS(iopl), SCMP_SYS(ioperm),
+    SCMP_SYS(modify_ldt), SCMP_SYS(vhangup), SCMP_SYS(lookup_dcookie),
+};
+
+/* Libraries fall back to an older call on ENOSYS. A filter cannot read these ones' arguments. */
+static const int absent[] = {
+    SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register),
+    SCMP_SYS(clone3), SCMP_SYS(openat2),
+};
+
+/* An ACL is an attribute, and would change a file's permissions past the hooks on chmod. */
+static const int unsupported[] = {
+    SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr),
+    SCMP_SYS(removexattr), SCMP_SYS(lremovexattr), SCMP_SYS(fremovexattr),
+};
+
+/* The argument that holds a new file's mode, and the one with open's flags, if any. */
+static const struct {
+    int call, mode, flags;
+} mode_setters[] = {
+    {SCMP_SYS(chmod), 1, -1}, {SCMP_SYS(fchmod), 1, -1}, {SCMP_SYS(fchmodat), 2, -1},
+    {SCMP_SYS(mknod), 1, -1}, {SCMP_SYS(mknodat), 2, -1}, {SCMP_SYS(creat), 1, -1},
+    {SCMP_SYS(open), 2, 1}, {SCMP_SYS(openat), 3, 2},
+};
+/* clang-format on */
+
+struct filter {
+    scmp_filter_ctx context;
+    /* The first failure. */
+    int result;
+};
+
+static void refuse_when(struct filter *filter, int call, int error, unsigned count,
+                        const struct scmp_arg_cmp *conditions)
+{
+    if (filter->result == 0)
+        filter->result =
+            seccomp_rule_add_array(filter->context, SCMP_ACT_ERRNO(error), call, count, conditions);
+}
+
+#define REFUSE_WHEN(filter, call, error, ...)                                                  \
+    refuse_when(filter, call, error, ARRAY_SIZE(((const struct scmp_arg_cmp[]){__VA_ARGS__})), \
+                (const struct scmp_arg_cmp[]){__VA_ARGS__})
+
+static void refuse_all(struct filter *filter, const int *calls, size_t count, int error)
+{
+    for (size_t i = 0; i < count; i++)
+        refuse_when(filter, calls[i], error, 0, NULL);
+}
+
+static void refuse_namespaces(struct filter *filter)
+{
+    static const unsigned flags[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWNET,   CLONE_NEWPID,
+                                     CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
+
+    for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+        REFUSE_WHEN(filter, SCMP_SYS(clone), EPERM, HAS_BIT(0, flags[i]));
+        REFUSE_WHEN(filter, SCMP_SYS(unshare), EPERM, HAS_BIT(0, flags[i]));
+    }
+}
+
+/* Through a mapped mount the task's files are their owner's, who may be root. */
+static void refuse_set_id(struct filter *filter, unsigned bit)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(mode_setters); i++) {
+        int call = mode_setters[i].call, mode = mode_setters[i].mode, flags = mode_setters[i].flags;
+
+        if (flags < 0) {
+            REFUSE_WHEN(filter, call, EPERM, HAS_BIT(mode, bit));
+        } else {
+            REFUSE_WHEN(filter, call, EPERM, HAS_BIT(mode, bit), HAS_BIT(flags, O_CREAT));
+            REFUSE_WHEN(filter, call, EPERM, HAS_BIT(mode, bit), HAS_BIT(flags, TMPFILE_BIT));
+        }
+    }
+}
+
+/* What is left is what the socket programs judge, unix sockets, and asking for one's addresses. */
+static void refuse_sockets(struct filter *filter, int call)
+{
+    for (int family = 0; family < AF_NETLINK; family++) {
+        if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
+            REFUSE_WHEN(filter, call, EAFNOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family));
+    }
+    REFUSE_WHEN(filter, call, EAFNOSUPPORT, SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+    REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
+                SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE));
+    for (int family = AF_INET; family <= AF_INET6; family += AF_INET6 - AF_INET) {
+        REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
+                    SCMP_A2(SCMP_CMP_GT, IPPROTO_UDP));
+        for (int type = SOCK_RDM; type <= SOCK_DCCP; type++)
+            REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
+                        SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, type));
+    }
+}
+
+int seccomp_confine_task(struct error *err)
+{
+    struct filter filter = {.context = seccomp_init(SCMP_ACT_ALLOW)};
+
+    if (!filter.context)
+        return error_sys(err, ENOMEM, "cannot make the seccomp filter");
+    /* A 32-bit call has other numbers, which neither this filter nor the tracepoints would know. */
+    filter.result =
+        seccomp_attr_set(filter.context, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+    seccomp_attr_set(filter.context, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_TREE);
+    refuse_all(&filter, forbidden, ARRAY_SIZE(forbidden), EPERM);
+    refuse_all(&filter, absent, ARRAY_SIZE(absent), ENOSYS);
+    refuse_all(&filter, unsupported, ARRAY_SIZE(unsupported), EOPNOTSUPP);
+    for (int call = FIRST_UNKNOWN_CALL; call <= LAST_UNKNOWN_CALL; call++)
+        refuse_when(&filter, call, ENOSYS, 0, NULL);
+    REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCSTI));
+    REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCLINUX));
+    refuse_namespaces(&filter);
+    refuse_set_id(&filter, S_ISUID);
+    refuse_set_id(&filter, S_ISGID);
+    refuse_sockets(&filter, SCMP_SYS(socket));
+    REFUSE_WHEN(&filter, SCMP_SYS(socketpair), EAFNOSUPPORT, SCMP_A0(SCMP_CMP_NE, AF_UNIX));
+
+    int r = filter.result < 0 ? filter.result : seccomp_load(filter.context);
+    seccomp_release(filter.context);
+    return r < 0 ? error_sys(err, r, "cannot apply the seccomp filter") : 0;
+}

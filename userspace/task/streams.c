@@ -1,0 +1,178 @@
+#include "userspace/task/streams.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "userspace/base/cleanup.h"
+#include "userspace/base/io.h"
+
+#define COPY_SIZE 65536
+
+static bool is_same_file(int a, int b)
+{
+    struct stat first, second;
+
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* The first of the caller's descriptors that the task's terminal writes to, or -1. */
+static int terminal_output(const struct streams *streams)
+{
+    if (streams->stream[STDOUT_FILENO].is_terminal)
+        return STDOUT_FILENO;
+    return streams->stream[STDERR_FILENO].is_terminal ? STDERR_FILENO : -1;
+}
+
+bool streams_have_terminal(const struct streams *streams)
+{
+    return terminal_output(streams) >= 0;
+}
+
+int streams_open(struct streams *streams, uid_t uid, gid_t gid, struct error *err)
+{
+    /* One pipe for both keeps their order. */
+    bool is_joined = is_same_file(STDOUT_FILENO, STDERR_FILENO);
+    pid_t foreground = tcgetpgrp(STDIN_FILENO);
+
+    /* In a pipeline or in the background the keyboard is someone else's too. */
+    streams->is_interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
+                              (foreground < 0 || foreground == getpgrp());
+    streams->stream[STDIN_FILENO].is_terminal = streams->is_interactive;
+    streams->stream[STDOUT_FILENO].is_terminal = isatty(STDOUT_FILENO);
+    streams->stream[STDERR_FILENO].is_terminal =
+        isatty(STDERR_FILENO) && (is_joined || !isatty(STDOUT_FILENO));
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        struct stream *stream = &streams->stream[fd];
+        int ends[2];
+
+        if (stream->is_terminal || (fd == STDERR_FILENO && is_joined))
+            continue;
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return error_sys(err, errno, "cannot make the task's pipes");
+        stream->task_fd = ends[fd != STDIN_FILENO];
+        stream->own_fd = ends[fd == STDIN_FILENO];
+        if (fchown(ends[0], uid, gid) < 0)
+            return error_sys(err, errno, "cannot give the task its pipes");
+    }
+    if (streams_have_terminal(streams) && tcgetattr(terminal_output(streams), &streams->modes) < 0)
+        return error_sys(err, errno, "cannot read the terminal's settings");
+    return 0;
+}
+
+void streams_resize(const struct streams *streams)
+{
+    struct winsize size;
+
+    if (streams->master_fd >= 0 && ioctl(terminal_output(streams), TIOCGWINSZ, &size) == 0)
+        ioctl(streams->master_fd, TIOCSWINSZ, &size);
+}
+
+static int open_terminal(struct streams *streams, uid_t uid, gid_t gid)
+{
+    struct termios modes = streams->modes;
+
+    /* The caller's terminal is not raw then, and adds the carriage returns itself. */
+    if (!streams->is_interactive)
+        modes.c_oflag &= ~OPOST;
+    streams->master_fd = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (streams->master_fd < 0 || unlockpt(streams->master_fd) < 0)
+        return -errno;
+
+    AUTO_CLOSE int fd = ioctl(streams->master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || fchown(fd, uid, gid) < 0 || tcsetattr(fd, TCSANOW, &modes) < 0)
+        return -errno;
+    streams_resize(streams);
+    return TAKE_FD(fd);
+}
+
+int streams_enter(struct streams *streams, uid_t uid, gid_t gid, struct error *err)
+{
+    AUTO_CLOSE int terminal_fd = -1;
+
+    if (streams_have_terminal(streams) && (terminal_fd = open_terminal(streams, uid, gid)) < 0)
+        return error_sys(err, terminal_fd, "cannot make the task's terminal");
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        const struct stream *stream = &streams->stream[fd];
+        int source = stream->is_terminal ? terminal_fd : stream->task_fd;
+
+        if (dup2(source >= 0 ? source : STDOUT_FILENO, fd) < 0)
+            return error_sys(err, errno, "cannot connect the task's standard streams");
+    }
+    return 0;
+}
+
+void streams_take_terminal(const struct streams *streams)
+{
+    if (streams->is_interactive)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+}
+
+/* Closing its pipe passes the end on: end of file to a reader, SIGPIPE to a writer. */
+static void *copy(void *context)
+{
+    struct stream *stream = context;
+    char data[COPY_SIZE];
+    int r = 0;
+
+    while (r == 0) {
+        ssize_t size = read(stream->from_fd, data, sizeof(data));
+
+        if (size > 0)
+            r = io_write_all(stream->to_fd, data, size);
+        else if (size < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){.fd = stream->from_fd, .events = POLLIN}, 1, -1);
+        else if (size == 0 || errno != EINTR)
+            break;
+    }
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    if (r < 0 && r != -EPIPE && stream->from_fd != STDIN_FILENO)
+        report("cannot pass on the task's output: %s", strerror(-r));
+    cleanup_close(&stream->own_fd);
+    return NULL;
+}
+
+int streams_start(struct streams *streams, struct error *err)
+{
+    struct termios raw = streams->modes;
+
+    cfmakeraw(&raw);
+    streams->is_raw = streams->is_interactive && tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        struct stream *stream = &streams->stream[fd];
+        bool uses_master = stream->is_terminal && fd <= terminal_output(streams);
+        int inner_fd = uses_master ? streams->master_fd : stream->own_fd;
+
+        cleanup_close(&stream->task_fd);
+        if (inner_fd < 0)
+            continue;
+        stream->from_fd = fd == STDIN_FILENO ? fd : inner_fd;
+        stream->to_fd = fd == STDIN_FILENO ? inner_fd : fd;
+
+        int r = pthread_create(&stream->thread, NULL, copy, stream);
+        if (r != 0)
+            return error_sys(err, r, "cannot relay the task's standard streams");
+        stream->is_copying = true;
+    }
+    return 0;
+}
+
+void streams_close(struct streams *streams)
+{
+    for (int fd = 0; fd < STREAM_COUNT; fd++) {
+        struct stream *stream = &streams->stream[fd];
+
+        cleanup_close(&stream->task_fd);
+        if (stream->is_copying && fd == STDIN_FILENO)
+            pthread_cancel(stream->thread);
+        if (TAKE_VALUE(stream->is_copying, false))
+            pthread_join(stream->thread, NULL);
+        cleanup_close(&stream->own_fd);
+    }
+    cleanup_close(&streams->master_fd);
+    if (TAKE_VALUE(streams->is_raw, false))
+        tcsetattr(STDIN_FILENO, TCSADRAIN, &streams->modes);
+}

@@ -1,0 +1,60 @@
+/*
+ * Standard input, output and error. The task never holds the caller's own descriptors: each is a
+ * pipe or a terminal of its own, which it can reopen by name, and which leads nowhere else.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <sys/types.h>
+#include <termios.h>
+
+#include "userspace/base/error.h"
+
+#define STREAM_COUNT 3
+
+struct stream {
+    bool is_terminal;
+    /* The ends of its pipe, or -1: it is the terminal, or shares standard output's. */
+    int task_fd;
+    int own_fd;
+
+    /* The thread that copies it. */
+    int from_fd, to_fd;
+    bool is_copying;
+    pthread_t thread;
+};
+
+struct streams {
+    struct stream stream[STREAM_COUNT];
+    /* Keys go to the task's terminal unread, so that it can be used like any other. */
+    bool is_interactive;
+    bool is_raw;
+    struct termios modes;
+    int master_fd;
+};
+
+/* In the supervisor, before the sandbox starts. */
+int streams_open(struct streams *streams, uid_t uid, gid_t gid, struct error *err);
+bool streams_have_terminal(const struct streams *streams);
+
+/* In the sandbox, inside its file tree. Sets descriptors 0 to 2, and `master_fd`. */
+int streams_enter(struct streams *streams, uid_t uid, gid_t gid, struct error *err);
+
+/* In the command's process, once it leads a session. */
+void streams_take_terminal(const struct streams *streams);
+
+/* In the supervisor again, with the sandbox's `master_fd`. */
+int streams_start(struct streams *streams, struct error *err);
+void streams_resize(const struct streams *streams);
+
+/* Once the task is gone: waits for its last output, and restores the terminal. */
+void streams_close(struct streams *streams);
+#define STREAM_INIT                 \
+    {                               \
+        .task_fd = -1, .own_fd = -1 \
+    }
+#define STREAMS_INIT                                                       \
+    {                                                                      \
+        .stream = {STREAM_INIT, STREAM_INIT, STREAM_INIT}, .master_fd = -1 \
+    }

@@ -1,0 +1,182 @@
+#include "userspace/task/supervisor.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "userspace/base/event.h"
+#include "userspace/task/launch.h"
+#include "userspace/task/pause.h"
+#include "userspace/task/watch.h"
+
+#define SETUP_FAILED_STATUS W_EXITCODE(125, 0)
+
+struct supervisor {
+    const struct task_order *order;
+    Ctl__Reply *hello;
+    Ctl__Reply *registration;
+    struct buf packed_policy;
+    struct plan plan;
+    int cgroup_fd;
+    struct pause pause;
+    struct watch watch;
+};
+
+static void supervisor_free(struct supervisor *supervisor)
+{
+    watch_close(&supervisor->watch);
+    pause_stop(&supervisor->pause);
+    cleanup_close(&supervisor->cgroup_fd);
+    plan_free(&supervisor->plan);
+    buf_free(&supervisor->packed_policy);
+    wire_freep(&supervisor->registration);
+    wire_freep(&supervisor->hello);
+}
+
+/* Returns whether the engine is lsm. */
+static int choose_engine(enum engine_choice choice, const char *lsm_problem, struct error *err)
+{
+    if (choice == ENGINE_LSM && *lsm_problem)
+        return error_set(
+            err, ENOTSUP,
+            "the lsm engine does not work here: %s. Leave out --engine to use landlock",
+            lsm_problem);
+    return choice != ENGINE_LANDLOCK && !*lsm_problem;
+}
+
+static int send_registration(struct supervisor *supervisor, struct error *err)
+{
+    const struct task_order *order = supervisor->order;
+    Ctl__Register start = CTL__REGISTER__INIT;
+    Ctl__Request request = CTL__REQUEST__INIT;
+
+    while (order->argv[start.n_argv])
+        start.n_argv++;
+
+    AUTO_FREE ProtobufCBinaryData *argv = calloc(start.n_argv + 1, sizeof(*argv));
+    if (!argv || policy_pack(order->policy, &supervisor->packed_policy) < 0)
+        return error_sys(err, ENOMEM, "cannot register the task");
+    for (size_t i = 0; i < start.n_argv; i++)
+        argv[i] = bytes_of_text(order->argv[i]);
+    start.task = (char *)order->id;
+    start.user = (char *)order->user;
+    start.agent = (char *)order->agent;
+    start.labels = order->labels;
+    start.n_labels = order->label_count;
+    start.argv = argv;
+    start.workdir = bytes_of_text(order->workdir);
+    start.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
+    start.lsm = supervisor->plan.is_lsm;
+    start.limits = supervisor->plan.limits;
+    start.n_limits = supervisor->plan.limit_count;
+    request.kind_case = CTL__REQUEST__KIND_START;
+    request.start = &start;
+    return state_ask(supervisor->watch.uplink.fd, &request, &supervisor->registration, err);
+}
+
+static int register_task(struct supervisor *supervisor, struct error *err)
+{
+    const struct task_order *order = supervisor->order;
+    struct uplink *uplink = &supervisor->watch.uplink;
+
+    uplink->dir = order->state_dir;
+    uplink->task_id = order->id;
+    uplink->fd = launch_connect(order->state_dir, true, &supervisor->hello, err);
+    if (uplink->fd < 0)
+        return uplink->fd;
+    uplink->on_demand = supervisor->hello->collector->on_demand;
+
+    int r = choose_engine(order->engine, supervisor->hello->collector->lsm_problem, err);
+    if (r < 0 ||
+        (r = plan_make(&supervisor->plan, order->policy, order->workdir, r, order->uid, err)) < 0)
+        return r;
+    return send_registration(supervisor, err);
+}
+
+/* From here on a signal is the task's, and this process lives to record its end. */
+static int take_signals(struct error *err)
+{
+    static const int relayed[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+    sigset_t set;
+
+    sigemptyset(&set);
+    for (size_t i = 0; i < ARRAY_SIZE(relayed); i++) {
+        struct sigaction action;
+
+        /* What the caller has us ignore, as nohup does, stays ignored. */
+        if (sigaction(relayed[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&set, relayed[i]);
+    }
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    /* In the background, a read of the terminal then fails and ends the task's input. */
+    signal(SIGTTIN, SIG_IGN);
+
+    int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    return fd < 0 ? error_sys(err, errno, "cannot watch for signals") : fd;
+}
+
+static int start_task(struct supervisor *supervisor, struct error *err)
+{
+    const Ctl__Registered *registered = supervisor->registration->registered;
+    const struct plan *plan = &supervisor->plan;
+    struct watch *watch = &supervisor->watch;
+    int r;
+
+    watch->warden.listeners = watch->sandbox.listeners;
+    watch->warden.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
+    watch->warden.collector = supervisor->hello->collector;
+    watch->warden.cgroup_fd = open(registered->gateway_cgroup, O_PATH | O_CLOEXEC);
+    supervisor->cgroup_fd = open(registered->task_cgroup, O_RDONLY | O_CLOEXEC);
+    /* The lock tells a later collector that this task still has its supervisor. */
+    if (watch->warden.cgroup_fd < 0 || supervisor->cgroup_fd < 0 ||
+        flock(supervisor->cgroup_fd, LOCK_EX) < 0)
+        return error_sys(err, errno, "cannot open the task's cgroups");
+
+    struct sandbox_spec spec = {plan, supervisor->order->id, supervisor->order->argv,
+                                &watch->streams, supervisor->cgroup_fd};
+    if ((r = watch->signal_fd = take_signals(err)) < 0 ||
+        (r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
+        (r = sandbox_start(&watch->sandbox, &spec, err)) < 0 ||
+        (r = pause_start(&supervisor->pause, registered->pins, registered->serial,
+                         supervisor->cgroup_fd, err)) < 0 ||
+        (r = streams_start(&watch->streams, err)) < 0)
+        return r;
+    sandbox_release(&watch->sandbox);
+    return 0;
+}
+
+int supervisor_run(const struct task_order *order, struct error *err)
+{
+    CLEANUP(supervisor_free)
+    struct supervisor supervisor = {.order = order,
+                                    .plan = PLAN_INIT,
+                                    .cgroup_fd = -1,
+                                    .pause = PAUSE_INIT,
+                                    .watch = WATCH_INIT};
+    struct error ignored;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+
+    int r = register_task(&supervisor, err);
+    if (r < 0)
+        return r;
+    if (order->announces)
+        report("task %s", order->id);
+    r = start_task(&supervisor, err);
+    if (r < 0) {
+        sandbox_close(&supervisor.watch.sandbox);
+        watch_finish(&supervisor.watch, SETUP_FAILED_STATUS, true, &ignored);
+        return r;
+    }
+
+    int status = watch_task(&supervisor.watch, err);
+    /* The task's slot is about to be someone else's. */
+    pause_stop(&supervisor.pause);
+    if (status < 0)
+        return status;
+    r = watch_finish(&supervisor.watch, status, false, err);
+    return r < 0 ? r : status;
+}

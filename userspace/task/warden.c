@@ -1,0 +1,210 @@
+#include "userspace/task/warden.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/base/io.h"
+#include "userspace/base/layout.h"
+#include "userspace/base/spawn.h"
+
+#define READ_SIZE 65536
+/* A gateway that never reads its replies must not make them pile up here. */
+#define MAX_UNREAD (1U << 20)
+#define FIRST_LISTENER_FD (GATEWAY_CHANNEL_FD + 1)
+#define PROGRAM_FD (FIRST_LISTENER_FD + LISTENER_COUNT)
+
+/* Puts sources[i] at GATEWAY_CHANNEL_FD + i, by way of higher numbers so that none is overwritten.
+ */
+static bool arrange_fds(int *sources, int count)
+{
+    int end = GATEWAY_CHANNEL_FD + count;
+
+    for (int i = 0; i < count; i++) {
+        if (sources[i] >= 0 && (sources[i] = fcntl(sources[i], F_DUPFD, end)) < 0)
+            return false;
+    }
+    for (int i = 0; i < count; i++) {
+        int fd = GATEWAY_CHANNEL_FD + i;
+
+        if (sources[i] < 0)
+            close(fd);
+        else if (dup3(sources[i], fd, fd == PROGRAM_FD ? O_CLOEXEC : 0) < 0)
+            return false;
+    }
+    return close_range(end, ~0U, 0) == 0;
+}
+
+/* The C library's own set*id() would wait for threads that this copy of the process lacks. */
+_Noreturn static void become_gateway(const struct warden *warden, int channel_fd, int program_fd)
+{
+    char *const argv[] = {"tasktrail-gateway", NULL};
+    int sources[2 + LISTENER_COUNT] = {channel_fd, [1 + LISTENER_COUNT] = program_fd};
+    int null_fd = open("/dev/null", O_RDWR);
+    sigset_t none;
+
+    memcpy(sources + 1, warden->listeners, LISTENER_COUNT * sizeof(int));
+    sigemptyset(&none);
+    if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0 &&
+        arrange_fds(sources, ARRAY_SIZE(sources)) && setsid() >= 0 && chdir("/") == 0 &&
+        sigprocmask(SIG_SETMASK, &none, NULL) == 0 && syscall(SYS_setgroups, 0, NULL) == 0 &&
+        syscall(SYS_setresgid, GATEWAY_UID, GATEWAY_UID, GATEWAY_UID) == 0 &&
+        syscall(SYS_setresuid, GATEWAY_UID, GATEWAY_UID, GATEWAY_UID) == 0 &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+        execveat(PROGRAM_FD, "", argv, argv + 1, AT_EMPTY_PATH);
+    _exit(errno);
+}
+
+static void queue_setup(struct warden *warden)
+{
+    size_t families = warden->listeners[LISTENER_RELAY6] >= 0 ? 2 : 1;
+    int32_t udp[] = {FIRST_LISTENER_FD + LISTENER_DNS_UDP4, FIRST_LISTENER_FD + LISTENER_DNS_UDP6};
+    int32_t tcp[] = {FIRST_LISTENER_FD + LISTENER_DNS_TCP4, FIRST_LISTENER_FD + LISTENER_DNS_TCP6};
+    int32_t relay[] = {FIRST_LISTENER_FD + LISTENER_RELAY4, FIRST_LISTENER_FD + LISTENER_RELAY6};
+    Ctl__GatewaySetup setup = CTL__GATEWAY_SETUP__INIT;
+
+    setup.policy = warden->policy;
+    setup.dns_upstreams = warden->collector->dns_upstreams;
+    setup.n_dns_upstreams = warden->collector->n_dns_upstreams;
+    setup.dns_udp = udp;
+    setup.dns_tcp = tcp;
+    setup.relay = relay;
+    setup.n_dns_udp = setup.n_dns_tcp = setup.n_relay = families;
+    setup.emit = FIRST_LISTENER_FD + LISTENER_EMIT;
+    wire_pack(&warden->output, &setup.base);
+}
+
+int warden_start(struct warden *warden, struct error *err)
+{
+    char program[PATH_MAX];
+    int ends[2], r = program_path("tasktrail-gateway", program, err);
+
+    warden->started_ms = clock_ms();
+    if (r < 0)
+        return r;
+
+    /* By descriptor, since the gateway's user may not be able to reach the folder. */
+    AUTO_CLOSE int program_fd = open(program, O_PATH | O_CLOEXEC);
+    if (program_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, errno, "cannot start %s", program);
+
+    AUTO_CLOSE int own_fd = ends[0];
+    pid_t pid = spawn_into(warden->cgroup_fd, 0);
+    if (pid == 0)
+        become_gateway(warden, ends[1], program_fd);
+    close(ends[1]);
+    if (pid < 0)
+        return error_sys(err, pid, "cannot start %s", program);
+    warden->pid = pid;
+    warden->fd = TAKE_FD(own_fd);
+    queue_setup(warden);
+    r = warden->output.failed ? -ENOMEM
+                              : io_write_all(warden->fd, warden->output.data, warden->output.size);
+    buf_reset(&warden->output);
+    return r < 0 && r != -EPIPE ? error_sys(err, r, "cannot set up the gateway") : 0;
+}
+
+short warden_events(const struct warden *warden, const struct uplink *uplink)
+{
+    bool takes_more = !uplink_is_full(uplink) && warden->output.size < MAX_UNREAD;
+
+    return (short)((takes_more ? POLLIN : 0) | (warden->output.size ? POLLOUT : 0));
+}
+
+/* Returns the gateway's wait status. */
+static int end_gateway(struct warden *warden)
+{
+    kill(warden->pid, SIGKILL);
+    cleanup_close(&warden->fd);
+    buf_free(&warden->input);
+    buf_free(&warden->output);
+    warden->stale_replies += TAKE_VALUE(warden->awaited_replies, 0);
+    return spawn_wait(TAKE_VALUE(warden->pid, 0));
+}
+
+/* Only the event is passed on, so a gateway can neither name another task nor ask for more. */
+static int forward_records(struct warden *warden, struct uplink *uplink)
+{
+    size_t at = 0;
+
+    for (ssize_t size = 1; size > 0; at += size) {
+        AUTO_MESSAGE Ctl__Request *given = NULL;
+        Ctl__Request request = CTL__REQUEST__INIT;
+        Ctl__Record record = CTL__RECORD__INIT;
+
+        size = wire_unpack(warden->input.data + at, warden->input.size - at,
+                           &ctl__request__descriptor, &given);
+        if (size == 0)
+            break;
+        if (size < 0 || given->kind_case != CTL__REQUEST__KIND_RECORD ||
+            (size_t)size > WIRE_MAX_SIZE / 2)
+            return -EBADMSG;
+        record.event = given->record->event;
+        record.number = ++uplink->last_number;
+        request.kind_case = CTL__REQUEST__KIND_RECORD;
+        request.record = &record;
+        uplink_send(uplink, &request);
+        warden->awaited_replies++;
+    }
+    buf_consume(&warden->input, at);
+    return 0;
+}
+
+void warden_step(struct warden *warden, struct uplink *uplink)
+{
+    ssize_t size = warden->output.size ? send(warden->fd, warden->output.data, warden->output.size,
+                                              MSG_DONTWAIT | MSG_NOSIGNAL)
+                                       : 0;
+
+    /* A dismissed gateway needs no replies. */
+    if (size > 0 || (size < 0 && errno == EPIPE))
+        buf_consume(&warden->output, size > 0 ? (size_t)size : warden->output.size);
+
+    void *space = buf_reserve(&warden->input, READ_SIZE);
+    size = space ? recv(warden->fd, space, READ_SIZE, MSG_DONTWAIT) : 0;
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size > 0) {
+        buf_grew(&warden->input, size);
+        if (forward_records(warden, uplink) == 0)
+            return;
+    }
+
+    int status = end_gateway(warden);
+    if (WIFEXITED(status) && WEXITSTATUS(status))
+        report("the task's gateway failed with code %d", WEXITSTATUS(status));
+    else if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+        report("the task's gateway died: %s", strsignal(WTERMSIG(status)));
+}
+
+bool warden_take_reply(struct warden *warden, const Ctl__Reply *reply)
+{
+    if (warden->stale_replies) {
+        warden->stale_replies--;
+        return true;
+    }
+    if (!warden->awaited_replies)
+        return false;
+    warden->awaited_replies--;
+    wire_pack(&warden->output, &reply->base);
+    return true;
+}
+
+void warden_dismiss(const struct warden *warden)
+{
+    if (warden->pid)
+        shutdown(warden->fd, SHUT_WR);
+}
+
+void warden_close(struct warden *warden)
+{
+    if (warden->pid)
+        end_gateway(warden);
+    cleanup_close(&warden->cgroup_fd);
+}

@@ -1,0 +1,37 @@
+/* A supervisor's hold on its gateway: starting it, and passing its records to the collector. */
+#pragma once
+
+#include "userspace/task/listeners.h"
+#include "userspace/task/uplink.h"
+
+struct warden {
+    const int *listeners;
+    int cgroup_fd;
+    ProtobufCBinaryData policy;
+    const Ctl__Collector *collector;
+
+    /* 0 and -1 while no gateway runs. */
+    pid_t pid;
+    int fd;
+    uint64_t started_ms;
+    struct buf input, output;
+    /* Replies still to come: for gateways that have died, and for this one. */
+    size_t stale_replies, awaited_replies;
+};
+
+int warden_start(struct warden *warden, struct error *err);
+
+/* What to poll `fd` for. */
+short warden_events(const struct warden *warden, const struct uplink *uplink);
+
+/* Moves what can be moved. A gateway that has ended is reaped. */
+void warden_step(struct warden *warden, struct uplink *uplink);
+
+/* Returns false for a reply to something that no gateway sent. */
+bool warden_take_reply(struct warden *warden, const Ctl__Reply *reply);
+
+/* Tells the gateway that its task is over. It still sends its last records. */
+void warden_dismiss(const struct warden *warden);
+
+/* Kills the gateway if it still runs. */
+void warden_close(struct warden *warden);

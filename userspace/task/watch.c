@@ -1,0 +1,192 @@
+#include "userspace/task/watch.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "userspace/base/clock.h"
+
+/* A gateway that keeps dying must not keep a core busy. */
+#define RESTART_MS 250
+/* It takes two seconds at most to deliver what its task last wrote. */
+#define DISMISSAL_MS 5000
+#define NO_COLLECTOR_MS 30000
+
+enum watched {
+    WATCHED_SIGNALS,
+    WATCHED_SANDBOX,
+    WATCHED_UPLINK,
+    WATCHED_GATEWAY,
+    WATCHED_LISTENERS,
+    WATCHED_COUNT = WATCHED_LISTENERS + LISTENER_COUNT,
+};
+
+/* What one turn of the loop found. */
+struct turn {
+    bool command_ended;
+    bool finish_answered;
+    /* A signal that no task was left to take. */
+    bool interrupted;
+};
+
+static int sooner(int a_ms, int b_ms)
+{
+    return a_ms < 0 || (b_ms >= 0 && b_ms < a_ms) ? b_ms : a_ms;
+}
+
+static int ms_until(uint64_t deadline)
+{
+    uint64_t now = clock_ms();
+
+    return deadline > now ? (int)(deadline - now) : 0;
+}
+
+static void relay_signals(const struct watch *watch, struct turn *turn)
+{
+    struct signalfd_siginfo info;
+
+    while (read(watch->signal_fd, &info, sizeof(info)) == sizeof(info)) {
+        if (info.ssi_signo == SIGWINCH)
+            streams_resize(&watch->streams);
+        else if (watch->sandbox.init)
+            sandbox_signal(&watch->sandbox, (int)info.ssi_signo);
+        else
+            turn->interrupted = true;
+    }
+}
+
+static int relay_replies(struct watch *watch, struct turn *turn, struct error *err)
+{
+    while (!turn->finish_answered) {
+        AUTO_MESSAGE Ctl__Reply *reply = NULL;
+        int r = uplink_step(&watch->uplink, &reply, err);
+
+        if (r <= 0)
+            return r;
+        if (warden_take_reply(&watch->warden, reply))
+            continue;
+        if (reply->code)
+            return error_set(err, (int)reply->code, "%s", reply->error);
+        turn->finish_answered = true;
+    }
+    return 0;
+}
+
+static void start_gateway_if_called(struct watch *watch, const struct pollfd *listeners)
+{
+    struct error err;
+
+    for (int i = 0; i < LISTENER_COUNT; i++) {
+        if (listeners[i].revents) {
+            if (warden_start(&watch->warden, &err) < 0)
+                report("%s", err.text);
+            return;
+        }
+    }
+}
+
+static void watch_listeners(const struct watch *watch, bool is_wanted, struct pollfd *listeners)
+{
+    for (int i = 0; i < LISTENER_COUNT; i++)
+        listeners[i] = (struct pollfd){is_wanted ? watch->sandbox.listeners[i] : -1, POLLIN, 0};
+}
+
+static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, struct error *err)
+{
+    struct warden *warden = &watch->warden;
+    bool is_running = watch->sandbox.init != 0;
+    int rest_ms = warden->started_ms ? ms_until(warden->started_ms + RESTART_MS) : 0;
+    struct pollfd fds[WATCHED_COUNT] = {
+        [WATCHED_SIGNALS] = {watch->signal_fd, POLLIN, 0},
+        [WATCHED_SANDBOX] = {is_running ? watch->sandbox.control_fd : -1, POLLIN, 0},
+        [WATCHED_UPLINK] = {watch->uplink.fd, uplink_events(&watch->uplink), 0},
+        [WATCHED_GATEWAY] = {warden->fd, warden_events(warden, &watch->uplink), 0},
+    };
+
+    watch_listeners(watch, is_running && !warden->pid && !rest_ms, fds + WATCHED_LISTENERS);
+    if (!warden->pid && rest_ms)
+        timeout_ms = sooner(timeout_ms, rest_ms);
+    if (poll(fds, WATCHED_COUNT, sooner(timeout_ms, uplink_timeout(&watch->uplink))) < 0)
+        return errno == EINTR ? 0 : error_sys(err, errno, "cannot watch the task");
+    if (fds[WATCHED_SIGNALS].revents)
+        relay_signals(watch, turn);
+    turn->command_ended = fds[WATCHED_SANDBOX].revents != 0;
+    if (fds[WATCHED_GATEWAY].revents)
+        warden_step(warden, &watch->uplink);
+    start_gateway_if_called(watch, fds + WATCHED_LISTENERS);
+    return relay_replies(watch, turn, err);
+}
+
+/* What the task sent just before it ended is still delivered, and its look-ups recorded. */
+static int see_gateway_off(struct watch *watch, struct error *err)
+{
+    struct pollfd listeners[LISTENER_COUNT];
+    uint64_t deadline = clock_ms() + DISMISSAL_MS;
+    struct turn turn = {0};
+    int r = 0;
+
+    watch_listeners(watch, !watch->warden.pid, listeners);
+    if (poll(listeners, LISTENER_COUNT, 0) > 0)
+        start_gateway_if_called(watch, listeners);
+    warden_dismiss(&watch->warden);
+    while (r == 0 && watch->warden.pid && ms_until(deadline))
+        r = take_turn(watch, ms_until(deadline), &turn, err);
+    warden_close(&watch->warden);
+    return r;
+}
+
+int watch_task(struct watch *watch, struct error *err)
+{
+    struct turn turn = {0};
+    int r = 0;
+
+    while (r == 0 && !turn.command_ended)
+        r = take_turn(watch, -1, &turn, err);
+    if (r == -ENOENT)
+        return error_set(err, r,
+                         "the task was killed: a new collector did not find its BPF programs");
+    if (r < 0)
+        return r;
+
+    int status = sandbox_wait(&watch->sandbox);
+    if (status < 0)
+        return error_sys(err, status, "cannot learn how the task ended");
+    r = see_gateway_off(watch, err);
+    return r < 0 ? r : status;
+}
+
+int watch_finish(struct watch *watch, int status, bool setup_failed, struct error *err)
+{
+    const struct uplink *uplink = &watch->uplink;
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Finish finish = CTL__FINISH__INIT;
+    uint64_t patience = clock_ms() + 1000;
+    struct turn turn = {0};
+    int r = 0;
+
+    finish.wait_status = status;
+    finish.setup_failed = setup_failed;
+    request.kind_case = CTL__REQUEST__KIND_FINISH;
+    request.finish = &finish;
+    uplink_send(&watch->uplink, &request);
+    while (r == 0 && !turn.finish_answered) {
+        /* A signal that was meant for the task does not cut short the usual, brief wait. */
+        turn.interrupted = turn.interrupted && !ms_until(patience);
+        if (turn.interrupted || (uplink->fd < 0 && !ms_until(uplink->lost_at_ms + NO_COLLECTOR_MS)))
+            return error_set(err, ETIMEDOUT,
+                             "the task is over, but no collector has stored its end: its events "
+                             "wait in the kernel for the next one");
+        r = take_turn(watch, -1, &turn, err);
+    }
+    /* The collector that stored the end died before it could say so. */
+    return r == -ENOENT ? 0 : r;
+}
+
+void watch_close(struct watch *watch)
+{
+    sandbox_close(&watch->sandbox);
+    warden_close(&watch->warden);
+    streams_close(&watch->streams);
+    uplink_close(&watch->uplink);
+    cleanup_close(&watch->signal_fd);
+}
