@@ -1,10 +1,12 @@
 #include "userspace/cli/cli.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MAX_OPTIONS = 48,
@@ -72,10 +74,23 @@ int cli_usage(const struct cli_syntax *syntax, const char *format, ...)
     return EXIT_USAGE;
 }
 
+int cli_expect_end(const struct cli_syntax *syntax, int argc, char **argv)
+{
+    return optind < argc ? cli_usage(syntax, "%s is not expected here", argv[optind]) : EXIT_OK;
+}
+
 int cli_fail(const struct error *err)
 {
     report("%s", err->text);
     return EXIT_FAILED;
+}
+
+int cli_need_root(const char *command, struct error *err)
+{
+    if (geteuid() == 0)
+        return 0;
+    return error_set(err, EPERM, "`%s` needs root: run it as `sudo tasktrail %s ...`", command,
+                     command);
 }
 
 int cli_find_command(int argc, char **argv)

@@ -43,8 +43,14 @@ int cli_exit_code(int ending);
 int cli_usage(const struct cli_syntax *syntax, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Returns EXIT_OK, or complains of a word after the options. */
+int cli_expect_end(const struct cli_syntax *syntax, int argc, char **argv);
+
 /* Reports the error, and returns EXIT_FAILED. */
 int cli_fail(const struct error *err);
+
+/* Fails, saying what to do, unless the caller is root. */
+int cli_need_root(const char *command, struct error *err);
 
 /* A command's argv[0] is its name. It returns the exit code. */
 struct cli_command {

@@ -34,6 +34,7 @@ static const char help[] =
 
 static const struct cli_command commands[] = {
     {"emit", cmd_emit},
+    {"run", cmd_run},
     {0},
 };
 

@@ -1,0 +1,60 @@
+/* tasktrail collector */
+#include <fcntl.h>
+#include <string.h>
+
+#include "userspace/base/io.h"
+#include "userspace/cli/cli.h"
+#include "userspace/daemon/daemon.h"
+#include "userspace/task/launch.h"
+
+static const struct cli_syntax syntax = {
+    .name = "collector",
+    .help =
+        "Usage: tasktrail collector\n"
+        "\n"
+        "Runs the collector in the foreground. It loads the BPF programs, writes the journal\n"
+        "and ships it to Kafka. `run` starts one by itself where none is running.\n"
+        "On SIGTERM it exits; running tasks stay enforced, and the next collector adopts them.\n"
+        "\n"
+        "Example:\n"
+        "  sudo tasktrail collector --dir /var/lib/tasktrail\n",
+    .options = (const struct option[]){{LAUNCH_FLAG, no_argument, NULL, 1}, {0}},
+};
+
+/* The launcher waits for one answer: an empty line, or what went wrong. */
+static void answer_launcher(const char *text)
+{
+    AUTO_CLOSE int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+    io_write_all(STDOUT_FILENO, text, strlen(text));
+    if (null_fd >= 0)
+        dup2(null_fd, STDOUT_FILENO);
+}
+
+static void announce_ready(void)
+{
+    answer_launcher("\n");
+}
+
+int cmd_collector(int argc, char **argv)
+{
+    bool on_demand = false;
+    struct error err;
+    int option;
+
+    while ((option = cli_next(&syntax, argc, argv)) > 0)
+        on_demand = true;
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    if (cli_expect_end(&syntax, argc, argv))
+        return EXIT_USAGE;
+
+    int r = cli_need_root("collector", &err);
+    if (r == 0)
+        r = daemon_run(on_demand ? announce_ready : NULL, &err);
+    if (r < 0 && on_demand)
+        answer_launcher(r == -EALREADY ? "\n" : err.text);
+    if (r == -EALREADY && on_demand)
+        return EXIT_OK;
+    return r < 0 ? cli_fail(&err) : EXIT_OK;
+}

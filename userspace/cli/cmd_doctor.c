@@ -1,0 +1,95 @@
+/* tasktrail doctor */
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "userspace/cli/facts.h"
+#include "userspace/daemon/coverage.h"
+#include "userspace/kernel/kernel.h"
+#include "userspace/policy/settings.h"
+#include "userspace/task/landlock.h"
+#include "userspace/task/launch.h"
+
+static const char help[] =
+    "Usage: tasktrail doctor [--format text|json]\n"
+    "\n"
+    "Says what this host can enforce, by having each engine deny something real. It leaves\n"
+    "nothing behind. Exits 1 where no task could run.\n"
+    "\n"
+    "Example:\n"
+    "  sudo tasktrail doctor\n";
+
+/* Loads the programs as a collector would, in a folder of its own, and unloads them again. */
+static int try_programs(const struct settings *settings, struct error *lsm_problem,
+                        struct error *err)
+{
+    CLEANUP(kernel_closep) struct kernel *kernel = NULL;
+    char dir[] = "/run/tasktrail-doctor-XXXXXX";
+
+    if (!mkdtemp(dir))
+        return error_sys(err, errno, "cannot make a folder in /run");
+
+    int r = kernel_open(dir, settings->cgroup_parent, &kernel, err);
+    if (r == 0) {
+        error_set(lsm_problem, ENOTSUP, "%s", kernel->control->lsm_problem);
+        r = kernel_unload(kernel, err);
+    }
+    rmdir(dir);
+    return r;
+}
+
+/* A running collector has made the same trials. */
+static int examine(struct error *lsm_problem, struct error *err)
+{
+    CLEANUP(settings_freep) struct settings *settings = NULL;
+    AUTO_MESSAGE Ctl__Reply *hello = NULL;
+    int r = cli_need_root("doctor", err);
+
+    if (r < 0 || (r = settings_load(state_dir(), &settings, err)) < 0)
+        return r;
+
+    AUTO_CLOSE int fd = launch_connect(state_dir(), false, &hello, err);
+    if (fd < 0)
+        return try_programs(settings, lsm_problem, err);
+    error_set(lsm_problem, ENOTSUP, "%s", hello->collector->lsm_problem);
+    return 0;
+}
+
+static void add_coverage(struct facts *facts, bool is_lsm)
+{
+    CLEANUP(coverage_free) Tt__Coverage coverage = TT__COVERAGE__INIT;
+
+    facts->out.failed |= coverage_describe(is_lsm, false, NULL, 0, &coverage) < 0;
+    facts_list(facts, "enforced", coverage.enforced, coverage.n_enforced);
+    facts_list(facts, "observed", coverage.observed, coverage.n_observed);
+    facts_list(facts, "unseen", coverage.unseen, coverage.n_unseen);
+    facts_list(facts, "limits", coverage.limits, coverage.n_limits);
+}
+
+int cmd_doctor(int argc, char **argv)
+{
+    struct error err, lsm_problem, landlock_problem = {""};
+    struct facts facts = {0};
+    struct utsname system;
+    int option = facts_options(&facts, "doctor", help, argc, argv);
+
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    if (examine(&lsm_problem, &err) < 0)
+        return cli_fail(&err);
+
+    int landlock_abi = landlock_prove(&landlock_problem);
+    bool has_lsm = !*lsm_problem.text, has_engine = has_lsm || landlock_abi > 0;
+    const char *fallback = has_engine ? "landlock" : "none";
+
+    facts_text(&facts, "kernel", uname(&system) == 0 ? system.release : "");
+    facts_text(&facts, "engine", has_lsm ? "lsm" : fallback);
+    facts_flag(&facts, "lsm", has_lsm);
+    facts_text(&facts, "lsm_problem", lsm_problem.text);
+    facts_flag(&facts, "landlock", landlock_abi > 0);
+    if (landlock_abi > 0)
+        facts_number(&facts, "landlock_abi", landlock_abi);
+    facts_text(&facts, "landlock_problem", landlock_problem.text);
+    if (has_engine)
+        add_coverage(&facts, has_lsm);
+    return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
+}

@@ -1,0 +1,47 @@
+/* tasktrail status */
+#include "userspace/cli/facts.h"
+#include "userspace/task/launch.h"
+
+static const char help[] =
+    "Usage: tasktrail status [--format text|json]\n"
+    "\n"
+    "Shows the collector's pid, its backlog and its losses. The counts are since it started.\n"
+    "Exits 1 where no collector is running.\n"
+    "\n"
+    "Example:\n"
+    "  sudo tasktrail status --format json\n";
+
+static void describe(struct facts *facts, const Ctl__Collector *collector)
+{
+    facts_number(facts, "pid", collector->pid);
+    facts_text(facts, "version", collector->version);
+    facts_text(facts, "host", collector->host);
+    facts_text(facts, "engine", *collector->lsm_problem ? "landlock" : "lsm");
+    facts_number(facts, "tasks", collector->running_tasks);
+    facts_number(facts, "events", collector->events);
+    facts_number(facts, "denials", collector->denials);
+    facts_number(facts, "lost", collector->lost);
+    facts_number(facts, "pauses", collector->pauses);
+    facts_number(facts, "ring_bytes", collector->ring_bytes);
+    facts_flag(facts, "kafka", collector->ships);
+    facts_number(facts, "backlog", collector->backlog);
+    facts_text(facts, "kafka_problem", collector->kafka_problem);
+    facts_text(facts, "journal_problem", collector->journal_problem);
+}
+
+int cmd_status(int argc, char **argv)
+{
+    AUTO_MESSAGE Ctl__Reply *hello = NULL;
+    struct facts facts = {0};
+    struct error err;
+    int option = facts_options(&facts, "status", help, argc, argv);
+
+    if (option != CLI_END)
+        return cli_exit_code(option);
+
+    AUTO_CLOSE int fd = launch_connect(state_dir(), false, &hello, &err);
+    if (fd < 0)
+        return cli_fail(&err);
+    describe(&facts, hello->collector);
+    return facts_print(&facts, EXIT_OK);
+}

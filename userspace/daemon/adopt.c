@@ -1,0 +1,85 @@
+#include "userspace/daemon/adopt.h"
+
+#include "userspace/daemon/intake.h"
+#include "userspace/daemon/task.h"
+#include "userspace/kernel/cgroup.h"
+
+#define REMEMBERED_KINDS                                                           \
+    (EVENT_KIND_BIT(TT__EVENT__KIND_FORK) | EVENT_KIND_BIT(TT__EVENT__KIND_EXEC) | \
+     EVENT_KIND_BIT(TT__EVENT__KIND_EXIT) | EVENT_KIND_BIT(TT__EVENT__KIND_DNS))
+
+struct adoption {
+    struct daemon *daemon;
+    struct error *err;
+};
+
+static void remember(const Tt__Event *event, void *context)
+{
+    struct task *task = context;
+
+    if (event->kind_case == TT__EVENT__KIND_DNS)
+        intake_replay(task, event);
+    else
+        processes_replay(&task->decoder.processes, event);
+}
+
+/* Whatever was in the ring is gone with it, and nobody can say how much that was. */
+static int end_without_kernel(struct task *task, const Ctl__Adoptable *stored)
+{
+    struct daemon *daemon = task->daemon;
+    bool was_reboot = strcmp(journal_mark(daemon->journal)->boot_id, daemon->mark.boot_id) != 0;
+    const char *reason = was_reboot ? "reboot" : "programs_lost";
+
+    /* If its processes still run, nothing holds them to their policy. */
+    if (!was_reboot && strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) != 0)
+        cgroup_destroy_path(stored->cgroup_root);
+    report("task %s ends with a gap: %s", task->id, reason);
+
+    int r = task_append_gap(task, 0, reason);
+    return r < 0 ? r : task_end(task, reason);
+}
+
+static int adopt_stream(struct journal_stream *stream, ProtobufCBinaryData resume, void *context)
+{
+    const struct adoption *adoption = context;
+    struct daemon *daemon = adoption->daemon;
+    AUTO_MESSAGE Ctl__Adoptable *stored = ctl__adoptable__unpack(NULL, resume.len, resume.data);
+    struct error problem;
+    struct task *task;
+    struct slot *slot;
+
+    if (!stored)
+        return error_set(adoption->err, EBADMSG, "the journal's note on a running task is damaged");
+
+    int r = task_new(daemon, stored->task, stored->policy, &task, adoption->err);
+    if (r < 0)
+        return r;
+    task->stream = stream;
+    if (journal_replay(stream, REMEMBERED_KINDS, remember, task, &problem) < 0)
+        report("task %s may lack parents and programs in its next events: %s", task->id,
+               problem.text);
+
+    r = -ENOENT;
+    if (strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) == 0)
+        r = slot_adopt(daemon->kernel, stored->serial, &slot);
+    if (r == 0)
+        task_set_slot(task, slot);
+    else if (r == -ENOENT)
+        r = end_without_kernel(task, stored);
+    return r < 0 ? error_sys(adoption->err, r, "cannot adopt task %s", task->id) : 0;
+}
+
+int adopt_tasks(struct daemon *daemon, struct error *err)
+{
+    struct adoption adoption = {daemon, err};
+    int r = journal_adopt(daemon->journal, adopt_stream, &adoption, err);
+
+    for (size_t i = 0; r >= 0 && i < TT_MAX_TASKS; i++) {
+        struct slot *slot;
+
+        if (!daemon->by_slot[i] &&
+            slot_adopt(daemon->kernel, daemon->kernel->tasks[i].serial, &slot) == 0)
+            slot_release(slot);
+    }
+    return r < 0 ? r : 0;
+}

@@ -1,0 +1,10 @@
+/* Taking over from the last collector. */
+#pragma once
+
+#include "userspace/daemon/daemon.h"
+
+/*
+ * Matches the journal's open histories with the kernel's tasks. A history without its task is
+ * ended with a gap, and a task without a history is removed.
+ */
+int adopt_tasks(struct daemon *daemon, struct error *err);

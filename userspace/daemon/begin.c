@@ -1,0 +1,162 @@
+#include "userspace/daemon/begin.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdio.h>
+
+#include "userspace/base/io.h"
+#include "userspace/base/state.h"
+#include "userspace/daemon/coverage.h"
+#include "userspace/daemon/task.h"
+
+static Tt__Caller describe_caller(const struct ucred *peer)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    Tt__Caller caller = TT__CALLER__INIT;
+    char path[64];
+
+    caller.uid = peer->uid;
+    caller.pid = peer->pid;
+    snprintf(path, sizeof(path), "/proc/%d/loginuid", peer->pid);
+    if (io_read_file(AT_FDCWD, path, 64, &text) == 0) {
+        caller.login_uid = strtoul(text.data, NULL, 10);
+        if (caller.login_uid != UINT32_MAX)
+            caller.login_case = TT__CALLER__LOGIN_LOGIN_UID;
+    }
+
+    const struct passwd *account = getpwuid(peer->uid);
+    caller.name = bytes_of_text(account ? account->pw_name : NULL);
+    return caller;
+}
+
+/* Keeps as much of the command line as an exec event would. Returns its full size. */
+static size_t keep_args(const Ctl__Register *request, Tt__TaskStart *start)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < request->n_argv; i++) {
+        ProtobufCBinaryData arg = request->argv[i];
+
+        if (size < TT_ARGS_REPORTED) {
+            size_t room = TT_ARGS_REPORTED - size;
+
+            start->argv[start->n_argv++] = bytes_of(arg.data, arg.len < room ? arg.len : room);
+        }
+        size += arg.len + 1;
+    }
+    return size;
+}
+
+/* Splits the request's own strings. */
+static void keep_labels(const Ctl__Register *request, Tt__TaskStart__LabelsEntry *entries,
+                        Tt__TaskStart *start)
+{
+    for (size_t i = 0; i < request->n_labels; i++) {
+        char *equals = strchr(request->labels[i], '=');
+
+        tt__task_start__labels_entry__init(&entries[i]);
+        entries[i].key = request->labels[i];
+        if (equals) {
+            *equals = '\0';
+            entries[i].value = equals + 1;
+        }
+        start->labels[start->n_labels++] = &entries[i];
+    }
+}
+
+static int append_start(struct task *task, const Ctl__Register *request, const struct ucred *peer)
+{
+    CLEANUP(buf_free) struct buf policy_json = {0};
+    CLEANUP(coverage_free) Tt__Coverage coverage = TT__COVERAGE__INIT;
+    AUTO_FREE ProtobufCBinaryData *argv = calloc(request->n_argv + 1, sizeof(*argv));
+    AUTO_FREE Tt__TaskStart__LabelsEntry *entries = calloc(request->n_labels + 1, sizeof(*entries));
+    AUTO_FREE void *labels = calloc(request->n_labels + 1, sizeof(void *));
+    Tt__Event__TruncatedEntry cut = TT__EVENT__TRUNCATED_ENTRY__INIT, *cuts = &cut;
+    Tt__Caller caller = describe_caller(peer);
+    Tt__Content policy = TT__CONTENT__INIT;
+    Tt__TaskStart start = TT__TASK_START__INIT;
+    Tt__Event event = TT__EVENT__INIT;
+
+    if (!argv || !entries || !labels || policy_to_json(task->policy, &policy_json) < 0 ||
+        coverage_describe(request->lsm, task->policy->audit, request->limits, request->n_limits,
+                          &coverage) < 0)
+        return -ENOMEM;
+    start.argv = argv;
+    cut.key = "argv";
+    cut.value = keep_args(request, &start);
+    event.truncated = &cuts;
+    event.n_truncated = cut.value > TT_ARGS_REPORTED;
+    start.labels = labels;
+    keep_labels(request, entries, &start);
+    policy.value_case = TT__CONTENT__VALUE_JSON;
+    policy.json = bytes_of(policy_json.data, policy_json.size);
+    start.policy = &policy;
+    start.caller = &caller;
+    start.engine = request->lsm ? "lsm" : "landlock";
+    start.isolation = "namespaces";
+    start.coverage = &coverage;
+    start.cwd = request->workdir;
+    event.kind_case = TT__EVENT__KIND_TASK_START;
+    event.task_start = &start;
+    return task_append(task, &event);
+}
+
+static int open_stream(struct task *task, const Ctl__Register *request, struct error *err)
+{
+    struct daemon *daemon = task->daemon;
+    struct stream_identity identity = {request->task, request->user, request->agent,
+                                       daemon->settings->host};
+    Ctl__Adoptable adoptable = CTL__ADOPTABLE__INIT;
+
+    adoptable.task = request->task;
+    adoptable.policy = request->policy;
+    adoptable.serial = slot_task(task->slot)->serial;
+    adoptable.cgroup_root = daemon->kernel->control->cgroup_root;
+
+    AUTO_FREE uint8_t *packed = malloc(ctl__adoptable__get_packed_size(&adoptable));
+    if (!packed)
+        return error_sys(err, ENOMEM, "cannot add a task");
+    return journal_begin(daemon->journal, &identity,
+                         bytes_of(packed, ctl__adoptable__pack(&adoptable, packed)), &task->stream,
+                         err);
+}
+
+static int install(struct task *task, bool is_lsm, struct error *err)
+{
+    struct daemon *daemon = task->daemon;
+    uint32_t flags = (is_lsm ? TT_TASK_LSM : 0) | (task->policy->audit ? TT_TASK_AUDIT : 0) |
+                     (task->policy->exec_allowlist ? TT_TASK_LISTS_EXEC : 0);
+    struct slot *slot;
+    int r = slot_open(daemon->kernel, flags, &slot, err);
+
+    if (r < 0)
+        return r;
+    task_set_slot(task, slot);
+    return slot_set_policy(slot, task->policy, task->automaton, daemon->settings->dns_upstreams,
+                           err);
+}
+
+int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct ucred *caller,
+               struct task **out, struct error *err)
+{
+    CLEANUP(task_releasep) struct task *task = NULL;
+    int r;
+
+    if (!task_id_is_valid(request->task))
+        return error_set(err, EINVAL, "that is not a task ID");
+    if (*daemon->journal_problem.text)
+        return error_set(err, ENOSPC, "no task can start while nothing can be recorded: %s",
+                         daemon->journal_problem.text);
+    if (request->lsm && *daemon->kernel->control->lsm_problem)
+        return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
+    if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
+        (r = install(task, request->lsm, err)) < 0 || (r = open_stream(task, request, err)) < 0)
+        return r;
+    r = append_start(task, request, caller);
+    if (r < 0) {
+        journal_end(task->stream);
+        return error_sys(err, r, "cannot record the task's start");
+    }
+    *out = TAKE(task);
+    return 0;
+}

@@ -1,0 +1,84 @@
+/* The collector: what its parts share. */
+#pragma once
+
+#include <event2/event.h>
+#include <limits.h>
+
+#include "collectors/sandbox/decoder.h"
+#include "userspace/base/wire.h"
+#include "userspace/kernel/ring.h"
+#include "userspace/kernel/slot.h"
+#include "userspace/policy/settings.h"
+#include "userspace/store/journal.h"
+#include "userspace/store/shipper.h"
+
+struct client;
+
+enum task_phase {
+    TASK_RUNNING,
+    /* Its processes are being killed. */
+    TASK_DYING,
+    /* They are gone, and the ring is read up to their last record. */
+    TASK_DRAINING,
+    /* Its last event waits for a commit. */
+    TASK_ENDED,
+};
+
+struct task {
+    struct daemon *daemon;
+    char *id;
+    struct policy *policy;
+    struct file_automaton *automaton;
+    struct slot *slot;
+    struct journal_stream *stream;
+    struct decoder decoder;
+    /* Null while it has lost its connection, or is dead. */
+    struct client *supervisor;
+
+    /* The last record of this batch, still in the ring, and how often it came again. */
+    const struct tt_record *last;
+    size_t last_size;
+    uint64_t repeats;
+    uint64_t repeat_time;
+
+    enum task_phase phase;
+    /* Null where the supervisor did not live to tell. */
+    Ctl__Finish *finish;
+    uint64_t end_position;
+
+    struct task *prev, *next;
+};
+
+struct daemon {
+    char dir[PATH_MAX];
+    bool on_demand;
+    int lock_fd;
+    struct settings *settings;
+    struct journal *journal;
+    struct shipper *shipper;
+    struct kernel *kernel;
+    struct ring ring;
+    struct ring_mark mark;
+    /* TAI less UTC. */
+    int64_t clock_offset;
+
+    struct event_base *loop;
+    struct event *ring_event;
+    struct event *pump_event;
+    struct evconnlistener *listener;
+    struct client *clients;
+    /* The client whose `stop` is being carried out. */
+    struct client *stopper;
+
+    struct task *tasks;
+    struct task *by_slot[TT_MAX_TASKS];
+
+    /* Since this collector started. */
+    uint64_t events, denials, lost, pauses;
+    /* Empty while commits succeed. */
+    struct error journal_problem;
+};
+
+/* Runs a collector until it is stopped. One that is started on demand calls `ready` once it serves.
+ */
+int daemon_run(void (*ready)(void), struct error *err);

@@ -1,0 +1,114 @@
+#include "userspace/daemon/intake.h"
+
+#include "userspace/base/address.h"
+#include "userspace/base/text.h"
+#include "userspace/daemon/task.h"
+#include "userspace/policy/network.h"
+
+/* With its identity it must fit Kafka's default limit of 1 MiB on a record. */
+#define EVENT_MAX_SIZE (920U << 10)
+
+/*
+ * protobuf-c checks no string, and keeps unknown fields for the next encoding. Either could make
+ * a record that other readers reject, or one that says more than we checked.
+ */
+static bool is_clean(const ProtobufCMessage *message);
+
+static bool is_clean_value(const ProtobufCFieldDescriptor *field, const void *value)
+{
+    if (!value)
+        return true;
+    if (field->type == PROTOBUF_C_TYPE_STRING)
+        return text_is_utf8(value, strlen(value));
+    return is_clean(value);
+}
+
+static bool is_clean_field(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field)
+{
+    const void *member = (const char *)message + field->offset;
+    const void *quantifier = (const char *)message + field->quantifier_offset;
+
+    if ((field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE) ||
+        ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+         *(const uint32_t *)quantifier != field->id))
+        return true;
+    if (field->label != PROTOBUF_C_LABEL_REPEATED)
+        return is_clean_value(field, *(void *const *)member);
+    for (size_t i = 0; i < *(const size_t *)quantifier; i++) {
+        if (!is_clean_value(field, (*(void **const *)member)[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool is_clean(const ProtobufCMessage *message)
+{
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        if (!is_clean_field(message, &message->descriptor->fields[i]))
+            return false;
+    }
+    return message->n_unknown_fields == 0;
+}
+
+/* The name is judged again here: the gateway's word grants nothing that the policy would not. */
+static int learn_addresses(struct task *task, const Tt__Dns *dns, bool grants)
+{
+    const char *name = dns->name.len ? (const char *)dns->name.data : "";
+
+    if (network_judge_name(task->policy, name, dns->name.len).verdict == TT_DENIED ||
+        (strcmp(dns->type, "A") != 0 && strcmp(dns->type, "AAAA") != 0))
+        return 0;
+    for (size_t i = 0; i < dns->n_answers; i++) {
+        struct tt_address address;
+
+        if (address_parse((const char *)dns->answers[i].data, dns->answers[i].len, &address) < 0)
+            continue;
+
+        int r = grants ? slot_grant(task->slot, task->policy, name, dns->name.len, &address) : 0;
+        if (r < 0 || (r = names_set(&task->decoder.names, &address, name, dns->name.len)) < 0)
+            return r;
+    }
+    return 0;
+}
+
+void intake_replay(struct task *task, const Tt__Event *event)
+{
+    if (event->kind_case == TT__EVENT__KIND_DNS)
+        learn_addresses(task, event->dns, false);
+}
+
+int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err)
+{
+    if (encoded.len > EVENT_MAX_SIZE)
+        return error_set(err, EMSGSIZE, "the event is larger than %u KiB", EVENT_MAX_SIZE >> 10);
+
+    AUTO_MESSAGE Tt__Event *given = tt__event__unpack(NULL, encoded.len, encoded.data);
+    if (!given || !is_clean(&given->base))
+        return error_set(err, EBADMSG, "the event is malformed");
+
+    bool is_dns = given->kind_case == TT__EVENT__KIND_DNS;
+    if (!is_dns && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
+        return error_set(err, EPERM, "only the kernel and the collector record that kind");
+
+    /* A copy, since the journal points its identity at memory that is not the message's to free. */
+    Tt__Event event = *given;
+    struct process *process =
+        given->process ? processes_find(&task->decoder.processes, given->process->pid) : NULL;
+    Tt__Process described;
+
+    event.time = 0;
+    event.count = 0;
+    event.process = NULL;
+    if (process) {
+        described = process_describe(process, process->pid);
+        event.process = &described;
+    }
+
+    int r = task_append(task, &event);
+    if (r < 0)
+        return error_sys(err, r, "cannot record the event");
+    r = is_dns ? learn_addresses(task, given->dns, true) : 0;
+    if (r == -ENOSPC)
+        return error_set(err, r, "the task has looked up too many addresses");
+    return r < 0 ? error_sys(err, r, "cannot grant the addresses") : 0;
+}

@@ -1,0 +1,10 @@
+/* Events from outside the kernel. A gateway parses what a task sends, so it is not trusted. */
+#pragma once
+
+#include "userspace/daemon/daemon.h"
+
+/* Checks and appends an encoded event, and grants the addresses of an allowed look-up. */
+int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err);
+
+/* Learns again, from a stored `dns` event, which name gave which address. */
+void intake_replay(struct task *task, const Tt__Event *event);

@@ -1,0 +1,193 @@
+#include "userspace/daemon/requests.h"
+
+#include <stdio.h>
+
+#include "userspace/base/layout.h"
+#include "userspace/daemon/begin.h"
+#include "userspace/daemon/intake.h"
+#include "userspace/daemon/pump.h"
+#include "userspace/daemon/task.h"
+
+static int reply_after_commit(struct client *client)
+{
+    Ctl__Reply reply = CTL__REPLY__INIT;
+
+    client_reply(client, &reply, true);
+    return 0;
+}
+
+static int serve_hello(struct client *client)
+{
+    struct daemon *daemon = client->daemon;
+    Ctl__Collector collector = CTL__COLLECTOR__INIT;
+    Ctl__Reply reply = CTL__REPLY__INIT;
+    struct shipper_status shipping = {0};
+
+    if (daemon->shipper)
+        shipper_status(daemon->shipper, &shipping);
+    collector.pid = getpid();
+    collector.version = TASKTRAIL_VERSION;
+    collector.host = daemon->settings->host;
+    collector.on_demand = daemon->on_demand;
+    collector.lsm_problem = daemon->kernel->control->lsm_problem;
+    collector.dns_upstreams = daemon->settings->dns_upstreams;
+    while (collector.dns_upstreams[collector.n_dns_upstreams])
+        collector.n_dns_upstreams++;
+    collector.pauses = daemon->pauses;
+    for (const struct task *task = daemon->tasks; task; task = task->next) {
+        collector.running_tasks++;
+        collector.pauses += task->slot ? slot_task(task->slot)->pauses : 0;
+    }
+    collector.events = daemon->events;
+    collector.denials = daemon->denials;
+    collector.lost = daemon->lost;
+    collector.ring_bytes = ring_unreleased(&daemon->ring);
+    collector.ships = daemon->shipper != NULL;
+    collector.backlog = shipping.backlog;
+    collector.kafka_problem = shipping.problem.text;
+    collector.journal_problem = daemon->journal_problem.text;
+    reply.collector = &collector;
+    client_reply(client, &reply, false);
+    return 0;
+}
+
+static void supervise(struct client *client, struct task *task)
+{
+    if (task->supervisor)
+        client_forget_task(task->supervisor);
+    client->task = task;
+    task->supervisor = client;
+}
+
+static int serve_start(struct client *client, const Ctl__Register *request, struct error *err)
+{
+    const struct kernel *kernel = client->daemon->kernel;
+    Ctl__Registered registered = CTL__REGISTERED__INIT;
+    Ctl__Reply reply = CTL__REPLY__INIT;
+    char cgroups[SLOT_ROLES][96], pins[PATH_MAX];
+    struct task *task;
+
+    if (client->task)
+        return error_set(err, EBUSY, "this connection already has a task");
+
+    int r = begin_task(client->daemon, request, &client->peer, &task, err);
+    if (r < 0)
+        return r;
+    supervise(client, task);
+    for (enum slot_role role = 0; role < SLOT_ROLES; role++)
+        snprintf(cgroups[role], sizeof(cgroups[role]), "/proc/%d/fd/%d/%s", getpid(),
+                 kernel->cgroup_fd, slot_cgroup(task->slot, role));
+    snprintf(pins, sizeof(pins), "/proc/%d/root%s", getpid(), kernel->pins);
+    registered.serial = slot_task(task->slot)->serial;
+    registered.task_cgroup = cgroups[SLOT_TASK];
+    registered.gateway_cgroup = cgroups[SLOT_GATEWAY];
+    registered.pins = pins;
+    reply.registered = &registered;
+    client_reply(client, &reply, true);
+    return 0;
+}
+
+static int no_such_task(const char *id, struct error *err)
+{
+    return error_set(err, ENOENT, "no task %s is running here", id);
+}
+
+static int serve_resume(struct client *client, const Ctl__Resume *request, struct error *err)
+{
+    struct task *task = task_find(client->daemon, request->task);
+    Ctl__Reply reply = CTL__REPLY__INIT;
+
+    if (!task || client->task)
+        return no_such_task(request->task, err);
+    supervise(client, task);
+    client_reply(client, &reply, false);
+    return 0;
+}
+
+static int serve_record(struct client *client, const Ctl__Record *request, struct error *err)
+{
+    struct task *task = client->task ? client->task : task_find(client->daemon, request->task);
+
+    if (!task || !task->stream)
+        return no_such_task(request->task, err);
+
+    struct stream_progress *progress = journal_progress(task->stream);
+    if (client->task && request->number <= progress->records)
+        return reply_after_commit(client);
+    pump_catch_up(client->daemon);
+
+    int r = intake_record(task, request->event, err);
+    if (r < 0)
+        return r;
+    if (client->task)
+        progress->records = request->number;
+    return reply_after_commit(client);
+}
+
+static int serve_finish(struct client *client, const Ctl__Finish *request, struct error *err)
+{
+    if (!client->task)
+        return error_set(err, ENOENT, "this connection has no task");
+    if (task_finish(client->task, request) < 0)
+        return error_sys(err, ENOMEM, "cannot end the task");
+    client->awaits_end = true;
+    return reply_after_commit(client);
+}
+
+static int serve_stop(struct client *client, struct error *err)
+{
+    struct daemon *daemon = client->daemon;
+    unsigned running = 0;
+    /* This also ends the tasks whose supervisors have died. */
+    int r = pump_flush(daemon, err);
+
+    if (r < 0)
+        return r;
+    for (const struct task *task = daemon->tasks; task; task = task->next) {
+        if (task->phase != TASK_RUNNING)
+            return error_set(err, EAGAIN, "task %s is still ending", task->id);
+        running++;
+    }
+    if (running)
+        return error_set(err, EBUSY, "%u %s still running, such as %s: let %s end first", running,
+                         running == 1 ? "task is" : "tasks are", daemon->tasks->id,
+                         running == 1 ? "it" : "them");
+    daemon->stopper = client;
+    event_base_loopbreak(daemon->loop);
+    return 0;
+}
+
+static int serve(struct client *client, const Ctl__Request *request, struct error *err)
+{
+    switch (request->kind_case) {
+    case CTL__REQUEST__KIND_HELLO:
+        return serve_hello(client);
+    case CTL__REQUEST__KIND_START:
+        return serve_start(client, request->start, err);
+    case CTL__REQUEST__KIND_RESUME:
+        return serve_resume(client, request->resume, err);
+    case CTL__REQUEST__KIND_RECORD:
+        return serve_record(client, request->record, err);
+    case CTL__REQUEST__KIND_FINISH:
+        return serve_finish(client, request->finish, err);
+    case CTL__REQUEST__KIND_STOP:
+        return serve_stop(client, err);
+    default:
+        return error_set(err, ENOTSUP,
+                         "the running collector (" TASKTRAIL_VERSION
+                         ") is too old for this request: restart it");
+    }
+}
+
+void requests_serve(struct client *client, const Ctl__Request *request)
+{
+    Ctl__Reply refusal = CTL__REPLY__INIT;
+    struct error err;
+    int r = serve(client, request, &err);
+
+    if (r < 0) {
+        refusal.code = -r;
+        refusal.error = err.text;
+        client_reply(client, &refusal, false);
+    }
+}

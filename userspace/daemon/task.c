@@ -1,0 +1,224 @@
+#include "userspace/daemon/task.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+#include <utlist.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/daemon/server.h"
+#include "userspace/kernel/cgroup.h"
+
+static int append_decoded(Tt__Event *event, void *task)
+{
+    return task_append(task, event);
+}
+
+int task_new(struct daemon *daemon, const char *id, ProtobufCBinaryData policy, struct task **out,
+             struct error *err)
+{
+    CLEANUP(task_releasep) struct task *task = calloc(1, sizeof(*task));
+
+    if (!task)
+        return error_sys(err, ENOMEM, "cannot add a task");
+    task->daemon = daemon;
+    DL_APPEND(daemon->tasks, task);
+    task->id = strdup(id);
+
+    int r = task->id ? policy_unpack(policy.data, policy.len, &task->policy) : -ENOMEM;
+    if (r < 0)
+        return error_sys(err, r, "cannot read the policy of task %s", id);
+    r = files_compile(task->policy, &task->automaton, err);
+    if (r < 0)
+        return r;
+    task->decoder = (struct decoder){
+        .rules = {task->policy, task->automaton, false}, .sink = append_decoded, .context = task};
+    *out = TAKE(task);
+    return 0;
+}
+
+static struct task **place_of(const struct task *task)
+{
+    return &task->daemon->by_slot[slot_task(task->slot) - task->daemon->kernel->tasks];
+}
+
+void task_set_slot(struct task *task, struct slot *slot)
+{
+    task->slot = slot;
+    task->decoder.rules.is_lsm = slot_task(slot)->flags & TT_TASK_LSM;
+    *place_of(task) = task;
+}
+
+static void task_free(struct task *task, void (*give_up)(struct slot *))
+{
+    if (task->slot) {
+        task->daemon->pauses += slot_task(task->slot)->pauses;
+        *place_of(task) = NULL;
+        give_up(task->slot);
+    }
+    if (task->supervisor)
+        client_forget_task(task->supervisor);
+    DL_DELETE(task->daemon->tasks, task);
+    decoder_free(&task->decoder);
+    files_free(task->automaton);
+    policy_free(task->policy);
+    free(task->finish);
+    free(task->id);
+    free(task);
+}
+
+void task_release(struct task *task)
+{
+    task_free(task, slot_release);
+}
+
+void task_leave(struct task *task)
+{
+    task_free(task, slot_leave);
+}
+
+struct task *task_find(const struct daemon *daemon, const char *id)
+{
+    for (struct task *task = daemon->tasks; task; task = task->next) {
+        if (task->stream && strcmp(task->id, id) == 0)
+            return task;
+    }
+    return NULL;
+}
+
+int task_append(struct task *task, Tt__Event *event)
+{
+    uint64_t count = event->count ? event->count : 1;
+
+    if (!event->time)
+        event->time = clock_ns(CLOCK_REALTIME);
+
+    int r = journal_append(task->stream, event);
+    if (r < 0)
+        return r;
+    task->daemon->events += count;
+    if (event->verdict == TT__VERDICT__VERDICT_DENIED)
+        task->daemon->denials += count;
+    return 0;
+}
+
+int task_append_gap(struct task *task, uint64_t lost, const char *reason)
+{
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__Gap gap = TT__GAP__INIT;
+
+    gap.size_case = lost ? TT__GAP__SIZE_LOST : TT__GAP__SIZE__NOT_SET;
+    gap.lost = lost;
+    gap.reason = (char *)reason;
+    event.kind_case = TT__EVENT__KIND_GAP;
+    event.gap = &gap;
+
+    int r = task_append(task, &event);
+    if (r == 0) {
+        journal_progress(task->stream)->lost += lost;
+        task->daemon->lost += lost;
+    }
+    return r;
+}
+
+int task_finish(struct task *task, const Ctl__Finish *finish)
+{
+    if (finish && !task->finish) {
+        task->finish = malloc(sizeof(*task->finish));
+        if (!task->finish)
+            return -ENOMEM;
+        ctl__finish__init(task->finish);
+        task->finish->wait_status = finish->wait_status;
+        task->finish->setup_failed = finish->setup_failed;
+    }
+    if (task->phase == TASK_RUNNING)
+        task->phase = TASK_DYING;
+    return 0;
+}
+
+static void describe_status(const Ctl__Finish *finish, Tt__TaskEnd *end)
+{
+    if (WIFEXITED(finish->wait_status)) {
+        end->status_case = TT__TASK_END__STATUS_EXIT_CODE;
+        end->exit_code = WEXITSTATUS(finish->wait_status);
+    } else {
+        end->status_case = TT__TASK_END__STATUS_SIGNAL;
+        end->signal = WTERMSIG(finish->wait_status);
+    }
+}
+
+int task_end(struct task *task, const char *reason)
+{
+    const struct processes *processes = &task->decoder.processes;
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__TaskEnd end = TT__TASK_END__INIT;
+    Tt__Usage usage = TT__USAGE__INIT;
+
+    if (task->slot)
+        usage.cpu_ms =
+            cgroup_cpu_ms(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK));
+    usage.max_rss_bytes = processes->max_rss_bytes;
+    usage.read_bytes = processes->read_bytes;
+    usage.written_bytes = processes->written_bytes;
+    if (task->finish)
+        describe_status(task->finish, &end);
+    end.reason = (char *)reason;
+    end.usage = &usage;
+    end.lost = journal_progress(task->stream)->lost;
+    event.kind_case = TT__EVENT__KIND_TASK_END;
+    event.task_end = &end;
+
+    int r = task_append(task, &event);
+    if (r < 0)
+        return r;
+    journal_end(TAKE(task->stream));
+    task->phase = TASK_ENDED;
+    return 0;
+}
+
+static const char *end_reason(const Ctl__Finish *finish)
+{
+    if (!finish)
+        return "supervisor_lost";
+    if (finish->setup_failed)
+        return "setup_failed";
+    return WIFEXITED(finish->wait_status) ? "exited" : "signaled";
+}
+
+/* A supervisor holds a lock on its task's cgroup, which says more surely than a PID that it lives.
+ */
+static bool has_supervisor(const struct task *task)
+{
+    AUTO_CLOSE int fd = openat(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK),
+                               O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? errno != ENOENT : flock(fd, LOCK_EX | LOCK_NB) < 0;
+}
+
+static bool kill_processes(const struct task *task)
+{
+    int root_fd = task->daemon->kernel->cgroup_fd;
+    bool were_any = false;
+
+    for (enum slot_role role = 0; role < SLOT_ROLES; role++) {
+        if (cgroup_is_populated(root_fd, slot_cgroup(task->slot, role))) {
+            cgroup_kill(root_fd, slot_cgroup(task->slot, role));
+            were_any = true;
+        }
+    }
+    return were_any;
+}
+
+bool task_advance(struct task *task)
+{
+    if (task->phase == TASK_RUNNING && !task->supervisor && !has_supervisor(task))
+        task->phase = TASK_DYING;
+    if (task->phase == TASK_DYING && !kill_processes(task)) {
+        task->phase = TASK_DRAINING;
+        task->end_position = ring_end(&task->daemon->ring);
+    }
+    if (task->phase == TASK_DRAINING && task->daemon->ring.position >= task->end_position &&
+        slot_task(task->slot)->lost == journal_progress(task->stream)->lost)
+        task_end(task, end_reason(task->finish));
+    return task->phase != TASK_ENDED && (task->phase != TASK_RUNNING || !task->supervisor);
+}
