@@ -1,0 +1,68 @@
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import Trail
+
+CLONE_NEWNET = 0x40000000
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_network():
+    """Every test, and all that it starts, has loopback and no way out."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+@pytest.fixture(scope="session")
+def ground(own_network):
+    """A folder that tasks can see, unlike the host's /tmp."""
+    folder = Path(tempfile.mkdtemp(prefix="tasktrail-test-", dir="/var/tmp"))
+    folder.chmod(0o755)
+    yield folder
+    subprocess.run(["rm", "-rf", "--one-file-system", folder], check=True)
+
+
+@pytest.fixture
+def place(ground):
+    """An empty folder that any user may read, so that only a policy keeps a task out."""
+    folder = Path(tempfile.mkdtemp(dir=ground))
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trail(ground):
+    """The collector that most tests share."""
+    shared = Trail(ground / "state")
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def new_trail(ground):
+    """Makes state folders, with settings, for tests that stop, kill or configure a collector."""
+    made = []
+
+    def make(**settings):
+        made.append(Trail(Path(tempfile.mkdtemp(dir=ground)) / "state", **settings))
+        made[-1].dir.parent.chmod(0o755)
+        return made[-1]
+
+    yield make
+    for own in made:
+        own.stop()
+        shutil.rmtree(own.dir)
+
+
+@pytest.fixture(scope="session")
+def engine(trail):
+    """The engine that `auto` chooses, which in a guest must be the expected one."""
+    chosen = trail.run("true").one(kind="task_start")["engine"]
+    assert chosen == os.environ.get("TASKTRAIL_TEST_ENGINE", chosen)
+    return chosen
