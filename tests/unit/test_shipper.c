@@ -1,10 +1,13 @@
 /* librdkafka's mock cluster, on loopback, gives failures that a real broker cannot be made to. */
 #include "tests/unit/store_support.h"
 
+#include <fcntl.h>
 #include <librdkafka/rdkafka.h>
 #include <librdkafka/rdkafka_mock.h>
 #include <poll.h>
 
+#include "userspace/base/io.h"
+#include "userspace/store/cursor.h"
 #include "userspace/store/kafka.h"
 #include "userspace/store/shipper.h"
 
@@ -223,6 +226,28 @@ static void one_id_from_two_hosts_needs_a_host(UNUSED void **state)
     assert_string_equal(seen.order.data, "a1 ");
 }
 
+static void copy_fixture(const char *fixture, const char *name)
+{
+    CLEANUP(buf_free) struct buf bytes = {0};
+    AUTO_CLOSE int fd = open(in_dir(name), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+
+    assert_int_equal(io_read_file(AT_FDCWD, fixture, 1 << 20, &bytes), 0);
+    assert_int_equal(io_write_all(fd, bytes.data, bytes.size), 0);
+}
+
+static void a_version_1_cursor_keeps_its_place(UNUSED void **state)
+{
+    journal_close(TAKE(journal));
+    copy_fixture("tests/fixtures/journal-v1.db", STATE_JOURNAL);
+    copy_fixture("tests/fixtures/shipper-v1.db", CURSOR_FILE);
+    OK(journal_open(dir, &journal, &err));
+    write_task("new", 0);
+    rd_kafka_mock_broker_set_down(cluster, 1);
+    settings.prefix = NULL;
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    assert_int_equal(shipper_stop(TAKE(shipper), 0), 4);
+}
+
 static void weakening_properties_are_refused(UNUSED void **state)
 {
     char *refused[] = {"acks=1",
@@ -251,6 +276,7 @@ int main(void)
         KAFKA_TEST(a_record_that_is_too_large_waits_aside),
         KAFKA_TEST(a_damaged_block_holds_up_no_other),
         KAFKA_TEST(one_id_from_two_hosts_needs_a_host),
+        KAFKA_TEST(a_version_1_cursor_keeps_its_place),
         KAFKA_TEST(weakening_properties_are_refused),
     };
 

@@ -54,7 +54,7 @@ static void publish(struct shipper *shipper)
     if (shipper->sender && *sender_problem(shipper->sender)->text)
         problem = *sender_problem(shipper->sender);
     if (!*problem.text && context->cursor.aside)
-        error_set(&problem, EIO, "%" PRIu64 " events cannot be sent and are tried again later%s%s",
+        error_set(&problem, EIO, "events that cannot be sent now: %" PRIu64 "%s%s",
                   context->cursor.aside, *context->refusal.text ? "; " : "", context->refusal.text);
     pthread_mutex_lock(&shipper->lock);
     shipper->acknowledged = acknowledged(shipper);
