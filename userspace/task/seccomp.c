@@ -10,6 +10,9 @@
 
 #include "userspace/base/cleanup.h"
 
+/* libseccomp's own macros leave a comparison's second operand out. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 #define BINARY_TREE 2
 #define INT_MASK 0xffffffffU
 #define SOCKET_TYPE_MASK 0xf
