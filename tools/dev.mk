@@ -40,10 +40,16 @@ $(BUILD)/bench/workload: tools/bench/workload.c
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(BASE_FLAGS) $(WARNINGS) $< -o $@
 
+# Small programs that the end-to-end tests run inside tasks.
+E2E_HELPERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/e2e/*.c))
+$(BUILD)/e2e/%: tests/e2e/%.c
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(BASE_FLAGS) $(WARNINGS) $< -o $@
+
 # Builds the product and $(1), then runs $(2): the parts that tools/run_tests.py knows.
 define run_tests
 	@tools/setup.sh test
-	+@$(SUBMAKE) all $(1)
+	+@$(SUBMAKE) all $(E2E_HELPERS) $(1)
 	@$(PYTHON) -m tools.run_tests $(1) $(2) -- $(PYTEST_ARGS)
 endef
 

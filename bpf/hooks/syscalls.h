@@ -110,11 +110,17 @@ __noinline int note_take(struct scratch *s)
     return is_ours;
 }
 
+TT_INLINE void mark_set_id(struct scratch *s, const struct call *call)
+{
+    if (s->record.error == EPERM && (call_arg(s, call->mode) & SETID_MODES))
+        s->record.flags |= TT_SETID;
+}
+
 /* Another thread can close the descriptor first. Then the task's words are all that is left. */
 TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const struct call *call,
                              long ret)
 {
-    __u64 flags = call->extra ? call_arg(s, call->extra) : O_WRONLY;
+    __u64 flags = call->extra ? call_arg(s, call->extra) : O_WRONLY | O_CREAT;
     struct file *file = ret >= 0 ? file_of((int)ret) : NULL;
 
     if (call->is_indirect)
@@ -124,6 +130,8 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
         return false;
     if (!file) {
         s->record.detail = open_wants(flags);
+        if (flags & (O_CREAT | __O_TMPFILE))
+            mark_set_id(s, call);
         add_first_name(s, call->dir, call->path);
     } else if (path_judge_open(task, s, file) == TT_DENIED) {
         s->record.verdict = TT_WOULD_DENY;
@@ -136,8 +144,7 @@ TT_INLINE void describe_change(struct scratch *s, const struct call *call)
     s->record.detail = call->op;
     if (call->op == TT_OP_UNLINK && (call_arg(s, call->extra) & AT_REMOVEDIR))
         s->record.detail = TT_OP_RMDIR;
-    if (call->op == TT_OP_CHMOD && (call_arg(s, call->extra) & SETID_MODES))
-        s->record.flags |= TT_SETID;
+    mark_set_id(s, call);
     if (call->op == TT_OP_SYMLINK)
         add_words(s, 0, (const char *)call_arg(s, call->path));
     else

@@ -21,32 +21,33 @@ struct call {
     __u8 op;
     __u8 dir, path;
     __u8 new_dir, new_path;
-    /* Open's or unlinkat's flags, a mode, or execve's argv. */
+    /* Open's or unlinkat's flags, or execve's argv. */
     __u8 extra;
+    __u8 mode;
     /* `extra` points to the flags. */
     __u8 is_indirect;
 };
 
 static const struct call calls[MAX_CALL] = {
 #ifdef __NR_open
-    [__NR_open] = {TT_OPEN, .path = 1, .extra = 2},
-    [__NR_creat] = {TT_OPEN, .path = 1},
-    [__NR_mknod] = {TT_CHANGE, TT_OP_CREATE, .path = 1},
+    [__NR_open] = {TT_OPEN, .path = 1, .extra = 2, .mode = 3},
+    [__NR_creat] = {TT_OPEN, .path = 1, .mode = 2},
+    [__NR_mknod] = {TT_CHANGE, TT_OP_CREATE, .path = 1, .mode = 2},
     [__NR_unlink] = {TT_CHANGE, TT_OP_UNLINK, .path = 1},
     [__NR_rename] = {TT_CHANGE, TT_OP_RENAME, .path = 1, .new_path = 2},
     [__NR_mkdir] = {TT_CHANGE, TT_OP_MKDIR, .path = 1},
     [__NR_rmdir] = {TT_CHANGE, TT_OP_RMDIR, .path = 1},
     [__NR_link] = {TT_CHANGE, TT_OP_LINK, .path = 1, .new_path = 2},
     [__NR_symlink] = {TT_CHANGE, TT_OP_SYMLINK, .path = 1, .new_path = 2},
-    [__NR_chmod] = {TT_CHANGE, TT_OP_CHMOD, .path = 1, .extra = 2},
+    [__NR_chmod] = {TT_CHANGE, TT_OP_CHMOD, .path = 1, .mode = 2},
     [__NR_chown] = {TT_CHANGE, TT_OP_CHOWN, .path = 1},
     [__NR_lchown] = {TT_CHANGE, TT_OP_CHOWN, .path = 1},
 #endif
-    [__NR_openat] = {TT_OPEN, .dir = 1, .path = 2, .extra = 3},
+    [__NR_openat] = {TT_OPEN, .dir = 1, .path = 2, .extra = 3, .mode = 4},
     [__NR_openat2] = {TT_OPEN, .dir = 1, .path = 2, .extra = 3, .is_indirect = true},
     [__NR_execve] = {TT_EXEC, .path = 1, .extra = 2},
     [__NR_execveat] = {TT_EXEC, .dir = 1, .path = 2, .extra = 3},
-    [__NR_mknodat] = {TT_CHANGE, TT_OP_CREATE, .dir = 1, .path = 2},
+    [__NR_mknodat] = {TT_CHANGE, TT_OP_CREATE, .dir = 1, .path = 2, .mode = 3},
     [__NR_unlinkat] = {TT_CHANGE, TT_OP_UNLINK, .dir = 1, .path = 2, .extra = 3},
     [__NR_renameat] = {TT_CHANGE, TT_OP_RENAME, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4},
     [__NR_renameat2] = {TT_CHANGE, TT_OP_RENAME, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4},
@@ -55,9 +56,9 @@ static const struct call calls[MAX_CALL] = {
     [__NR_symlinkat] = {TT_CHANGE, TT_OP_SYMLINK, .path = 1, .new_dir = 2, .new_path = 3},
     [__NR_truncate] = {TT_CHANGE, TT_OP_TRUNCATE, .path = 1},
     [__NR_ftruncate] = {TT_CHANGE, TT_OP_TRUNCATE, .dir = 1},
-    [__NR_fchmod] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .extra = 2},
-    [__NR_fchmodat] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .extra = 3},
-    [__NR_fchmodat2] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .extra = 3},
+    [__NR_fchmod] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .mode = 2},
+    [__NR_fchmodat] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .mode = 3},
+    [__NR_fchmodat2] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .mode = 3},
     [__NR_fchown] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1},
     [__NR_fchownat] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1, .path = 2},
     [__NR_connect] = {TT_CONNECT, .dir = 1},

@@ -58,6 +58,9 @@ static ProtobufCBinaryData take_path(struct draft *draft, int part, const char *
     if (!(draft->record->flags & TT_WORDS) || path.len > PART_PATH_MAX)
         return path;
     draft->event.path_unresolved = true;
+    /* The words come after their folder, and would seem to belong to what is left of a cut one. */
+    if (draft->record->full_size[part] > path.len && path.len > TT_PATH_REPORTED)
+        path.len = TT_PATH_REPORTED;
     memcpy(draft->paths[part], path.data, path.len);
     return bytes_of(draft->paths[part], outcome_tidy_path(draft->paths[part], path.len));
 }

@@ -69,6 +69,13 @@ static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
     return rule == TT_RULE_NOT_RELAYED || rule == TT_RULE_PATH_TOO_LONG || rule == TT_RULE_NO_ROOM;
 }
 
+/* A restriction is a mount there, which a later match of a glob or a replaced file lacks. */
+static bool escapes_landlock(const struct task_rules *rules, unsigned rule)
+{
+    return !rules->is_lsm && rule >= 1 && rule <= rules->policy->rule_count &&
+           rule_restricts(&rules->policy->rules[rule - 1]);
+}
+
 /* For a refusal that the policy does not account for. */
 static Tt__DeniedBy other_cause(const struct task_rules *rules, const struct tt_record *record)
 {
@@ -95,9 +102,12 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
         return record->error != EXDEV;
     }
     if (!record->error && is_guess && judgement.verdict == TT_DENIED) {
-        /* The engine judged the file that the words led to, and let it pass. */
-        event->verdict = TT__VERDICT__VERDICT_ALLOWED;
-        return true;
+        if (!escapes_landlock(rules, judgement.rule)) {
+            /* The engine judged the file that the words led to, and let it pass. */
+            event->verdict = TT__VERDICT__VERDICT_ALLOWED;
+            return true;
+        }
+        judgement.verdict = TT_WOULD_DENY;
     }
     event->verdict = (Tt__Verdict)judgement.verdict;
     event->rule = bytes_of_text(policy_rule_label(rules->policy, judgement.rule));

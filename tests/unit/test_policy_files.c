@@ -209,10 +209,34 @@ static void test_planted_symlinks_grant_nothing(UNUSED void **state)
     make_link("work/out", "admin");
     for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
         assert_refused(refused[i], 2, "lies where tasks can write");
-    use("files: {read: [in, shared], write: [../cache], deny: [out]}");
+    use("files: {read: [in, shared], write: [../cache]}");
     assert_access("@/secret/x", "---");
     use("files: {read: [../cache/out]}");
     assert_access("@/secret/x", "r-x");
+}
+
+static void test_restrictions_rest_on_no_replaceable_symlink(UNUSED void **state)
+{
+    static const char *const refused[] = {
+        "files:\n read_only: [git/hooks]",
+        "files:\n deny: [git/hooks/pre-commit]",
+        "files:\n deny: [git/hooks/*.sh]",
+        "exec:\n deny: [git/hooks]",
+        "files:\n deny: [../admin]",
+        "files:\n deny: [git/hooks]\n read_only: [gi*]",
+        "files:\n deny: [../cache/link]\n write: [../cache]",
+    };
+
+    make_folders("work work/git work/scripts cache");
+    make_link("../scripts", "work/git/hooks");
+    make_link("work/git/hooks", "admin");
+    make_link("../work/scripts", "cache/link");
+    for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
+        assert_refused(refused[i], 2, "could replace the symlink");
+    use("files: {deny: [git/hooks], read_only: [git]}");
+    assert_access("@/work/scripts/x", "---");
+    use("files: {deny: [../cache/link]}");
+    assert_access("@/work/scripts/x", "---");
 }
 
 static int collect(const char *path, void *list)
@@ -322,6 +346,7 @@ int main(void)
         SCRATCH_TEST(test_moves_cannot_free_a_restricted_path),
         SCRATCH_TEST(test_symlinks_in_rules),
         SCRATCH_TEST(test_planted_symlinks_grant_nothing),
+        SCRATCH_TEST(test_restrictions_rest_on_no_replaceable_symlink),
         SCRATCH_TEST(test_expanding),
         SCRATCH_TEST(test_a_thousand_paths_and_a_dozen_globs),
         SCRATCH_TEST(test_too_many_states_names_the_rule),

@@ -186,6 +186,33 @@ static int compile_writable(const struct policy *policy, char **const *links,
     return files_compile(&writable, out, err);
 }
 
+/* A folder that a plain rule restricts can be neither changed nor moved, on either engine. */
+static bool is_frozen(const struct policy *policy, const char *path)
+{
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule_restricts(rule) && !rule->glob && path_is_within(path, rule->path))
+            return true;
+    }
+    return false;
+}
+
+/* A restriction binds where its links lead, so a task that replaced one would free the name. */
+static int check_replaceable(const struct policy *policy, const struct rule *rule,
+                             const struct file_automaton *writable, char *const *links,
+                             struct error *err)
+{
+    for (; *links; links++) {
+        if (is_writable(writable, *links) && !is_frozen(policy, *links))
+            return policy_fail(policy, rule, err,
+                               "the task could replace the symlink %s: put the link's folder in "
+                               "files.read_only, or name %s if only that needs protecting",
+                               *links, rule->path);
+    }
+    return 0;
+}
+
 /* links[i] holds the symlinks that the i-th of the file's `count` rules passed through. */
 static int check_links(const struct policy *policy, char **const *links, size_t count,
                        struct error *err)
@@ -197,19 +224,22 @@ static int check_links(const struct policy *policy, char **const *links, size_t 
         const struct rule *rule = &policy->rules[i];
         int r = 0;
 
-        if (!links[i] || !rule_grants(rule))
+        if (!links[i])
             continue;
         if (!suspect && (r = compile_writable(policy, links, NULL, &suspect, err)) == 0)
             r = compile_writable(policy, links, suspect, &trusted, err);
         if (r < 0)
             return r;
 
-        const char *link = find_planted(suspect, links[i]);
+        const char *link = rule_grants(rule) ? find_planted(suspect, links[i]) : NULL;
         if (link && !is_writable(trusted, rule->path))
             return policy_fail(policy, rule, err,
                                "the symlink %s lies where tasks can write, and leads out to %s: "
                                "if that path is meant, name it in the rule",
                                link, rule->path);
+        if (rule_restricts(rule) &&
+            (r = check_replaceable(policy, rule, suspect, links[i], err)) < 0)
+            return r;
     }
     return 0;
 }
