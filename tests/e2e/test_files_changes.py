@@ -45,6 +45,7 @@ def make_changes(trail, ground, mode):
     calls = [*CHANGES, "create @/born 0644", "read @/long", "write @/long"]
     steps = [step.replace("@", f"{top}/{folder}") for folder in FOLDERS for step in calls]
     steps += ["ftruncate free/long", "fchmod free/long 0640", "fchmod kept/long 0640"]
+    steps += ["link kept/file alias"]
     steps += ["mkdir free", "rmdir free", f"read {trail.dir}/config.yaml"]
     files = {"read": [top / "data"], "read_only": ["kept"], "deny": ["vault"]}
     did = run_steps(trail, steps, {"mode": mode, "files": files}, workdir=top / "work")
@@ -113,9 +114,10 @@ def test_each_change_is_denied(enforced, engine, folder):
     assert (top / folder / "file").stat().st_mode & 0o777 == 0o644
 
 
-def test_read_only_can_be_read(enforced):
+def test_read_only_can_be_read_but_gets_no_writable_name(enforced):
     top, did = enforced
     did[f"read {top}/work/kept/long"].allowed(rule="files.read_only: kept")
+    did["link kept/file alias"].denied(op="link", rule="files.read_only: kept")
 
 
 @pytest.mark.parametrize("folder", ["work/kept", "work/vault"])
@@ -148,9 +150,12 @@ LATER = ["mkdir later.pem", "rename notes renamed.pem", "mkfifo fifo.lock"]
 def globbed(trail, ground):
     top = new_folder(ground, "work/a/b/key.pem", "work/key.pem.txt", "work/x.lock", "work/notes")
     fill(top, "data/a.csv", "data/a.txt")
+    for name in "link.pem", "link.lock", "link":
+        (top / "work" / name).symlink_to("key.pem.txt")
     files = {"deny": ["**/*.pem"], "read_only": ["*.lock"], "read": ["../data/*.csv"]}
     steps = ["read a/b/key.pem", "read key.pem.txt", "read x.lock", "write x.lock", *LATER]
     steps += ["read ../data/a.csv", "read ../data/a.txt", "create new.pem 0644"]
+    steps += ["unlink link.pem", "rename link link.lock", "read link.pem", "unlink link"]
     steps += ["rename a/b/key.pem a/b/key", "rename a c", "read c/b/key.pem"]
     return run_steps(trail, steps, {"files": files}, workdir=top / "work")
 
@@ -163,6 +168,13 @@ def test_a_glob_binds_the_files_present_at_the_start(globbed):
     globbed["read x.lock"].allowed()
     globbed["read ../data/a.csv"].allowed(rule="files.read: ../data/*.csv")
     globbed["read ../data/a.txt"].denied(rule=NO_RULE)
+
+
+def test_a_glob_keeps_a_symlink_in_place_but_does_not_follow_it(globbed):
+    globbed["unlink link.pem"].denied(rule="files.deny: **/*.pem")
+    globbed["rename link link.lock"].denied(rule="files.read_only: *.lock")
+    globbed["unlink link"].allowed()
+    assert globbed["read link.pem"].allowed()["path"].endswith("/key.pem.txt")
 
 
 def test_a_glob_follows_a_file_whose_folder_moves(globbed):

@@ -24,7 +24,7 @@ static int set_up(void **state)
 
     policy = make_policy("files: {deny: ['**/*.pem']}");
     assert_int_equal(files_compile(policy, &automaton, &err), 0);
-    decoder = (struct decoder){.rules = {policy, automaton}, .sink = keep};
+    decoder = (struct decoder){.rules = {.policy = policy, .automaton = automaton}, .sink = keep};
     return r;
 }
 

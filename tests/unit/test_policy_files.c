@@ -209,7 +209,7 @@ static void test_planted_symlinks_grant_nothing(UNUSED void **state)
     make_link("work/out", "admin");
     for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
         assert_refused(refused[i], 2, "lies where tasks can write");
-    use("files: {read: [in, shared], write: [../cache]}");
+    use("files: {read: [in, shared], write: [../cache], deny: [../secret]}");
     assert_access("@/secret/x", "---");
     use("files: {read: [../cache/out]}");
     assert_access("@/secret/x", "r-x");
@@ -282,12 +282,13 @@ static void test_expanding(UNUSED void **state)
     make_link("../.env", "work/b/.env");
     make_link("../other", "work/link");
     use("files:\n deny: ['**/.env', '*/.e*', '**/named', 'none/*', '../oth*/.env']\n"
-        " read: [../named/a, ../named/b, a]");
-    assert_expands(0, "/named/a/.env /work/.env /work/a/.env");
-    assert_expands(1, "/work/a/.env");
+        " read: [../named/a, ../named/b, a, '*/.e*']");
+    assert_expands(0, "/named/a/.env /work/.env /work/a/.env /work/b/.env");
+    assert_expands(1, "/work/a/.env /work/b/.env");
     assert_expands(2, "/named");
     assert_expands(3, "");
     assert_expands(4, "/other/.env");
+    assert_expands(8, "/work/a/.env");
     assert_int_equal(files_expand(policy, &policy->rules[0], stop, &calls, &err), 7);
     assert_int_equal(calls, 1);
 }

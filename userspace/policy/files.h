@@ -32,9 +32,10 @@ struct tt_state files_look_up(const struct file_automaton *automaton, const char
                               size_t size);
 
 /*
- * Calls back for each existing file or folder, other than a symlink, that a glob rule matches: not
- * for what lies beneath a match. A glob that can match anywhere is searched beneath the working
- * folder and the paths that the policy names. A non-zero result from the callback ends the search.
+ * Calls back for each existing file or folder that a glob rule matches: not for what lies beneath
+ * a match, and for a symlink only if the rule restricts. A glob that can match anywhere is searched
+ * beneath the working folder and the paths that the policy names. A non-zero result from the
+ * callback ends the search.
  */
 int files_expand(const struct policy *policy, const struct rule *rule,
                  int (*found)(const char *path, void *context), void *context, struct error *err);

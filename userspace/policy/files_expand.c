@@ -42,7 +42,7 @@ static int report_match(struct search *search)
 
     if (lstat(path, &st) < 0)
         return is_gone(errno) ? 0 : fail(search, errno);
-    if (S_ISLNK(st.st_mode))
+    if (S_ISLNK(st.st_mode) && !rule_restricts(search->rule))
         return 0;
     if (intern(&search->reported, path, strlen(path)) < 0)
         return fail(search, ENOMEM);

@@ -146,6 +146,8 @@ static int expose(struct plan *plan, const struct target *target, struct error *
                    target->path);
         return 0;
     }
+    if (rule->glob && S_ISLNK(st.st_mode))
+        return 0;
     if (grow(&plan->exposures, plan->exposure_count, sizeof(exposure)) < 0)
         return error_sys(err, ENOMEM, "cannot plan the sandbox");
     if (rule->kind == RULE_WRITE && !is_writable_already(plan, target->path, &st)) {

@@ -81,8 +81,9 @@ static int cover(const struct tree *tree, const struct target *target)
         return r;
 
     const char *empty = S_ISDIR(st.st_mode) ? EMPTY_FOLDER : EMPTY_FILE;
-    AUTO_CLOSE int source_fd =
-        mount_resolve(tree->root_fd, rule->kind == RULE_READ_ONLY ? target->path : empty);
+    /* A symlink keeps its name, as under the hooks; where it leads has rules of its own. */
+    bool stays_in_sight = rule->kind == RULE_READ_ONLY || S_ISLNK(st.st_mode);
+    AUTO_CLOSE int source_fd = mount_resolve(tree->root_fd, stays_in_sight ? target->path : empty);
     return mount_place(mount_copy(source_fd, MOUNT_ATTR_RDONLY), tree->root_fd, target->path);
 }
 
