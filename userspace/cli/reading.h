@@ -43,10 +43,10 @@ enum {
     "  --since TIME, --until TIME\n"                                                             \
     "                       2026-01-31, 2026-01-31T09:30:00Z or an age such as 7d; in UTC\n"     \
     "Event filters\n"                                                                            \
-    "  --denied             Denials, and what audit mode would have denied\n"                    \
+    "  --denied             Denials, and what the policy forbids but was let through\n"                    \
     "  --layer LAYER,...    agent, sandbox, network or control\n"                                \
     "  --kind KIND,...      exec, open, connect, dns, tool_call and so on\n"                     \
-    "  --path GLOB          A file; * also matches /\n"                                          \
+    "  --path GLOB          A file, or a folder and all beneath it; * also matches /\n"                                          \
     "  --exe GLOB           The program that acted, or was started\n"                            \
     "  --name GLOB          A host name that was looked up or connected to\n"                    \
     "  --address CIDR       An address that was connected to or given as an answer\n"            \

@@ -187,12 +187,19 @@ static bool match_name(const char *pattern, const char *name)
     return !bare || fnmatch(bare, name, FNM_CASEFOLD) == 0;
 }
 
-static bool match_path(const char *pattern, const char *path)
+/* A folder stands for all beneath it, and a relative pattern may start at any component. */
+static bool match_path(const char *pattern, const char *path, int flags)
 {
-    const char *slash = strrchr(path, '/');
+    size_t size = strlen(pattern);
+    AUTO_FREE char *bare = strndup(pattern, size - (pattern[size - 1] == '/'));
 
-    return fnmatch(pattern, path, 0) == 0 ||
-           (slash && !strchr(pattern, '/') && fnmatch(pattern, slash + 1, 0) == 0);
+    if (!bare || fnmatch(bare, path, flags) == 0)
+        return true;
+    for (const char *at = strchr(path, '/'); at && *pattern != '/'; at = strchr(at + 1, '/')) {
+        if (fnmatch(bare, at + 1, flags) == 0)
+            return true;
+    }
+    return false;
 }
 
 /* Where memory runs out, an event is shown rather than hidden. */
@@ -205,7 +212,8 @@ static bool match_text(const struct filter *filter, enum filter_key key, Protobu
     for (size_t i = 0; copy && i < filter->counts[key]; i++) {
         if (key == FILTER_ADDRESS ? in_network(&filter->networks[i], text)
             : key == FILTER_NAME  ? match_name(filter->values[key][i], copy)
-                                  : match_path(filter->values[key][i], copy))
+                                  : match_path(filter->values[key][i], copy,
+                                              key == FILTER_PATH ? FNM_LEADING_DIR : 0))
             return true;
     }
     return !copy;
@@ -223,11 +231,14 @@ static bool match_field(const struct filter *filter, enum filter_key key,
     return false;
 }
 
+/* People know a program by the name that they type, which is often a symlink to another. */
 static bool match_program(const struct filter *filter, const Tt__Event *event)
 {
+    const Tt__Exec *exec = event->kind_case == TT__EVENT__KIND_EXEC ? event->exec : NULL;
+
     return (event->process && match_text(filter, FILTER_EXE, event->process->exe)) ||
-           (event->kind_case == TT__EVENT__KIND_EXEC &&
-            match_text(filter, FILTER_EXE, event->exec->path));
+           (exec && (match_text(filter, FILTER_EXE, exec->path) ||
+                     (exec->n_argv && match_text(filter, FILTER_EXE, exec->argv[0]))));
 }
 
 bool filter_match_fields(const struct filter *filter, const Tt__Event *event)

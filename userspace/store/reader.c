@@ -193,9 +193,11 @@ static int find_task(struct reader *reader, struct error *err)
     }
     if (r < 0 || reader->chosen || reader->query->follow)
         return r;
-    return error_set(err, ESRCH, "%s has no task %s%s (`tasktrail tasks` lists them)",
-                     reader->source->name, reader->query->task,
-                     stream.stream ? " from that host" : "");
+    return error_set(err, ESRCH, "%s has no task %s%s (%s)", reader->source->name,
+                     reader->query->task, stream.stream ? " from that host" : "",
+                     reader->query->kafka ? "`tasktrail status` on its host shows what is still to "
+                                            "be shipped"
+                                          : "`tasktrail tasks` lists them");
 }
 
 /* A stream with holes is read even where nothing in it matches: what is missing might. */
