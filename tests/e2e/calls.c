@@ -54,8 +54,12 @@ static int spawn_many(char *path, int count)
     return 0;
 }
 
+/* No thread can be made while another is in execve(), so they all start together. */
+static pthread_barrier_t all_made;
+
 static void *thread_main(void *job)
 {
+    pthread_barrier_wait(&all_made);
     if (strcmp(job, "open") == 0)
         open("/etc/passwd", O_RDONLY);
     if (strcmp(job, "spawn") == 0)
@@ -72,6 +76,7 @@ static int run_threads(char *job)
 {
     pthread_t thread;
 
+    pthread_barrier_init(&all_made, NULL, THREADS);
     for (int i = 0; i < THREADS; i++) {
         errno = pthread_create(&thread, NULL, thread_main, job);
         if (errno)
