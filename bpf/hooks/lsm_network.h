@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/lib/destination.h"
+#include "bpf/lib/unix.h"
 
 TT_INLINE int judge_address(struct socket *socket, const void *address, bool is_send)
 {
@@ -51,11 +52,17 @@ TT_INLINE int judge_unix(struct sock *peer)
 
     if (!task || !unix_is_foreign(peer))
         return 0;
-    if (task_audits(task)) {
-        unix_record(task, peer, TT_WOULD_DENY);
+
+    struct scratch *s = unix_record_begin(task, peer);
+    if (!s)
+        return -EACCES;
+    /* The collector's socket is among what audit mode does not open. */
+    path_match(task, s);
+    if (task_audits(task) && !(s->state.cell[TT_CELL_FLAGS] & TT_FIXED)) {
+        unix_record_submit(task, s, TT_WOULD_DENY);
         return 0;
     }
-    unix_record(task, peer, TT_DENIED);
+    unix_record_submit(task, s, TT_DENIED);
     return -EACCES;
 }
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "bpf/lib/calls.h"
-#include "bpf/lib/destination.h"
 #include "bpf/lib/path.h"
+#include "bpf/lib/unix.h"
 
 #define ARGV_STEPS 4096
 #define SETID_MODES (S_ISUID | S_ISGID)
@@ -192,8 +192,12 @@ TT_INLINE void observe_connect(struct tt_task *task, int fd)
         return;
 
     struct sock *peer = BPF_CORE_READ(unix_sock, peer);
-    if (peer && unix_is_foreign(peer))
-        unix_record(task, peer, TT_WOULD_DENY);
+    if (!peer || !(unix_is_foreign(peer) || unix_listener_is_foreign(sock)))
+        return;
+
+    struct scratch *s = unix_record_begin(task, peer);
+    if (s)
+        unix_record_submit(task, s, TT_WOULD_DENY);
 }
 
 /* Whether this outcome is another program's to record, or nobody's. */

@@ -129,33 +129,3 @@ __noinline int attempt_record(struct tt_task *task, struct attempt *attempt, int
     record_submit(task, s);
     return 0;
 }
-
-/* A unix socket is the task's own if it was made in the task's network namespace. */
-TT_INLINE bool unix_is_foreign(struct sock *peer)
-{
-    struct task_struct *thread = bpf_get_current_task_btf();
-
-    return BPF_CORE_READ(peer, __sk_common.skc_net.net) != BPF_CORE_READ(thread, nsproxy, net_ns);
-}
-
-/* Records the name that the peer is bound to. */
-TT_INLINE void unix_record(struct tt_task *task, struct sock *peer, __u8 verdict)
-{
-    struct unix_sock *unix_peer = (struct unix_sock *)peer;
-    struct unix_address *address = BPF_CORE_READ(unix_peer, addr);
-    struct scratch *s = record_begin(task, TT_CONNECT);
-
-    if (!s)
-        return;
-
-    /* The name is a sockaddr_un, whose path follows its family. */
-    __u64 size = address ? at_most(BPF_CORE_READ(address, len) - sizeof(__u16), 108) : 0;
-    bpf_probe_read_kernel(s->parts, size,
-                          (char *)address + bpf_core_field_offset(struct unix_address, name) +
-                              sizeof(__u16));
-    record_grew(s, 0, size, size);
-    s->record.detail = TT_UNIX;
-    s->record.error = verdict == TT_DENIED ? EACCES : 0;
-    record_judge(s, (struct tt_judgement){TT_RULE_FOREIGN_SOCKET, verdict});
-    record_submit(task, s);
-}

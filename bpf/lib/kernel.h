@@ -117,6 +117,7 @@ struct cred {
 
 struct upid {
     int nr;
+    struct pid_namespace *ns;
 };
 
 struct pid {
@@ -183,6 +184,7 @@ struct sock_common {
 struct sock {
     struct sock_common __sk_common;
     __u16 sk_protocol;
+    struct pid *sk_peer_pid;
 };
 
 struct socket {
@@ -193,17 +195,8 @@ struct msghdr {
     void *msg_name;
 };
 
-struct sockaddr_un {
-    char sun_path[108];
-};
-
-struct unix_address {
-    int len;
-    struct sockaddr_un name[0];
-};
-
 struct unix_sock {
-    struct unix_address *addr;
+    struct path path;
     struct sock *peer;
 };
 

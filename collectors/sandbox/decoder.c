@@ -6,7 +6,6 @@
 #include "userspace/base/clock.h"
 
 #define PART_PATH_MAX (2 * TT_PATH_REPORTED + 1)
-#define UNIX_PATH_MAX 108
 
 /* One record on its way to being an event. */
 struct draft {
@@ -176,27 +175,15 @@ static int decode_change(struct draft *draft)
     return judge(draft) ? deliver(draft, TT__EVENT__KIND_CHANGE, &change) : 0;
 }
 
-/* An abstract name starts with a NUL, shown as @. A path ends at its NUL. */
-static ProtobufCBinaryData unix_name(ProtobufCBinaryData raw, char name[UNIX_PATH_MAX])
-{
-    size_t size = raw.len < UNIX_PATH_MAX ? raw.len : UNIX_PATH_MAX;
-
-    memcpy(name, raw.data, size);
-    if (!size || name[0])
-        return bytes_of(name, strnlen(name, size));
-    name[0] = '@';
-    return bytes_of(name, size);
-}
-
 static int decode_connect(struct draft *draft)
 {
     Tt__Connect connect = TT__CONNECT__INIT;
     struct tt_destination to;
-    char text[UNIX_PATH_MAX];
+    char text[ADDRESS_TEXT_SIZE];
 
     connect.protocol = (Tt__Protocol)draft->record->detail;
     if (draft->record->detail == TT_UNIX) {
-        connect.address = unix_name(draft->parts[0], text);
+        connect.address = take_field(draft, 0, "address");
     } else {
         if (take_struct(draft, &to, sizeof(to)) < 0)
             return -EBADMSG;
