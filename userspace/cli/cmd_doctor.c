@@ -6,6 +6,7 @@
 #include "userspace/daemon/coverage.h"
 #include "userspace/kernel/kernel.h"
 #include "userspace/policy/settings.h"
+#include "userspace/task/capabilities.h"
 #include "userspace/task/landlock.h"
 #include "userspace/task/launch.h"
 
@@ -44,7 +45,8 @@ static int examine(struct error *lsm_problem, struct error *err)
     AUTO_MESSAGE Ctl__Reply *hello = NULL;
     int r = cli_need_root("doctor", err);
 
-    if (r < 0 || (r = settings_load(state_dir(), &settings, err)) < 0)
+    if (r < 0 || (r = capabilities_check(err)) < 0 ||
+        (r = settings_load(state_dir(), &settings, err)) < 0)
         return r;
 
     AUTO_CLOSE int fd = launch_connect(state_dir(), false, &hello, err);

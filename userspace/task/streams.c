@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -10,6 +11,8 @@
 #include "userspace/base/io.h"
 
 #define COPY_SIZE 65536
+/* For so long, a late signal that was meant for the task does not cost it its last output. */
+#define LAST_OUTPUT_SECONDS 1
 
 static bool is_same_file(int a, int b)
 {
@@ -129,7 +132,8 @@ static void *copy(void *context)
             break;
     }
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-    if (r < 0 && r != -EPIPE && stream->from_fd != STDIN_FILENO)
+    stream->lost_output = r < 0 && r != -EPIPE && stream->from_fd != STDIN_FILENO;
+    if (stream->lost_output)
         report("cannot pass on the task's output: %s", strerror(-r));
     cleanup_close(&stream->own_fd);
     return NULL;
@@ -160,6 +164,24 @@ int streams_start(struct streams *streams, struct error *err)
     return 0;
 }
 
+/* No task is left to take a signal, so one must be able to end a wait for a reader that is stuck.
+ */
+static void wait_for_copy(const struct streams *streams, pthread_t thread)
+{
+    struct timespec deadline;
+    sigset_t none;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += LAST_OUTPUT_SECONDS;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
+        return;
+    sigemptyset(&none);
+    /* A raw terminal must be restored first. */
+    if (!streams->is_raw)
+        pthread_sigmask(SIG_SETMASK, &none, NULL);
+    pthread_join(thread, NULL);
+}
+
 void streams_close(struct streams *streams)
 {
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
@@ -169,10 +191,15 @@ void streams_close(struct streams *streams)
         if (stream->is_copying && fd == STDIN_FILENO)
             pthread_cancel(stream->thread);
         if (TAKE_VALUE(stream->is_copying, false))
-            pthread_join(stream->thread, NULL);
+            wait_for_copy(streams, stream->thread);
         cleanup_close(&stream->own_fd);
     }
     cleanup_close(&streams->master_fd);
     if (TAKE_VALUE(streams->is_raw, false))
         tcsetattr(STDIN_FILENO, TCSADRAIN, &streams->modes);
+}
+
+bool streams_lost_output(const struct streams *streams)
+{
+    return streams->stream[STDOUT_FILENO].lost_output || streams->stream[STDERR_FILENO].lost_output;
 }

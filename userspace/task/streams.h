@@ -22,6 +22,7 @@ struct stream {
     /* The thread that copies it. */
     int from_fd, to_fd;
     bool is_copying;
+    bool lost_output;
     pthread_t thread;
 };
 
@@ -50,6 +51,9 @@ void streams_resize(const struct streams *streams);
 
 /* Once the task is gone: waits for its last output, and restores the terminal. */
 void streams_close(struct streams *streams);
+/* After streams_close(): whether some output could not be written, which has been reported. */
+bool streams_lost_output(const struct streams *streams);
+
 #define STREAM_INIT                 \
     {                               \
         .task_fd = -1, .own_fd = -1 \

@@ -7,11 +7,12 @@
 #include <sys/wait.h>
 
 #include "userspace/base/event.h"
+#include "userspace/task/capabilities.h"
 #include "userspace/task/launch.h"
 #include "userspace/task/pause.h"
 #include "userspace/task/watch.h"
 
-#define SETUP_FAILED_STATUS W_EXITCODE(125, 0)
+#define OWN_FAILURE_STATUS W_EXITCODE(125, 0)
 
 struct supervisor {
     const struct task_order *order;
@@ -160,15 +161,15 @@ int supervisor_run(const struct task_order *order, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 
-    int r = register_task(&supervisor, err);
-    if (r < 0)
+    int r = capabilities_check(err);
+    if (r < 0 || (r = register_task(&supervisor, err)) < 0)
         return r;
     if (order->announces)
         report("task %s", order->id);
     r = start_task(&supervisor, err);
     if (r < 0) {
         sandbox_close(&supervisor.watch.sandbox);
-        watch_finish(&supervisor.watch, SETUP_FAILED_STATUS, true, &ignored);
+        watch_finish(&supervisor.watch, OWN_FAILURE_STATUS, true, &ignored);
         return r;
     }
 
@@ -178,5 +179,10 @@ int supervisor_run(const struct task_order *order, struct error *err)
     if (status < 0)
         return status;
     r = watch_finish(&supervisor.watch, status, false, err);
-    return r < 0 ? r : status;
+    if (r < 0)
+        return r;
+    /* The command wrote to a pipe, and so could not see the error that would have failed it. */
+    streams_close(&supervisor.watch.streams);
+    return status == 0 && streams_lost_output(&supervisor.watch.streams) ? OWN_FAILURE_STATUS
+                                                                         : status;
 }
