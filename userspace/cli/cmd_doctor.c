@@ -69,7 +69,7 @@ static void add_coverage(struct facts *facts, bool is_lsm)
 
 int cmd_doctor(int argc, char **argv)
 {
-    struct error err, lsm_problem, landlock_problem = {""};
+    struct error err, lsm_problem = {""}, landlock_problem = {""};
     struct facts facts = {0};
     struct utsname system;
     int option = facts_options(&facts, "doctor", help, argc, argv);
