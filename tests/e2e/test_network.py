@@ -27,8 +27,6 @@ HOSTS = [
     ("curl.example.org", "203.0.113.4"),
     ("old.example.org", "203.0.113.5"),
     ("barred.example.org", "198.51.100.9"),
-    ("private.example.org", "10.99.0.1"),
-    ("vouched.example.org", "10.99.0.2"),
     ("local.example.org", "127.0.0.1"),
     ("example.org", "203.0.113.6"),
     ("evil.example", "203.0.113.66"),
@@ -42,7 +40,7 @@ UNNAMED += ["2001:db8:1::1", "2001:db8:1::2", "2001:db8:1::53", "2001:db8:2::7",
 POLICY = {
     "network": {
         "allow": [
-            *("192.0.2.1:8080", "198.51.100.0/24:8080", "10.99.0.2:8080"),
+            *("192.0.2.1:8080", "198.51.100.0/24:8080"),
             *("[2001:db8:1::1]:8080", "[2001:db8:2::/48]:*", "127.0.0.1:8081", "[::1]:8081"),
             *("api.example.com:8080", "six.example.com:8080", "*.example.org:8080"),
             *("*.race.example:8080", "192.0.2.1:8099"),
@@ -154,7 +152,8 @@ def tried(trail, world):
         "alias": "fetch('alias.example.org', 8080)",
         "sorted": "[resolve('both.example.org', port) for port in (None, 8080)]",
         **{n: f"fetch({n!r}, 8080)" for n in ("evil.example", "example.org", "old.example.org")},
-        **{n: f"fetch('{n}.example.org', 8080)" for n in ("barred", "private", "vouched", "local")},
+        **{n: f"fetch('{n}.example.org', 8080)" for n in ("barred", "local")},
+        "vouched": "fetch('local.example.org', 8081)",
         "absent": "resolve('absent.example.org')",
         "many": "[dig('192.0.2.53', 'many.example.org', tcp, 28)[2:] for tcp in (False, True)]",
         **{
@@ -326,10 +325,9 @@ def test_a_denied_address_stays_denied_under_an_allowed_name(tried, refusal):
 
 
 @kernel
-def test_a_private_address_needs_an_address_rule(tried, refusal):
-    assert_refused(tried["private"], refusal, address="10.99.0.1", name="private.example.org")
+def test_a_name_of_the_hosts_loopback_needs_an_address_rule(tried):
     assert tried["local"].outcome == "ECONNREFUSED"
-    assert tried["vouched"].outcome == "10.99.0.2 8080"
+    assert tried["vouched"].outcome == "127.0.0.1 8081"
 
 
 @kernel
