@@ -92,7 +92,7 @@ int BPF_PROG(lsm_file_open, struct file *file)
     struct scratch *s = record_begin(task, TT_OPEN);
     if (!s)
         return -EACCES;
-    path_judge_open(task, s, file);
+    path_judge_open(task, s, file, 0);
     return lsm_conclude(task, s);
 }
 

@@ -133,7 +133,7 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
         if (flags & (O_CREAT | __O_TMPFILE))
             mark_set_id(s, call);
         add_first_name(s, call->dir, call->path);
-    } else if (path_judge_open(task, s, file) == TT_DENIED) {
+    } else if (path_judge_open(task, s, file, flags) == TT_DENIED) {
         s->record.verdict = TT_WOULD_DENY;
     }
     return true;

@@ -229,10 +229,11 @@ TT_INLINE __u8 open_wants(__u64 flags)
     return TT_MAY_READ | TT_MAY_WRITE;
 }
 
-/* Fills an open's record from the file, and judges it. */
-TT_INLINE __u8 path_judge_open(struct tt_task *task, struct scratch *s, struct file *file)
+/* Fills an open's record, and judges it. A file that is open no longer shows O_TRUNC by itself. */
+TT_INLINE __u8 path_judge_open(struct tt_task *task, struct scratch *s, struct file *file,
+                               __u64 call_flags)
 {
-    s->record.detail = open_wants(BPF_CORE_READ(file, f_flags));
+    s->record.detail = open_wants(BPF_CORE_READ(file, f_flags) | (call_flags & O_TRUNC));
     if (BPF_CORE_READ(file, f_mode) & FMODE_CREATED)
         s->record.flags |= TT_CREATED;
     path_add_file(s, 0, file);

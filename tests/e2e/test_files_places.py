@@ -148,3 +148,33 @@ def test_a_fresh_working_folder_is_gone_afterwards(trail):
     assert did["task"].one(kind="task_start")["cwd"] == "/run/task/work"
     assert not any(Path(folder, "left-by-a-task").exists() for folder in folders)
     assert not list(trail.dir.rglob("left-by-a-task"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--audit"]])
+def test_a_rule_that_only_restricts_brings_nothing_into_sight(trail, flags):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        top = Path(name)
+        fill(top, "a.csv", "secret", "granted")
+        files = {"read_only": [f"{top}/*.csv"], "deny": [top / "secret"], "read": [top / "granted"]}
+        steps = [f"read {top}/{file}" for file in ("a.csv", "secret", "granted")]
+        did = run_steps(trail, steps, {"files": files}, flags=flags)
+    assert did[steps[0]].result == errno.ENOENT
+    did[steps[1]].denied(path=top / "secret")
+    did[steps[2]].allowed()
+
+
+def test_files_of_other_owners_and_groups_keep_their_permissions(trail, place):
+    fill(place, "staff", "theirs", "emptied")
+    os.chown(place / "staff", 0, 50)
+    os.chown(place / "theirs", OWNER, OWNER)
+    steps = ["write staff", "unlink staff", "write theirs", "unlink theirs", "empty emptied"]
+    did = run_steps(trail, steps, workdir=place)
+    for step in "write staff", "unlink staff", "unlink theirs":
+        did[step].allowed()
+    did["write theirs"].denied(path=place / "theirs")
+    did["empty emptied"].allowed(access="read_write")
+
+
+def test_a_restriction_on_proc_self_is_refused_since_it_would_never_match(trail):
+    why = refusal(trail, {"files": {"deny": ["/proc/self/environ"]}})
+    assert ".json:4: files.deny: /proc/self/environ:" in why and "/proc/*/" in why

@@ -123,6 +123,11 @@ static int resolve_rule(const struct policy *policy, struct rule *rule, char ***
     if (r < 0)
         return policy_fail(policy, rule, err, "cannot resolve the path: %s", strerror(-r));
     rule->glob = TAKE(glob.data);
+    if (rule_restricts(rule) && (path_is_within(rule->path, "/proc/self") ||
+                                 path_is_within(rule->path, "/proc/thread-self")))
+        return policy_fail(
+            policy, rule, err,
+            "the file that a task reaches there is under its PID: write /proc/*/...");
     return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
@@ -13,12 +14,30 @@
 #include "userspace/base/spawn.h"
 #include "userspace/task/mount.h"
 
-static int write_map(pid_t pid, const char *file, unsigned on_disk, unsigned in_task)
+static void keep_ids(struct buf *map, uint32_t first, uint32_t end)
 {
+    if (first < end)
+        buf_printf(map, "%u %u %u\n", first, first, end - first);
+}
+
+/*
+ * Every other ID stays itself, since the kernel lets nobody change a file whose owner or group is
+ * not mapped. Inside a user namespace there may not be that many to map.
+ */
+static int write_map(pid_t pid, const char *file, uint32_t on_disk, uint32_t in_task)
+{
+    CLEANUP(buf_free) struct buf map = {0};
+    uint32_t low = MIN(on_disk, in_task), high = MAX(on_disk, in_task);
     char path[64], line[64];
 
     snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
     snprintf(line, sizeof(line), "%u %u 1\n", on_disk, in_task);
+    buf_add_text(&map, line);
+    keep_ids(&map, 0, low);
+    keep_ids(&map, low + 1, high);
+    keep_ids(&map, high + 1, UINT32_MAX);
+    if (!map.failed && io_write_file(AT_FDCWD, path, map.data) == 0)
+        return 0;
     return io_write_file(AT_FDCWD, path, line);
 }
 

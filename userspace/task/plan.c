@@ -138,7 +138,8 @@ static int expose(struct plan *plan, const struct target *target, struct error *
     struct exposure exposure = {.writable_fd = -1};
     struct stat st;
 
-    if (!is_workdir && (rule->origin != ORIGIN_POLICY || policy_path_is_private(target->path)))
+    if (!rule_grants(rule) ||
+        (!is_workdir && (rule->origin != ORIGIN_POLICY || policy_path_is_private(target->path))))
         return 0;
     if (lstat(target->path, &st) < 0) {
         if (!rule_restricts(rule))
@@ -172,6 +173,15 @@ static int add_limit(struct plan *plan, const struct rule *rule, const char *wor
     return 0;
 }
 
+static const char *remedy_for_absent(const struct rule *rule)
+{
+    if (rule->origin == ORIGIN_FIXED)
+        return "create that folder, which is tasktrail's own, let the task write less";
+    if (rule->kind == RULE_EXEC_DENY && !strchr(rule->text, '/'))
+        return "write the program's full path";
+    return "create it first, remove the rule";
+}
+
 /* Landlock only grants. A restriction is a mount, and a mount needs something to stand on. */
 static int check_restriction(struct plan *plan, const struct target *target, struct error *err)
 {
@@ -179,17 +189,18 @@ static int check_restriction(struct plan *plan, const struct target *target, str
     bool is_on_host = !policy_path_is_private(target->path) || find_writable(plan, target->path);
     struct stat st;
 
-    if (!rule_restricts(rule) || rule->origin != ORIGIN_POLICY || !is_on_host ||
-        lstat(target->path, &st) == 0)
+    if (!rule_restricts(rule) || (plan->policy->audit && rule->origin != ORIGIN_FIXED) ||
+        !is_on_host || lstat(target->path, &st) == 0)
         return 0;
     if (find_writable(plan, target->path)) {
         error_set(err, ENOTSUP,
                   "%s does not exist, and the landlock engine cannot stop the task from making it: "
-                  "create it first, remove the rule, or use a kernel with BPF LSM",
-                  target->path);
+                  "%s, or use a kernel with BPF LSM",
+                  target->path, remedy_for_absent(rule));
         return refuse(plan, rule, -ENOTSUP, err);
     }
-    if (add_limit(plan, rule, "absent at the start; if the host makes it, it is only recorded") < 0)
+    if (rule->origin == ORIGIN_POLICY &&
+        add_limit(plan, rule, "absent at the start; if the host makes it, it is only recorded") < 0)
         return error_sys(err, ENOMEM, "cannot plan the sandbox");
     return 0;
 }
@@ -223,7 +234,7 @@ int plan_make(struct plan *plan, const struct policy *policy, const char *workdi
     qsort(plan->targets, plan->target_count, sizeof(*plan->targets), compare_targets);
     for (size_t i = 0; r == 0 && i < plan->target_count; i++)
         r = expose(plan, &plan->targets[i], err);
-    for (size_t i = 0; r == 0 && !is_lsm && !policy->audit && i < plan->target_count; i++)
+    for (size_t i = 0; r == 0 && !is_lsm && i < plan->target_count; i++)
         r = check_restriction(plan, &plan->targets[i], err);
     return r;
 }

@@ -67,7 +67,7 @@ static int cover(const struct tree *tree, const struct target *target)
     const struct rule *rule = target->rule;
     struct stat st;
 
-    if (rule->origin == ORIGIN_POLICY && is_in_scratch(tree, target->path))
+    if (rule->origin == ORIGIN_POLICY && !rule->glob && is_in_scratch(tree, target->path))
         tree_make(tree, target->path, S_IFDIR | 0755);
 
     AUTO_CLOSE int fd = mount_resolve(tree->root_fd, target->path);

@@ -106,6 +106,18 @@ static int expose(const struct tree *tree, const struct exposure *exposure)
     return mount_place(TAKE_FD(tree_fd), tree->root_fd, path);
 }
 
+/* A rule that only denies must not bring its file into sight, yet an attempt on it should show. */
+static void add_stand_in_if_hidden(const struct tree *tree, const struct target *target)
+{
+    const struct rule *rule = target->rule;
+    struct stat st;
+
+    if (rule->origin == ORIGIN_POLICY && !rule->glob && !rule_grants(rule) &&
+        !policy_path_is_private(target->path) && stat_in_tree(tree, target->path, &st) == -ENOENT &&
+        lstat(target->path, &st) == 0)
+        tree_make(tree, target->path, S_ISDIR(st.st_mode) ? S_IFDIR : S_IFREG);
+}
+
 int tree_expose(const struct tree *tree, struct error *err)
 {
     for (size_t i = 0; i < tree->plan->exposure_count; i++) {
@@ -115,5 +127,7 @@ int tree_expose(const struct tree *tree, struct error *err)
         if (r < 0)
             return error_sys(err, r, "cannot make %s reachable in the task", exposure->path);
     }
+    for (size_t i = 0; i < tree->plan->target_count; i++)
+        add_stand_in_if_hidden(tree, &tree->plan->targets[i]);
     return 0;
 }
