@@ -139,3 +139,17 @@ def test_outside_a_task_emit_asks_for_one(trail):
 def test_inside_a_task_the_only_command_is_emit(trail):
     task = trail.run(TASKTRAIL.name, "--dir", trail.dir, "tasks", code=1)
     assert task.stdout == "" and "the only command is `emit`" in task.stderr
+
+
+def test_lines_written_just_before_the_task_ends_are_kept(trail):
+    script = (
+        "import socket\n"
+        "for first in range(0, 3000, 30):\n"
+        "    client = socket.socket(socket.AF_UNIX)\n"
+        "    client.connect('/run/task/emit.sock')\n"
+        "    for n in range(first, first + 30):\n"
+        '        client.sendall(b\'{"kind": "message", "text": "%d"}\\n\' % n)\n'
+    )
+    task = trail.run("/usr/bin/python3", "-Sc", script)
+    assert sorted(int(e["text"]) for e in task.select(kind="message")) == list(range(3000))
+    assert task.select(kind="gap") == []

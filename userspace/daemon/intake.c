@@ -87,7 +87,9 @@ int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *
         return error_set(err, EBADMSG, "the event is malformed");
 
     bool is_dns = given->kind_case == TT__EVENT__KIND_DNS;
-    if (!is_dns && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
+    /* A supervisor's word that its gateway died. Only the kernel knows how many were lost. */
+    bool is_gap = given->kind_case == TT__EVENT__KIND_GAP && !given->gap->size_case;
+    if (!is_dns && !is_gap && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
 
     /* A copy, since the journal points its identity at memory that is not the message's to free. */

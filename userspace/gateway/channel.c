@@ -119,7 +119,7 @@ int channel_record(struct channel *channel, const void *event, size_t size, chan
     return 0;
 }
 
-bool channel_is_flushed(const struct channel *channel)
+size_t channel_unsent(const struct channel *channel)
 {
-    return channel->unwritable || !evbuffer_get_length(bufferevent_get_output(channel->stream));
+    return channel->unwritable ? 0 : evbuffer_get_length(bufferevent_get_output(channel->stream));
 }

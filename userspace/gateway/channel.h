@@ -18,5 +18,5 @@ struct channel *channel_open(struct event_base *base, int fd, void (*on_end)(voi
 int channel_record(struct channel *channel, const void *event, size_t size, channel_done_fn *done,
                    void *context);
 
-/* Whether nothing that could still be sent is left. */
-bool channel_is_flushed(const struct channel *channel);
+/* The bytes that could still be sent. */
+size_t channel_unsent(const struct channel *channel);

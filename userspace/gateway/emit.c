@@ -48,6 +48,8 @@ struct emit {
     size_t pending_lines;
     size_t pending_bytes;
     struct event *wake;
+    /* The task is over: no reply will come, and nobody is left to tell. */
+    bool ending;
 };
 
 static size_t unsent_size(const struct client *client)
@@ -130,6 +132,8 @@ static void take_line(struct client *client)
 
 static bool has_room(const struct client *client)
 {
+    if (client->emit->ending)
+        return channel_unsent(client->emit->gateway->channel) < MAX_PENDING_BYTES;
     return client->emit->pending_lines < MAX_PENDING_LINES &&
            client->emit->pending_bytes < MAX_PENDING_BYTES && unsent_size(client) < MAX_UNSENT;
 }
@@ -166,6 +170,7 @@ static void client_free(struct client *client)
 
 static void serve(struct client *client)
 {
+    client->deaf |= client->emit->ending;
     if (!take_input(client)) {
         bufferevent_disable(client->socket, EV_READ);
         return;
@@ -174,7 +179,7 @@ static void serve(struct client *client)
         bufferevent_enable(client->socket, EV_READ);
         return;
     }
-    if (client->pending)
+    if (client->pending && !client->emit->ending)
         return;
     if (!client->finished) {
         if (client->stream.had_time)
@@ -258,4 +263,13 @@ int emit_start(struct gateway *gateway, struct emit **out)
     /* An absent field reads as 0. */
     return listener_start(&emit->listener, gateway->base, &gateway->setup->emit,
                           gateway->setup->emit > 0 ? 1 : 0);
+}
+
+bool emit_flush(struct emit *emit)
+{
+    emit->ending = true;
+
+    bool none_queued = listener_accept_queued(&emit->listener);
+    on_wake(-1, 0, emit);
+    return none_queued && !emit->clients;
 }

@@ -13,3 +13,6 @@ struct emit;
 #define EMIT_MAX_CLIENTS 64
 
 int emit_start(struct gateway *gateway, struct emit **out);
+
+/* Once the task is over: records what it had written. Returns whether that is done. */
+bool emit_flush(struct emit *emit);

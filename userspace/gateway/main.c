@@ -34,12 +34,16 @@ struct process {
 static void on_flush_timer(int fd, short what, void *context)
 {
     struct process *process = context;
-    bool flushed = relay_flush(process->relay) && channel_is_flushed(process->gateway.channel);
+    bool is_relayed = relay_flush(process->relay);
+    bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
     (void)fd, (void)what;
-    if (!flushed && clock_ms() < process->flush_deadline &&
-        gateway_wait(process->flush_timer, FLUSH_POLL_MS) == 0)
-        return;
+    /* Records have no deadline here: the supervisor has one, and notes a gap if it must use it. */
+    if (!is_recorded || (!is_relayed && clock_ms() < process->flush_deadline)) {
+        if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) == 0)
+            return;
+        _exit(EXIT_FAILURE);
+    }
     relay_abandon(process->relay);
     event_base_loopbreak(process->gateway.base);
 }

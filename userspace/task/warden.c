@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/event.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/spawn.h"
@@ -128,6 +129,33 @@ static int end_gateway(struct warden *warden)
     return spawn_wait(TAKE_VALUE(warden->pid, 0));
 }
 
+static void send_record(struct warden *warden, struct uplink *uplink, ProtobufCBinaryData event)
+{
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Record record = CTL__RECORD__INIT;
+
+    record.event = event;
+    record.number = ++uplink->last_number;
+    request.kind_case = CTL__REQUEST__KIND_RECORD;
+    request.record = &record;
+    uplink_send(uplink, &request);
+    warden->awaited_replies++;
+}
+
+/* Nobody knows which look-ups or lines it was holding. */
+static void note_death(struct warden *warden, struct uplink *uplink)
+{
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__Gap gap = TT__GAP__INIT;
+    uint8_t encoded[64];
+
+    gap.reason = "gateway_died";
+    event.kind_case = TT__EVENT__KIND_GAP;
+    event.gap = &gap;
+    send_record(warden, uplink, bytes_of(encoded, tt__event__pack(&event, encoded)));
+    warden->stale_replies += TAKE_VALUE(warden->awaited_replies, 0);
+}
+
 /* Only the event is passed on, so a gateway can neither name another task nor ask for more. */
 static int forward_records(struct warden *warden, struct uplink *uplink)
 {
@@ -135,8 +163,6 @@ static int forward_records(struct warden *warden, struct uplink *uplink)
 
     for (ssize_t size = 1; size > 0; at += size) {
         AUTO_MESSAGE Ctl__Request *given = NULL;
-        Ctl__Request request = CTL__REQUEST__INIT;
-        Ctl__Record record = CTL__RECORD__INIT;
 
         size = wire_unpack(warden->input.data + at, warden->input.size - at,
                            &ctl__request__descriptor, &given);
@@ -145,12 +171,7 @@ static int forward_records(struct warden *warden, struct uplink *uplink)
         if (size < 0 || given->kind_case != CTL__REQUEST__KIND_RECORD ||
             (size_t)size > WIRE_MAX_SIZE / 2)
             return -EBADMSG;
-        record.event = given->record->event;
-        record.number = ++uplink->last_number;
-        request.kind_case = CTL__REQUEST__KIND_RECORD;
-        request.record = &record;
-        uplink_send(uplink, &request);
-        warden->awaited_replies++;
+        send_record(warden, uplink, given->record->event);
     }
     buf_consume(&warden->input, at);
     return 0;
@@ -177,6 +198,8 @@ void warden_step(struct warden *warden, struct uplink *uplink)
     }
 
     int status = end_gateway(warden);
+    if (status != 0)
+        note_death(warden, uplink);
     if (WIFEXITED(status) && WEXITSTATUS(status))
         report("the task's gateway failed with code %d", WEXITSTATUS(status));
     else if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
@@ -200,6 +223,12 @@ void warden_dismiss(const struct warden *warden)
 {
     if (warden->pid)
         shutdown(warden->fd, SHUT_WR);
+}
+
+void warden_kill(struct warden *warden, struct uplink *uplink)
+{
+    if (warden->pid && end_gateway(warden) != 0)
+        note_death(warden, uplink);
 }
 
 void warden_close(struct warden *warden)

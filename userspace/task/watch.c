@@ -131,7 +131,7 @@ static int see_gateway_off(struct watch *watch, struct error *err)
     warden_dismiss(&watch->warden);
     while (r == 0 && watch->warden.pid && ms_until(deadline))
         r = take_turn(watch, ms_until(deadline), &turn, err);
-    warden_close(&watch->warden);
+    warden_kill(&watch->warden, &watch->uplink);
     return r;
 }
 
