@@ -264,3 +264,55 @@ def test_without_any_one_capability_a_run_works_or_names_it(trail, engine, place
             assert done.returncode == 125 and f"lacks CAP_{capability.upper()} " in done.stderr
             missed.add(capability)
     assert {"sys_admin", "net_admin", "setuid"} <= missed
+
+
+def test_run_says_when_the_collector_has_older_settings(new_trail):
+    trail = new_trail(host="old")
+    assert trail.run("true").stderr == ""
+    trail.configure(host="newer")
+    stale = trail.run("true")
+    assert "settings have changed" in stale.stderr and stale.events[0]["host"] == "old"
+    assert trail.status()["settings_changed"]
+    trail.stop()
+    fresh = trail.run("true")
+    assert fresh.stderr == "" and fresh.events[0]["host"] == "newer"
+
+
+@pytest.mark.kernel
+def test_the_policy_outlives_a_collector_with_a_mount_namespace_of_its_own(new_trail):
+    trail = new_trail()
+    collector = subprocess.Popen(["unshare", "--mount", *trail.argv("collector")])
+    wait_for(lambda: trail.cli("status", check=False).returncode == 0, "the collector")
+    # Without the programs, the connect would find no route, and the hooks would let cat read.
+    attempts = ": <>/dev/tcp/192.0.2.1/9; head -1 /var/lib/dpkg/status"
+    script = f"echo ready; read; sleep 1; {{ {attempts}; }} 2>&1; echo end; read"
+    task, run = trail.start("bash", "-c", script)
+    assert run.stdout.readline() == "ready\n"
+    collector.kill()
+    collector.wait()
+    run.stdin.write("\n")
+    run.stdin.flush()
+    connect, _, read, end = (run.stdout.readline() for _ in range(4))
+    assert "Operation not permitted" in connect or "Permission denied" in connect
+    assert "Permission denied" in read and end == "end\n"
+
+    # The next collector cannot find them, so it ends the task and says what is missing.
+    trail.run("true")
+    assert run.wait() == 125
+    assert select(trail.events(task), kind="gap")[0]["reason"] == "programs_lost"
+
+
+def test_tasktrails_own_folders_cannot_be_made_by_a_task(trail, engine, place):
+    """The task may write to /var/lib, which for this `run` is an empty folder."""
+
+    def make(*folders):
+        _, words = trail.run_words(["mkdir", *folders], workdir="/var/lib")
+        script = 'mount --bind "$0" /var/lib && exec "$@"'
+        argv = ["unshare", "--mount", "sh", "-c", script, place, *trail.argv(*words)]
+        return subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL).returncode
+
+    assert make("tasktrail") == (1 if engine == "lsm" else 125)
+    assert not (place / "tasktrail").exists()
+    (place / "tasktrail").mkdir()
+    assert make("other", "tasktrail/note") == 1
+    assert (place / "other").exists() and not (place / "tasktrail/note").exists()

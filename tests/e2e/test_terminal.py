@@ -100,7 +100,7 @@ def test_a_missing_command_is_reported_on_the_terminal(on_terminal):
     with on_terminal("no-such-program") as terminal:
         code, said = terminal.finish()
         assert code == 127
-        assert said.startswith(b"tasktrail: cannot run no-such-program") and said.endswith(b"y\r\n")
+        assert said.startswith(b"tasktrail: cannot run no-such-program") and said.endswith(b")\r\n")
 
 
 @pytest.mark.parametrize("command", ["exec sleep 600", "exec yes"])

@@ -25,6 +25,7 @@ static void describe(struct facts *facts, const Ctl__Collector *collector)
     facts_number(facts, "ring_bytes", collector->ring_bytes);
     facts_flag(facts, "kafka", collector->ships);
     facts_number(facts, "backlog", collector->backlog);
+    facts_flag(facts, "settings_changed", collector->settings_changed);
     facts_text(facts, "kafka_problem", collector->kafka_problem);
     facts_text(facts, "journal_problem", collector->journal_problem);
 }

@@ -62,8 +62,10 @@ static int start(struct daemon *daemon, struct error *err)
     if (!daemon->loop)
         return error_sys(err, ENOMEM, "cannot make an event loop");
     /* Listening comes early, so that other callers wait for this collector and start no second. */
-    if ((r = state_prepare(daemon->dir, err)) < 0 ||
-        (r = settings_load(daemon->dir, &daemon->settings, err)) < 0 ||
+    if ((r = state_prepare(daemon->dir, err)) < 0)
+        return r;
+    daemon->settings_stamp = settings_stamp(daemon->dir);
+    if ((r = settings_load(daemon->dir, &daemon->settings, err)) < 0 ||
         (r = take_lock(daemon, err)) < 0 || (r = server_open(daemon, err)) < 0 ||
         (r = journal_open(daemon->dir, &daemon->journal, err)) < 0 ||
         (r = kernel_open(daemon->dir, daemon->settings->cgroup_parent, &daemon->kernel, err)) < 0 ||

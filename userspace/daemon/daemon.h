@@ -54,6 +54,7 @@ struct daemon {
     bool on_demand;
     int lock_fd;
     struct settings *settings;
+    uint64_t settings_stamp;
     struct journal *journal;
     struct shipper *shipper;
     struct kernel *kernel;

@@ -28,6 +28,7 @@ static int serve_hello(struct client *client)
     collector.pid = getpid();
     collector.version = TASKTRAIL_VERSION;
     collector.host = daemon->settings->host;
+    collector.settings_changed = settings_stamp(daemon->dir) != daemon->settings_stamp;
     collector.on_demand = daemon->on_demand;
     collector.lsm_problem = daemon->kernel->control->lsm_problem;
     collector.dns_upstreams = daemon->settings->dns_upstreams;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "userspace/base/address.h"
+#include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
@@ -278,6 +279,17 @@ int settings_load(const char *state_dir, struct settings **out, struct error *er
         return error_sys(err, r, "cannot read the settings");
     *out = TAKE(settings);
     return 0;
+}
+
+uint64_t settings_stamp(const char *state_dir)
+{
+    struct settings chosen = {0};
+    struct stat st = {0};
+
+    if (choose_file(state_dir, &chosen) == 0 && chosen.file)
+        stat(chosen.file, &st);
+    free(chosen.file);
+    return st.st_ino + st.st_size + st.st_mtim.tv_sec * NS_PER_SECOND + st.st_mtim.tv_nsec;
 }
 
 void settings_free(struct settings *settings)

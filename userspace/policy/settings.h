@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "userspace/base/cleanup.h"
 #include "userspace/base/error.h"
@@ -28,5 +29,7 @@ struct settings {
 
 /* Errors start with FILE:LINE. */
 int settings_load(const char *state_dir, struct settings **out, struct error *err);
+/* A value that differs once the file that settings_load() would read is another, or was written. */
+uint64_t settings_stamp(const char *state_dir);
 void settings_free(struct settings *settings);
 DEFINE_CLEANUP(struct settings *, settings_free)

@@ -100,6 +100,22 @@ static int send_report(int control_fd, struct init_report *report, const int fds
     return sendmsg(control_fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
+static const char *hint_for(const struct sandbox_spec *spec, int code)
+{
+    const char *command = spec->argv[0];
+
+    if (code == EACCES)
+        return " (`tasktrail policy explain exec PATH` shows the file that it leads to, and its "
+               "rule)";
+    if (code != ENOENT)
+        return "";
+    if (!strchr(command, '/'))
+        return " (a task has a PATH of its own)";
+    if (*command != '/' && strcmp(spec->plan->workdir, TASK_FRESH_WORKDIR) == 0)
+        return " (without --workdir, a task starts in an empty folder)";
+    return "";
+}
+
 /* The first execve() arms the policy and the recording. */
 _Noreturn static void run_command(const struct sandbox_spec *spec)
 {
@@ -113,9 +129,9 @@ _Noreturn static void run_command(const struct sandbox_spec *spec)
     sigprocmask(SIG_SETMASK, &none, NULL);
     execvp(spec->argv[0], spec->argv);
 
-    int code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-    report("cannot run %s in the task: %s", spec->argv[0], strerror(errno));
-    _exit(code);
+    int code = errno;
+    report("cannot run %s in the task: %s%s", spec->argv[0], strerror(code), hint_for(spec, code));
+    _exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
 /* Reaps orphans too. Returns whether the command has ended. */

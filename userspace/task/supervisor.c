@@ -21,6 +21,8 @@ struct supervisor {
     struct buf packed_policy;
     struct plan plan;
     int cgroup_fd;
+    /* Keeps the programs loaded, even if their mount goes with the collector's namespace. */
+    int pins_fd;
     struct pause pause;
     struct watch watch;
 };
@@ -30,6 +32,7 @@ static void supervisor_free(struct supervisor *supervisor)
     watch_close(&supervisor->watch);
     pause_stop(&supervisor->pause);
     cleanup_close(&supervisor->cgroup_fd);
+    cleanup_close(&supervisor->pins_fd);
     plan_free(&supervisor->plan);
     buf_free(&supervisor->packed_policy);
     wire_freep(&supervisor->registration);
@@ -88,6 +91,9 @@ static int register_task(struct supervisor *supervisor, struct error *err)
     if (uplink->fd < 0)
         return uplink->fd;
     uplink->on_demand = supervisor->hello->collector->on_demand;
+    if (supervisor->hello->collector->settings_changed)
+        report("warning: the settings have changed, but the running collector keeps its old ones "
+               "until `tasktrail stop`");
 
     int r = choose_engine(order->engine, supervisor->hello->collector->lsm_problem, err);
     if (r < 0 ||
@@ -130,8 +136,9 @@ static int start_task(struct supervisor *supervisor, struct error *err)
     watch->warden.collector = supervisor->hello->collector;
     watch->warden.cgroup_fd = open(registered->gateway_cgroup, O_PATH | O_CLOEXEC);
     supervisor->cgroup_fd = open(registered->task_cgroup, O_RDONLY | O_CLOEXEC);
+    supervisor->pins_fd = open(registered->pins, O_PATH | O_CLOEXEC);
     /* The lock tells a later collector that this task still has its supervisor. */
-    if (watch->warden.cgroup_fd < 0 || supervisor->cgroup_fd < 0 ||
+    if (watch->warden.cgroup_fd < 0 || supervisor->cgroup_fd < 0 || supervisor->pins_fd < 0 ||
         flock(supervisor->cgroup_fd, LOCK_EX) < 0)
         return error_sys(err, errno, "cannot open the task's cgroups");
 
@@ -154,6 +161,7 @@ int supervisor_run(const struct task_order *order, struct error *err)
     struct supervisor supervisor = {.order = order,
                                     .plan = PLAN_INIT,
                                     .cgroup_fd = -1,
+                                    .pins_fd = -1,
                                     .pause = PAUSE_INIT,
                                     .watch = WATCH_INIT};
     struct error ignored;
