@@ -58,7 +58,7 @@ static int adopt_one(struct journal_stream *stream, ProtobufCBinaryData resume, 
 {
     assert_null(*(struct journal_stream **)context);
     assert_int_equal(resume.len, 1);
-    assert_memory_equal(resume.data, journal_identity(stream).task, 1);
+    assert_memory_equal(resume.data, journal_info(stream)->task, 1);
     *(struct journal_stream **)context = stream;
     return 0;
 }

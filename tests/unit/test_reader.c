@@ -1,6 +1,6 @@
 #include "tests/unit/store_support.h"
 
-#include "userspace/store/moment.h"
+#include "userspace/base/moment.h"
 #include "userspace/store/sorter.h"
 
 /* Task b starts first, though a is stored first. Times are T0 plus the numbers in the comments. */

@@ -51,8 +51,13 @@ static void test_defaults(UNUSED void **state)
 static void test_mistakes(UNUSED void **state)
 {
     static const char *const cases[][2] = {
-        {"\njournal: {keep: 1d}", "not supported by this version"},
-        {"\nmetrics: 127.0.0.1:9464", "not supported by this version"},
+        {"\njournal: {keep: 400}", "expected a time such as"},
+        {"\njournal: {keep: 0d}", "expected a time such as"},
+        {"\njournal: {max_size: 50G}", "expected a size such as"},
+        {"\njournal: {max_size: -1GiB}", "expected a size such as"},
+        {"\njournal: {max_size: 1e9}", "expected a size such as"},
+        {"\njournal: {max_size: 50}", "needs 1MiB at least"},
+        {"\nmetrics: 9464", "expected an address and port"},
         {"kafka:\n  broker: a:1", "did you mean \"brokers\""},
         {"kafka:\n  brokers: ''", "HOST:PORT"},
         {"kafka:\n  brokers: a:1;b:1", "commas"},

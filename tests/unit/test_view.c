@@ -166,7 +166,7 @@ static void assert_task_harmless(const Tt__Event *event)
     CLEANUP(task_table_free) struct task_table table = {0};
     AUTO_BUF struct buf out = {0};
     struct reader_task task = {
-        .stream = &(struct stream_info){0, HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, 0, {0}},
+        .stream = &(struct stream_info){0, HOSTILE, HOSTILE, HOSTILE, HOSTILE, HOSTILE, 0, {0}, 0},
         .start = event->kind_case == TT__EVENT__KIND_TASK_START ? event : NULL,
         .end = event->kind_case == TT__EVENT__KIND_TASK_END ? event : NULL,
     };

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/moment.h"
 #include "userspace/cli/kafka_options.h"
-#include "userspace/store/moment.h"
 #include "userspace/store/topics.h"
 #include "userspace/view/words.h"
 

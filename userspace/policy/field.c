@@ -3,9 +3,11 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "userspace/base/cleanup.h"
 #include "userspace/policy/strings.h"
 
 enum {
@@ -204,4 +206,31 @@ int field_read_file(const char *file, const struct field_key *keys, void *target
         return r;
     top = field_at(&top, document.root);
     return field_read_keys(&top, keys);
+}
+
+/* A bare K, M or G is refused, since programs disagree on whether it counts in 1000s or 1024s. */
+int field_read_size(const struct field *field, uint64_t *bytes)
+{
+    static const struct {
+        const char *name;
+        double size;
+    } units[] = {{"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
+                 {"kB", 1e3}, {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"", 1}};
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+
+    const char *text = field->node->text;
+    char *end;
+    double count = strtod(text, &end);
+    bool is_decimal = end > text && end == text + strspn(text, "0123456789.");
+
+    for (size_t i = 0; is_decimal && i < ARRAY_SIZE(units); i++) {
+        if (strcasecmp(end + (*end == ' '), units[i].name) == 0 && count * units[i].size < 0x1p62) {
+            *bytes = (uint64_t)(count * units[i].size);
+            return 0;
+        }
+    }
+    return field_fail(field, "expected a size such as 500MiB or 50GiB, not \"%.80s\"", text);
 }

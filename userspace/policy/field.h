@@ -1,6 +1,8 @@
 /* Reading a document's values by tables of keys, with errors that name file, line and key. */
 #pragma once
 
+#include <stdint.h>
+
 #include "userspace/policy/document.h"
 
 struct field {
@@ -41,6 +43,9 @@ int field_read_pairs(const struct field *field,
 
 /* Fails unless the value is a single one, which is then field->node->text. */
 int field_expect_text(const struct field *field);
+
+/* Reads bytes with a unit, such as 50GiB, 1.5 GB or 4096B. */
+int field_read_size(const struct field *field, uint64_t *bytes);
 
 /* Appends a copy of `text`, or of `text`=`value`, to a list that ends in null or is null. */
 int field_append(const struct field *field, char ***list, const char *text, const char *value);

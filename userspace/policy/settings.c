@@ -10,6 +10,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
+#include "userspace/base/moment.h"
 #include "userspace/base/text.h"
 #include "userspace/policy/field.h"
 #include "userspace/policy/strings.h"
@@ -19,6 +20,7 @@ enum {
     MAX_HOST_SIZE = 253,
     /* Kafka's limit for a topic is 249, with the layer's name. */
     MAX_PREFIX_SIZE = 200,
+    MIN_JOURNAL_SIZE = 1 << 20,
     MAX_RESOLV_CONF_SIZE = 1 << 20,
 };
 
@@ -198,14 +200,60 @@ static int read_cgroup_parent(const struct field *field)
     return keep(field, text, size, &settings->cgroup_parent);
 }
 
+static int read_keep(const struct field *field)
+{
+    struct settings *settings = field->target;
+    int r = field_expect_text(field);
+
+    if (r == 0 &&
+        (moment_parse_length(field->node->text, &settings->keep_ns) < 0 || !settings->keep_ns))
+        return field_fail(field,
+                          "expected a time such as 12h, 400d or 7y, not \"%.80s\"; leave the key "
+                          "out to keep everything",
+                          field->node->text);
+    return r;
+}
+
+static int read_max_size(const struct field *field)
+{
+    struct settings *settings = field->target;
+    int r = field_read_size(field, &settings->max_size);
+
+    if (r == 0 && settings->max_size < MIN_JOURNAL_SIZE)
+        return field_fail(field, "a journal needs 1MiB at least; leave the key out for no limit");
+    return r;
+}
+
+static int read_journal(const struct field *field)
+{
+    static const struct field_key keys[] = {
+        {"keep", read_keep, 0},
+        {"max_size", read_max_size, 0},
+        {0},
+    };
+
+    return field_read_keys(field, keys);
+}
+
+static int read_metrics(const struct field *field)
+{
+    struct settings *settings = field->target;
+    int r = field_expect_text(field);
+
+    if (r == 0 && address_parse_endpoint(field->node->text, 0, &settings->metrics) < 0)
+        return field_fail(field,
+                          "expected an address and port such as 127.0.0.1:9464, not \"%.80s\"",
+                          field->node->text);
+    return r;
+}
+
 static const struct field_key sections[] = {
     {"host", read_host, 0},
     {"kafka", read_kafka, 0},
     {"dns", read_dns, 0},
     {"cgroup_parent", read_cgroup_parent, 0},
-    /* Refused, so that nobody relies on them. */
-    {"journal", NULL, 0},
-    {"metrics", NULL, 0},
+    {"journal", read_journal, 0},
+    {"metrics", read_metrics, 0},
     {0},
 };
 

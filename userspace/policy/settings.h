@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "bpf/rules.h"
 #include "userspace/base/cleanup.h"
 #include "userspace/base/error.h"
 
@@ -25,6 +26,11 @@ struct settings {
     char **dns_upstreams;
     /* Beneath the cgroup v2 mount; null for the collector's own cgroup. */
     char *cgroup_parent;
+    /* The journal's limits; 0 for none. */
+    uint64_t keep_ns;
+    uint64_t max_size;
+    /* Where Prometheus is served; port 0 for nowhere. */
+    struct tt_destination metrics;
 };
 
 /* Errors start with FILE:LINE. */

@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
+#include "userspace/base/moment.h"
 #include "userspace/store/field.h"
-#include "userspace/store/moment.h"
 
 static int parse_network(const char *text, struct filter_network *network)
 {

@@ -6,8 +6,8 @@
 
 #include <stdbool.h>
 
-#include "userspace/base/error.h"
-#include "userspace/base/event.h"
+#include "userspace/store/seal.h"
+#include "userspace/store/tables.h"
 
 struct journal;
 /* One task's history, while it can still grow. The journal owns it. */
@@ -56,8 +56,16 @@ int journal_begin(struct journal *journal, const struct stream_identity *identit
  */
 int journal_append(struct journal_stream *stream, Tt__Event *event);
 
-/* Valid as long as the stream is. */
-struct stream_identity journal_identity(const struct journal_stream *stream);
+/* Appends a seal of all the stream's events so far. */
+int journal_seal(struct journal_stream *stream, const struct key *key, bool is_last);
+bool journal_is_sealed(const struct journal_stream *stream);
+
+/* With the events that wait. Valid as long as the stream is. */
+const struct stream_info *journal_info(const struct journal_stream *stream);
+const struct chains *journal_chains(const struct journal_stream *stream);
+
+/* As last committed. Returns 1, or 0 where there is none. */
+int journal_find_stream(struct journal *journal, int64_t id, struct stream_info *info);
 
 /* The caller changes these in place. */
 struct stream_progress *journal_progress(struct journal_stream *stream);
@@ -84,3 +92,26 @@ int journal_adopt(struct journal *journal,
 int journal_replay(struct journal_stream *stream, uint64_t kinds,
                    void (*visit)(const Tt__Event *event, void *context), void *context,
                    struct error *err);
+
+/* The bytes in use. Pruning frees them for new events, and does not shrink the file. */
+int journal_size(struct journal *journal, uint64_t *bytes);
+
+/* The oldest events go: those before `before_time`, and more until about `bytes` are free. */
+struct prune_plan {
+    uint64_t before_time;
+    uint64_t bytes;
+    /* The hosts' own streams, or else the tasks'. */
+    bool of_hosts;
+    /* Blocks after this one stay, and so do these streams. */
+    int64_t last_block;
+    const int64_t *spared;
+    size_t spared_count;
+};
+
+/*
+ * Chooses some of them for the next commit to remove, and returns how many streams that touches.
+ * Calls back for each with the last event to go; one whose callback fails keeps its events.
+ */
+int journal_prune(struct journal *journal, const struct prune_plan *plan,
+                  int (*note)(const struct stream_info *stream, uint64_t last_seq, void *context),
+                  void *context);

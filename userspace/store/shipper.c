@@ -33,12 +33,11 @@ struct shipper {
 
     /* The caller's own. */
     struct sql *journal;
-    uint64_t committed;
 
-    /* Held only to copy the two below. */
+    /* Held only to copy the two below. `backlog` counts only what is set aside. */
     pthread_mutex_t lock;
-    uint64_t acknowledged;
-    struct error problem;
+    struct shipper_status status;
+    int64_t cursor_block;
 };
 
 static uint64_t acknowledged(const struct shipper *shipper)
@@ -46,19 +45,38 @@ static uint64_t acknowledged(const struct shipper *shipper)
     return shipper->context.cursor.events - shipper->context.cursor.aside;
 }
 
+/* Past those that it can name, `block` stops short of the next one that is set aside. */
+static void name_aside(struct sender_context *context, struct shipper_status *status)
+{
+    struct aside aside = {0};
+    struct block_info block;
+    int r = 0;
+
+    while (context->cursor.aside && (r = cursor_next_aside(&context->cursor, &aside)) > 0) {
+        if (status->aside_count == SHIPPER_NAMED_ASIDE ||
+            tables_block_after(context->journal, aside.block - 1, &block) <= 0) {
+            status->block = aside.block - 1;
+            return;
+        }
+        status->aside[status->aside_count++] = (struct shipper_aside){block.stream_id, aside.seq};
+    }
+    status->block = r < 0 ? 0 : context->cursor.block;
+}
+
 static void publish(struct shipper *shipper)
 {
-    const struct sender_context *context = &shipper->context;
-    struct error problem = shipper->failure;
+    struct sender_context *context = &shipper->context;
+    struct shipper_status status = {.backlog = context->cursor.aside, .problem = shipper->failure};
 
     if (shipper->sender && *sender_problem(shipper->sender)->text)
-        problem = *sender_problem(shipper->sender);
-    if (!*problem.text && context->cursor.aside)
-        error_set(&problem, EIO, "events that cannot be sent now: %" PRIu64 "%s%s",
+        status.problem = *sender_problem(shipper->sender);
+    if (!*status.problem.text && context->cursor.aside)
+        error_set(&status.problem, EIO, "events that cannot be sent now: %" PRIu64 "%s%s",
                   context->cursor.aside, *context->refusal.text ? "; " : "", context->refusal.text);
+    name_aside(context, &status);
     pthread_mutex_lock(&shipper->lock);
-    shipper->acknowledged = acknowledged(shipper);
-    shipper->problem = problem;
+    shipper->status = status;
+    shipper->cursor_block = context->cursor.block;
     pthread_mutex_unlock(&shipper->lock);
 }
 
@@ -203,18 +221,20 @@ void shipper_wake(struct shipper *shipper)
 
 void shipper_status(struct shipper *shipper, struct shipper_status *status)
 {
-    int64_t committed = (int64_t)shipper->committed;
+    int64_t behind = 0;
 
     pthread_mutex_lock(&shipper->lock);
-    uint64_t done = shipper->acknowledged;
-    status->problem = shipper->problem;
+    int64_t block = shipper->cursor_block;
+    *status = shipper->status;
     pthread_mutex_unlock(&shipper->lock);
 
-    int r = sql_number(shipper->journal, &committed, "SELECT events FROM journal", NULL);
+    int r = sql_number(shipper->journal, &behind,
+                       "SELECT (SELECT events FROM journal) - events_before FROM block "
+                       "WHERE id > ? ORDER BY id LIMIT 1",
+                       SQL_VALUES(SQL_INT(block)));
     if (r < 0)
         sql_fail(shipper->journal, r, "read the journal", &status->problem);
-    shipper->committed = committed;
-    status->backlog = shipper->committed - MIN(done, shipper->committed);
+    status->backlog += behind;
 }
 
 uint64_t shipper_stop(struct shipper *shipper, unsigned timeout_ms)

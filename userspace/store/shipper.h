@@ -7,7 +7,19 @@
 
 struct shipper;
 
+#define SHIPPER_NAMED_ASIDE 64
+
+/* An event that Kafka has refused so far, while it took those behind it. */
+struct shipper_aside {
+    int64_t stream_id;
+    uint64_t seq;
+};
+
 struct shipper_status {
+    /* Every event up to this block is acknowledged, or is one of `aside`. */
+    int64_t block;
+    struct shipper_aside aside[SHIPPER_NAMED_ASIDE];
+    size_t aside_count;
     /* Events that Kafka has not acknowledged. */
     uint64_t backlog;
     /* Empty while all is well. */

@@ -17,7 +17,7 @@ static const char schema[] =
     "BEGIN;"
     "CREATE TABLE stream (id INTEGER PRIMARY KEY, stream TEXT UNIQUE, task TEXT, user TEXT,"
     "  agent TEXT, host TEXT, start_time INTEGER, " SUMMARY_COLUMNS ","
-    "  next_seq INTEGER DEFAULT 1);"
+    "  pruned_seq INTEGER DEFAULT 0, next_seq INTEGER DEFAULT 1);"
     "CREATE INDEX stream_by_start ON stream (start_time, stream);"
     "CREATE TABLE record (stream_id INTEGER, seq INTEGER, time INTEGER, kind_bit INTEGER,"
     "  verdict INTEGER, data BLOB);"

@@ -28,13 +28,15 @@ static const char schema[] =
     "INSERT INTO journal VALUES (lower(hex(randomblob(16))), 0, '', 0, 0);"
     "CREATE TABLE stream (id INTEGER PRIMARY KEY, stream TEXT NOT NULL, task TEXT NOT NULL UNIQUE,"
     "  user TEXT NOT NULL, agent TEXT NOT NULL, host TEXT NOT NULL, start_time INTEGER,"
-    SUMMARY_DEFINITION ", ring_bytes INTEGER, lost INTEGER, records INTEGER);"
+    SUMMARY_DEFINITION ", pruned_seq INTEGER NOT NULL DEFAULT 0,"
+    "  ring_bytes INTEGER, lost INTEGER, records INTEGER, chains BLOB);"
     "CREATE INDEX stream_by_start ON stream (start_time, stream);"
     /* Apart from `stream`, so that a commit does not write a task's policy again. */
     "CREATE TABLE open_stream (id INTEGER PRIMARY KEY, resume BLOB);"
     /* AUTOINCREMENT keeps ids growing even where the newest blocks were removed. */
     "CREATE TABLE block (id INTEGER PRIMARY KEY AUTOINCREMENT, stream_id INTEGER NOT NULL,"
-    SUMMARY_DEFINITION ", data BLOB NOT NULL);"
+    /* `events_before` counts the whole journal's, pruned or not, and so gives the backlog. */
+    SUMMARY_DEFINITION ", events_before INTEGER NOT NULL, data BLOB NOT NULL);"
     /* It holds the summary, so that skipping a block touches none of its pages. */
     "CREATE INDEX block_by_stream ON block (stream_id, first_seq, last_seq, events, min_time,"
     "  max_time, kinds, denied, would_deny);"
@@ -163,6 +165,7 @@ int stream_info_read(struct stream_info *info, sqlite3_stmt *row)
         .host = strdup(sql_text(row, 5)),
         .start_time = sqlite3_column_int64(row, 6),
         .summary = read_summary(row, 7),
+        .pruned_seq = sqlite3_column_int64(row, 15),
     };
 
     if (!next.stream || !next.task || !next.user || !next.agent || !next.host) {

@@ -26,11 +26,18 @@ struct stream_info {
     char *host;
     /* The time of its first event. */
     uint64_t start_time;
+    /* Of all that it ever had. */
     struct summary summary;
+    /* The journal's retention has removed the events up to this one. */
+    uint64_t pruned_seq;
 };
 
-#define STREAM_COLUMNS "id, stream, task, user, agent, host, start_time, " SUMMARY_COLUMNS
-#define STREAM_COLUMN_COUNT 15
+/* A host's own stream has this before the host's name, where others have their task's ID. */
+#define HOST_STREAM_MARK '@'
+
+#define STREAM_COLUMNS \
+    "id, stream, task, user, agent, host, start_time, " SUMMARY_COLUMNS ", pruned_seq"
+#define STREAM_COLUMN_COUNT 16
 
 struct block_info {
     int64_t id;

@@ -1,4 +1,4 @@
-#include "userspace/store/moment.h"
+#include "userspace/base/moment.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,0 +1,61 @@
+/* What the files of the journal's writer share. */
+#pragma once
+
+#include <zstd.h>
+
+#include "userspace/store/journal.h"
+
+/* A block that waits for a commit. */
+struct block {
+    struct block *prev, *next;
+    int64_t stream_id;
+    struct summary summary;
+    size_t size;
+    char data[];
+};
+
+struct journal_stream {
+    struct journal_stream *prev, *next;
+    struct journal *journal;
+    /* With the events that wait. */
+    struct stream_info info;
+    struct stream_progress progress, stored_progress;
+    struct chains chains;
+    uint64_t stored_events;
+    /* Whether it has its row; until then `resume` is kept here. */
+    bool stored;
+    bool ended;
+    struct buf resume;
+    /* The records of its next block. */
+    struct buf run;
+    struct summary run_summary;
+};
+
+struct journal {
+    struct sql *sql;
+    ZSTD_CCtx *compressor;
+    struct buf scratch;
+    struct ring_mark mark;
+    int64_t last_stream_id;
+    struct journal_stream *streams;
+    struct block *blocks;
+    size_t pending;
+    /* Each struct cut that the next commit carries out. */
+    struct buf cuts;
+};
+
+/* A stream's events up to `last_seq` go. They may end inside a block. */
+struct cut {
+    int64_t stream_id;
+    uint64_t last_seq;
+    int64_t split_block;
+};
+
+void journal_stream_free(struct journal_stream *stream);
+DEFINE_CLEANUP(struct journal_stream *, journal_stream_free)
+
+/* Leaves a block's data in journal->scratch. */
+int journal_compress(struct journal *journal, ProtobufCBinaryData run);
+
+/* Inside a commit's transaction. */
+int journal_store_cuts(struct journal *journal);

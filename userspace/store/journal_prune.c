@@ -1,0 +1,176 @@
+/* Retention: which of the oldest events may go, and removing them. */
+#include "userspace/store/journal_parts.h"
+
+/* One round's work, so that a long-overdue pruning starves nothing else. */
+#define BLOCKS_PER_ROUND 4096
+#define CUTS_PER_ROUND 256
+
+int journal_size(struct journal *journal, uint64_t *bytes)
+{
+    int64_t size = 0;
+    int r = sql_number(journal->sql, &size,
+                       "SELECT (page_count - freelist_count) * page_size "
+                       "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+                       NULL);
+
+    *bytes = size;
+    return r < 0 ? r : 0;
+}
+
+/* The last of the oldest blocks that the plan wants gone, or 0. */
+static int find_horizon(struct journal *journal, const struct prune_plan *plan, int64_t *horizon)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    uint64_t freed = 0;
+    int r = sql_query(
+        journal->sql, &row,
+        "SELECT block.id, block.max_time, length(data) FROM block CROSS JOIN stream "
+        "ON stream.id = stream_id WHERE block.id <= ? AND (task LIKE '@%') = ? "
+        "ORDER BY block.id LIMIT ?",
+        SQL_VALUES(SQL_INT(plan->last_block), SQL_INT(plan->of_hosts), SQL_INT(BLOCKS_PER_ROUND)));
+
+    for (*horizon = 0; r > 0; r = sql_next(journal->sql, row)) {
+        if ((uint64_t)sqlite3_column_int64(row, 1) >= plan->before_time && freed >= plan->bytes)
+            break;
+        *horizon = sqlite3_column_int64(row, 0);
+        freed += sqlite3_column_int64(row, 2);
+    }
+    return r < 0 ? r : 0;
+}
+
+/* Finds the last seal in a block. Returns 1, or 0 where it has none that can be read. */
+static int find_seal(struct sql *sql, int64_t block, struct buf *run, ProtobufCBinaryData *from,
+                     uint64_t *seq)
+{
+    int r = tables_load_block(sql, block, run), found = 0;
+    ProtobufCBinaryData rest = bytes_of(run->data, run->size), record;
+    struct record_head head;
+
+    if (r < 0)
+        return r == -EBADMSG ? 0 : r;
+    for (ProtobufCBinaryData at = rest; record_next(&rest, &record) > 0; at = rest) {
+        if (record_peek(record, &head) == 0 && head.kind == TT__EVENT__KIND_SEAL) {
+            *from = at;
+            *seq = head.seq;
+            found = 1;
+        }
+    }
+    return found;
+}
+
+/* A stream that keeps some events is cut just before a seal, from which the rest can be checked. */
+static int choose_cut(struct journal *journal, const struct stream_info *stream, int64_t horizon,
+                      struct cut *cut)
+{
+    CLEANUP(buf_free) struct buf run = {0};
+    int64_t later = 0;
+    int r = sql_number(journal->sql, &later,
+                       "SELECT id FROM open_stream WHERE id = ?1 UNION ALL "
+                       "SELECT id FROM block WHERE stream_id = ?1 AND +id > ?2 LIMIT 1",
+                       SQL_VALUES(SQL_INT(stream->id), SQL_INT(horizon)));
+
+    *cut = (struct cut){.stream_id = stream->id, .last_seq = stream->summary.last_seq};
+    if (r <= 0)
+        return r < 0 ? r : 1;
+    r = sql_number(journal->sql, &cut->split_block,
+                   "SELECT id FROM block WHERE stream_id = ? AND +id <= ? AND kinds & ? "
+                   "ORDER BY first_seq DESC LIMIT 1",
+                   SQL_VALUES(SQL_INT(stream->id), SQL_INT(horizon),
+                              SQL_INT(EVENT_KIND_BIT(TT__EVENT__KIND_SEAL))));
+
+    ProtobufCBinaryData from;
+    uint64_t seq = 0;
+    if (r > 0)
+        r = find_seal(journal->sql, cut->split_block, &run, &from, &seq);
+    cut->last_seq = seq - 1;
+    return r > 0 ? cut->last_seq > stream->pruned_seq : r;
+}
+
+static bool is_spared(const struct prune_plan *plan, int64_t stream_id)
+{
+    for (size_t i = 0; i < plan->spared_count; i++) {
+        if (plan->spared[i] == stream_id)
+            return true;
+    }
+    return false;
+}
+
+int journal_prune(struct journal *journal, const struct prune_plan *plan,
+                  int (*note)(const struct stream_info *stream, uint64_t last_seq, void *context),
+                  void *context)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    int64_t horizon = 0, id = 0;
+    int count = 0, r = journal->cuts.size ? 0 : find_horizon(journal, plan, &horizon);
+
+    while (r >= 0 && horizon && count < CUTS_PER_ROUND &&
+           (r = sql_number(journal->sql, &id,
+                           "SELECT stream_id FROM block CROSS JOIN stream ON stream.id = stream_id "
+                           "WHERE +stream_id > ? AND block.id <= ? AND (task LIKE '@%') = ? "
+                           "ORDER BY +stream_id LIMIT 1",
+                           SQL_VALUES(SQL_INT(id), SQL_INT(horizon), SQL_INT(plan->of_hosts)))) >
+               0) {
+        struct cut cut;
+
+        r = is_spared(plan, id) ? 0 : tables_stream(journal->sql, id, &stream);
+        if (r > 0)
+            r = choose_cut(journal, &stream, horizon, &cut);
+        if (r <= 0)
+            continue;
+        /* Nothing goes without its note. */
+        if (!buf_reserve(&journal->cuts, sizeof(cut)))
+            r = -ENOMEM;
+        else if ((r = note(&stream, cut.last_seq, context)) == 0)
+            buf_add(&journal->cuts, &cut, sizeof(cut));
+        count++;
+    }
+    return r < 0 ? r : count;
+}
+
+static int split_block(struct journal *journal, const struct cut *cut)
+{
+    CLEANUP(buf_free) struct buf run = {0};
+    ProtobufCBinaryData kept = {0}, record;
+    struct summary summary = {0};
+    struct record_head head;
+    uint64_t seq;
+    int r = find_seal(journal->sql, cut->split_block, &run, &kept, &seq);
+
+    if (r <= 0)
+        return r;
+    for (ProtobufCBinaryData rest = kept;
+         record_next(&rest, &record) > 0 && record_peek(record, &head) == 0;) {
+        struct summary one = summary_of(&head);
+
+        summary_add(&summary, &one);
+    }
+    r = journal_compress(journal, kept);
+    if (r < 0)
+        return r;
+    return sql_run(journal->sql,
+                   "UPDATE block SET (" SUMMARY_COLUMNS ", data) = (?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                   "WHERE id = ?",
+                   SQL_VALUES(SUMMARY_VALUES(summary),
+                              SQL_BLOB(journal->scratch.data, journal->scratch.size),
+                              SQL_INT(cut->split_block)));
+}
+
+/* The stream's row stays, so that its task's ID is still taken and readers can say what went. */
+int journal_store_cuts(struct journal *journal)
+{
+    int r = 0;
+
+    for (size_t at = 0; r >= 0 && at < journal->cuts.size; at += sizeof(struct cut)) {
+        struct cut cut;
+
+        memcpy(&cut, journal->cuts.data + at, sizeof(cut));
+        r = cut.split_block ? split_block(journal, &cut) : 0;
+        if (r >= 0)
+            r = sql_run(journal->sql, "DELETE FROM block WHERE stream_id = ? AND last_seq <= ?",
+                        SQL_VALUES(SQL_INT(cut.stream_id), SQL_INT(cut.last_seq)));
+        if (r >= 0)
+            r = sql_run(journal->sql, "UPDATE stream SET pruned_seq = ? WHERE id = ?",
+                        SQL_VALUES(SQL_INT(cut.last_seq), SQL_INT(cut.stream_id)));
+    }
+    return r;
+}
