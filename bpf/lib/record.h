@@ -134,7 +134,10 @@ __noinline int ring_admits(struct tt_task *task, int is_urgent)
     if (unread <= TT_RING_QUIET)
         return true;
 
-    __u64 used = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
+    /* A full journal withholds the task's credit, though the ring itself is drained. */
+    __s64 used = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
+    if (used < unread)
+        used = unread;
     if (used > (is_urgent ? TT_RING_SIZE / 8 * 7 : TT_RING_SIZE / 4 * 3))
         return false;
     if (task->flags & TT_TASK_DROPS)

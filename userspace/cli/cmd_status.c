@@ -23,6 +23,7 @@ static void describe(struct facts *facts, const Ctl__Collector *collector)
     facts_number(facts, "lost", collector->lost);
     facts_number(facts, "pauses", collector->pauses);
     facts_number(facts, "ring_bytes", collector->ring_bytes);
+    facts_number(facts, "journal_bytes", collector->journal_bytes);
     facts_flag(facts, "kafka", collector->ships);
     facts_number(facts, "backlog", collector->backlog);
     facts_flag(facts, "settings_changed", collector->settings_changed);

@@ -1,5 +1,6 @@
 #include "userspace/daemon/adopt.h"
 
+#include "userspace/daemon/host.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/cgroup.h"
@@ -23,26 +24,42 @@ static void remember(const Tt__Event *event, void *context)
         processes_replay(&task->decoder.processes, event);
 }
 
-/* Whatever was in the ring is gone with it, and nobody can say how much that was. */
-static int end_without_kernel(struct task *task, const Ctl__Adoptable *stored)
+static bool was_reboot(const struct daemon *daemon)
 {
-    struct daemon *daemon = task->daemon;
-    bool was_reboot = strcmp(journal_mark(daemon->journal)->boot_id, daemon->mark.boot_id) != 0;
-    const char *reason = was_reboot ? "reboot" : "programs_lost";
+    return strcmp(journal_mark(daemon->journal)->boot_id, daemon->mark.boot_id) != 0;
+}
 
-    /* If its processes still run, nothing holds them to their policy. */
-    if (!was_reboot && strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) != 0)
+/* If its processes still run, nothing holds them to their policy. */
+static int forget_kernel(const struct task *task, const Ctl__Adoptable *stored)
+{
+    const struct daemon *daemon = task->daemon;
+
+    if (!was_reboot(daemon) &&
+        strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) != 0)
         cgroup_destroy_path(stored->cgroup_root);
-    report("task %s ends with a gap: %s", task->id, reason);
+    return 0;
+}
 
+/* Whatever was in the ring is gone with it, and nobody can say how much that was. */
+static int end_without_kernel(struct task *task, struct error *err)
+{
+    const char *reason = was_reboot(task->daemon) ? "reboot" : "programs_lost";
     int r = task_append_gap(task, 0, reason);
-    return r < 0 ? r : task_end(task, reason);
+
+    if (r < 0 || (r = task_end(task, reason)) < 0)
+        return error_sys(err, r, "cannot end task %s", task->id);
+    report("task %s ends with a gap: %s", task->id, reason);
+    return 0;
 }
 
 static int adopt_stream(struct journal_stream *stream, ProtobufCBinaryData resume, void *context)
 {
     const struct adoption *adoption = context;
     struct daemon *daemon = adoption->daemon;
+
+    if (host_adopt(daemon, stream))
+        return 0;
+
     AUTO_MESSAGE Ctl__Adoptable *stored = ctl__adoptable__unpack(NULL, resume.len, resume.data);
     struct error problem;
     struct task *task;
@@ -65,7 +82,7 @@ static int adopt_stream(struct journal_stream *stream, ProtobufCBinaryData resum
     if (r == 0)
         task_set_slot(task, slot);
     else if (r == -ENOENT)
-        r = end_without_kernel(task, stored);
+        r = forget_kernel(task, stored);
     return r < 0 ? error_sys(adoption->err, r, "cannot adopt task %s", task->id) : 0;
 }
 
@@ -74,6 +91,10 @@ int adopt_tasks(struct daemon *daemon, struct error *err)
     struct adoption adoption = {daemon, err};
     int r = journal_adopt(daemon->journal, adopt_stream, &adoption, err);
 
+    if (r >= 0)
+        r = host_open(daemon, err);
+    for (struct task *task = daemon->tasks; r >= 0 && task; task = task->next)
+        r = task->slot ? 0 : end_without_kernel(task, err);
     for (size_t i = 0; r >= 0 && i < TT_MAX_TASKS; i++) {
         struct slot *slot;
 

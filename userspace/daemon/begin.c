@@ -7,6 +7,7 @@
 #include "userspace/base/io.h"
 #include "userspace/base/state.h"
 #include "userspace/daemon/coverage.h"
+#include "userspace/daemon/host.h"
 #include "userspace/daemon/task.h"
 
 static Tt__Caller describe_caller(const struct ucred *peer)
@@ -98,7 +99,9 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     start.cwd = request->workdir;
     event.kind_case = TT__EVENT__KIND_TASK_START;
     event.task_start = &start;
-    return task_append(task, &event);
+
+    int r = task_append(task, &event);
+    return r < 0 ? r : host_note_begun(task->daemon, task->stream, &start);
 }
 
 static int open_stream(struct task *task, const Ctl__Register *request, struct error *err)
@@ -144,9 +147,9 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
 
     if (!task_id_is_valid(request->task))
         return error_set(err, EINVAL, "that is not a task ID");
-    if (*daemon->journal_problem.text)
+    if (*daemon_journal_problem(daemon))
         return error_set(err, ENOSPC, "no task can start while nothing can be recorded: %s",
-                         daemon->journal_problem.text);
+                         daemon_journal_problem(daemon));
     if (request->lsm && *daemon->kernel->control->lsm_problem)
         return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
     if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||

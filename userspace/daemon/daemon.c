@@ -12,9 +12,12 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
 #include "userspace/daemon/adopt.h"
+#include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/server.h"
+#include "userspace/daemon/status.h"
 #include "userspace/daemon/task.h"
+#include "userspace/daemon/upkeep.h"
 
 /* A collector that was just killed takes a moment to let go. */
 #define LOCK_WAIT_MS 2000
@@ -68,12 +71,15 @@ static int start(struct daemon *daemon, struct error *err)
     if ((r = settings_load(daemon->dir, &daemon->settings, err)) < 0 ||
         (r = take_lock(daemon, err)) < 0 || (r = server_open(daemon, err)) < 0 ||
         (r = journal_open(daemon->dir, &daemon->journal, err)) < 0 ||
+        (r = key_open(daemon->dir, &daemon->key, err)) < 0 ||
+        (r = status_serve_metrics(daemon, err)) < 0 ||
         (r = kernel_open(daemon->dir, daemon->settings->cgroup_parent, &daemon->kernel, err)) < 0 ||
         (r = pump_open(daemon, err)) < 0 || (r = adopt_tasks(daemon, err)) < 0)
         return r;
     if (daemon->settings->kafka.brokers)
         r = shipper_start(daemon->dir, &daemon->settings->kafka, &daemon->shipper, err);
-    pump_now(daemon);
+    if (r == 0 && (r = upkeep_open(daemon, err)) == 0)
+        pump_now(daemon);
     return r;
 }
 
@@ -114,7 +120,11 @@ static int serve(struct daemon *daemon, void (*ready)(void), struct error *err)
         ready();
     if (event_base_dispatch(loop) < 0)
         return error_sys(err, errno, "the event loop failed");
-    return pump_flush(daemon, err);
+
+    int r = pump_flush(daemon, err);
+    if (r == 0 && (r = host_stop(daemon)) < 0)
+        return error_sys(err, r, "cannot record the stop");
+    return r < 0 ? r : pump_flush(daemon, err);
 }
 
 static bool kernel_has_tasks(const struct kernel *kernel)
@@ -144,7 +154,10 @@ static int finish(struct daemon *daemon, int r, struct error *err)
     }
     while (daemon->tasks)
         task_leave(daemon->tasks);
+    status_close(daemon);
+    upkeep_close(daemon);
     pump_close(daemon);
+    key_close(daemon->key);
     kernel_close(daemon->kernel);
     journal_close(daemon->journal);
     cleanup_close(&daemon->lock_fd);

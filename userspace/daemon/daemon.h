@@ -41,6 +41,11 @@ struct task {
     uint64_t repeats;
     uint64_t repeat_time;
 
+    /* When a commit first found events without a seal; 0 for none. */
+    uint64_t unsealed_ms;
+    /* What its gateway has recorded while the journal was full. */
+    size_t bytes_past_cap;
+
     enum task_phase phase;
     /* Null where the supervisor did not live to tell. */
     Ctl__Finish *finish;
@@ -56,6 +61,8 @@ struct daemon {
     struct settings *settings;
     uint64_t settings_stamp;
     struct journal *journal;
+    struct key *key;
+    struct journal_stream *host_stream;
     struct shipper *shipper;
     struct kernel *kernel;
     struct ring ring;
@@ -66,6 +73,8 @@ struct daemon {
     struct event_base *loop;
     struct event *ring_event;
     struct event *pump_event;
+    struct event *tick_event;
+    struct evhttp *metrics;
     struct evconnlistener *listener;
     struct client *clients;
     /* The client whose `stop` is being carried out. */
@@ -78,7 +87,28 @@ struct daemon {
     uint64_t events, denials, lost, pauses;
     /* Empty while commits succeed. */
     struct error journal_problem;
+    /* At journal.max_size. Commits go on, but tasks get no more room in the ring. */
+    bool is_full;
+    uint64_t journal_bytes;
+    int prune_result;
+    uint64_t heartbeat_ms;
 };
+
+static inline const char *daemon_full_words(const struct daemon *daemon)
+{
+    if (daemon->shipper)
+        return "the journal is at journal.max_size with events that Kafka does not have yet: "
+               "bring Kafka back, or raise the limit";
+    return "the journal is at journal.max_size, and without Kafka nothing is pruned for room: "
+           "raise the limit, or shorten journal.keep";
+}
+
+/* Why no task can start; empty while all is well. */
+static inline const char *daemon_journal_problem(const struct daemon *daemon)
+{
+    return daemon->is_full && !*daemon->journal_problem.text ? daemon_full_words(daemon)
+                                                             : daemon->journal_problem.text;
+}
 
 /* Runs a collector until it is stopped. One that is started on demand calls `ready` once it serves.
  */

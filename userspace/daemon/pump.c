@@ -8,6 +8,7 @@
 #include "userspace/base/io.h"
 #include "userspace/daemon/server.h"
 #include "userspace/daemon/task.h"
+#include "userspace/daemon/upkeep.h"
 
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
 /* A commit costs an fsync, so records gather for this long unless someone is waiting. */
@@ -102,11 +103,12 @@ void pump_catch_up(struct daemon *daemon)
 static void after_commit(struct daemon *daemon)
 {
     ring_release(&daemon->ring);
+    upkeep_measure(daemon);
     for (struct task *task = daemon->tasks, *next; task; task = next) {
         next = task->next;
         if (task->phase == TASK_ENDED)
             task_release(task);
-        else
+        else if (!daemon->is_full)
             __atomic_store_n(&slot_task(task->slot)->consumed,
                              journal_progress(task->stream)->ring_bytes, __ATOMIC_RELAXED);
     }
@@ -115,8 +117,9 @@ static void after_commit(struct daemon *daemon)
         shipper_wake(daemon->shipper);
 }
 
-static int commit(struct daemon *daemon, struct error *err)
+static int commit(struct daemon *daemon, bool seals_all, struct error *err)
 {
+    upkeep_seal(daemon, seals_all);
     daemon->mark.position = daemon->ring.position;
 
     int r = journal_commit(daemon->journal, &daemon->mark, err);
@@ -124,6 +127,7 @@ static int commit(struct daemon *daemon, struct error *err)
         if (!*daemon->journal_problem.text)
             report("%s; events wait in the kernel, and tasks pause when it is full", err->text);
         daemon->journal_problem = *err;
+        server_send_notice(daemon, r, err);
         return r;
     }
     if (*daemon->journal_problem.text)
@@ -153,7 +157,7 @@ static void on_pump(evutil_socket_t fd, short what, void *context)
     read_ring(daemon, BATCH_BYTES);
 
     bool needs_more = advance_tasks(daemon);
-    if (commit(daemon, &err) < 0)
+    if (commit(daemon, false, &err) < 0)
         schedule(daemon, RETRY_MS);
     else if (ring_unreleased(&daemon->ring) >= BATCH_BYTES)
         schedule(daemon, 0);
@@ -175,7 +179,7 @@ int pump_flush(struct daemon *daemon, struct error *err)
     advance_tasks(daemon);
     pump_catch_up(daemon);
     advance_tasks(daemon);
-    return commit(daemon, err);
+    return commit(daemon, true, err);
 }
 
 int pump_open(struct daemon *daemon, struct error *err)

@@ -6,6 +6,7 @@
 #include "userspace/daemon/begin.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/pump.h"
+#include "userspace/daemon/status.h"
 #include "userspace/daemon/task.h"
 
 static int reply_after_commit(struct client *client)
@@ -18,35 +19,10 @@ static int reply_after_commit(struct client *client)
 
 static int serve_hello(struct client *client)
 {
-    struct daemon *daemon = client->daemon;
-    Ctl__Collector collector = CTL__COLLECTOR__INIT;
+    struct shipper_status shipping;
+    Ctl__Collector collector = status_describe(client->daemon, &shipping);
     Ctl__Reply reply = CTL__REPLY__INIT;
-    struct shipper_status shipping = {0};
 
-    if (daemon->shipper)
-        shipper_status(daemon->shipper, &shipping);
-    collector.pid = getpid();
-    collector.version = TASKTRAIL_VERSION;
-    collector.host = daemon->settings->host;
-    collector.settings_changed = settings_stamp(daemon->dir) != daemon->settings_stamp;
-    collector.on_demand = daemon->on_demand;
-    collector.lsm_problem = daemon->kernel->control->lsm_problem;
-    collector.dns_upstreams = daemon->settings->dns_upstreams;
-    while (collector.dns_upstreams[collector.n_dns_upstreams])
-        collector.n_dns_upstreams++;
-    collector.pauses = daemon->pauses;
-    for (const struct task *task = daemon->tasks; task; task = task->next) {
-        collector.running_tasks++;
-        collector.pauses += task->slot ? slot_task(task->slot)->pauses : 0;
-    }
-    collector.events = daemon->events;
-    collector.denials = daemon->denials;
-    collector.lost = daemon->lost;
-    collector.ring_bytes = ring_unreleased(&daemon->ring);
-    collector.ships = daemon->shipper != NULL;
-    collector.backlog = shipping.backlog;
-    collector.kafka_problem = shipping.problem.text;
-    collector.journal_problem = daemon->journal_problem.text;
     reply.collector = &collector;
     client_reply(client, &reply, false);
     return 0;
@@ -105,6 +81,16 @@ static int serve_resume(struct client *client, const Ctl__Resume *request, struc
     return 0;
 }
 
+/* A full journal still takes a task's share, as it does from the ring. The rest is counted. */
+static int admit_record(struct task *task, size_t size, struct error *err)
+{
+    task->bytes_past_cap = task->daemon->is_full ? task->bytes_past_cap + size : 0;
+    if (task->bytes_past_cap <= TT_RING_SHARE)
+        return 0;
+    __atomic_fetch_add(&slot_task(task->slot)->lost, 1, __ATOMIC_RELAXED);
+    return error_set(err, ENOSPC, "%s", daemon_full_words(task->daemon));
+}
+
 static int serve_record(struct client *client, const Ctl__Record *request, struct error *err)
 {
     struct task *task = client->task ? client->task : task_find(client->daemon, request->task);
@@ -117,7 +103,9 @@ static int serve_record(struct client *client, const Ctl__Record *request, struc
         return reply_after_commit(client);
     pump_catch_up(client->daemon);
 
-    int r = intake_record(task, request->event, err);
+    int r = admit_record(task, request->event.len, err);
+    if (r == 0)
+        r = intake_record(task, request->event, err);
     if (r < 0)
         return r;
     if (client->task)

@@ -58,6 +58,21 @@ void server_release_replies(struct daemon *daemon)
     }
 }
 
+void server_send_notice(struct daemon *daemon, int code, const struct error *err)
+{
+    CLEANUP(buf_free) struct buf frame = {0};
+    Ctl__Reply notice = CTL__REPLY__INIT;
+
+    notice.is_notice = true;
+    notice.code = -code;
+    notice.error = (char *)err->text;
+    wire_pack(&frame, &notice.base);
+    for (struct client *client = daemon->clients; client && !frame.failed; client = client->next) {
+        if (client->held.size && !evbuffer_get_length(bufferevent_get_output(client->socket)))
+            bufferevent_write(client->socket, frame.data, frame.size);
+    }
+}
+
 static void on_closed(struct bufferevent *socket, short what, void *context)
 {
     struct client *client = context;

@@ -26,6 +26,9 @@ void server_close(struct daemon *daemon, int result, const struct error *err, ui
 /* Says that everything appended so far is on disk. */
 void server_release_replies(struct daemon *daemon);
 
+/* Tells the clients that wait for a commit why it failed. */
+void server_send_notice(struct daemon *daemon, int code, const struct error *err);
+
 /* Replies keep their order, so one that need not wait may still have to. */
 void client_reply(struct client *client, const Ctl__Reply *reply, bool needs_commit);
 void client_forget_task(struct client *client);

@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/daemon/host.h"
 #include "userspace/daemon/server.h"
 #include "userspace/kernel/cgroup.h"
 
@@ -171,8 +172,11 @@ int task_end(struct task *task, const char *reason)
     int r = task_append(task, &event);
     if (r < 0)
         return r;
-    journal_end(TAKE(task->stream));
+    /* Without memory for these two the history stays unsealed, which `verify` reports. */
     task->phase = TASK_ENDED;
+    if (journal_seal(task->stream, task->daemon->key, true) == 0)
+        host_note_ended(task->daemon, task->stream);
+    journal_end(TAKE(task->stream));
     return 0;
 }
 

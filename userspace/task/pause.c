@@ -47,8 +47,11 @@ static void hold(const struct pause *pause)
 
     io_write_file(pause->cgroup_fd, "cgroup.freeze", "1");
     pause->task->pauses++;
-    while (tt_task_unread(pause->task) > TT_RING_QUIET && !is_stopped(pause, wait_ms))
-        wait_ms += wait_ms < LONGEST_WAIT_MS;
+    while (tt_task_unread(pause->task) > TT_RING_QUIET && !is_stopped(pause, wait_ms)) {
+        /* That is after some two seconds, when it has stopped being a hiccup. */
+        if (wait_ms < LONGEST_WAIT_MS && ++wait_ms == LONGEST_WAIT_MS)
+            report("the task is paused until its events can be stored (see `tasktrail status`)");
+    }
     pause->task->wants_pause = 0;
     io_write_file(pause->cgroup_fd, "cgroup.freeze", "0");
 }

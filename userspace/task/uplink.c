@@ -102,6 +102,8 @@ static int take_reply(struct uplink *uplink, Ctl__Reply **reply)
     if (size <= 0 || uplink->sent < WIRE_HEADER_SIZE)
         return size ? -EBADMSG : 0;
     buf_consume(&uplink->input, size);
+    if ((*reply)->is_notice)
+        return 1;
     memcpy(&body_size, uplink->unanswered.data, WIRE_HEADER_SIZE);
     buf_consume(&uplink->unanswered, WIRE_HEADER_SIZE + body_size);
     uplink->sent -= WIRE_HEADER_SIZE + body_size;

@@ -36,8 +36,8 @@ short uplink_events(const struct uplink *uplink);
 int uplink_timeout(const struct uplink *uplink);
 
 /*
- * Moves what can be moved, and reconnects. Returns 1 and a reply, 0 where there is none yet, or
- * -ENOENT where the collector no longer has the task.
+ * Moves what can be moved, and reconnects. Returns 1 and a reply or notice, 0 where there is none
+ * yet, or -ENOENT where the collector no longer has the task.
  */
 int uplink_step(struct uplink *uplink, Ctl__Reply **reply, struct error *err);
 

@@ -11,6 +11,8 @@
 /* It takes two seconds at most to deliver what its task last wrote. */
 #define DISMISSAL_MS 5000
 #define NO_COLLECTOR_MS 30000
+/* They come once a second. */
+#define MAX_NOTICES 5
 
 enum watched {
     WATCHED_SIGNALS,
@@ -63,7 +65,10 @@ static int relay_replies(struct watch *watch, struct turn *turn, struct error *e
 
         if (r <= 0)
             return r;
-        if (warden_take_reply(&watch->warden, reply))
+        watch->notices = reply->is_notice ? watch->notices + 1 : 0;
+        if (watch->notices == 1)
+            report("%s; the task's events wait until it can", reply->error);
+        if (reply->is_notice || warden_take_reply(&watch->warden, reply))
             continue;
         if (reply->code)
             return error_set(err, (int)reply->code, "%s", reply->error);
@@ -172,10 +177,11 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
     while (r == 0 && !turn.finish_answered) {
         /* A signal that was meant for the task does not cut short the usual, brief wait. */
         turn.interrupted = turn.interrupted && !ms_until(patience);
-        if (turn.interrupted || (uplink->fd < 0 && !ms_until(uplink->lost_at_ms + NO_COLLECTOR_MS)))
+        if (turn.interrupted || watch->notices >= MAX_NOTICES ||
+            (uplink->fd < 0 && !ms_until(uplink->lost_at_ms + NO_COLLECTOR_MS)))
             return error_set(err, ETIMEDOUT,
-                             "the task is over, but no collector has stored its end: its events "
-                             "wait in the kernel for the next one");
+                             "the task is over, but its history is not all stored yet: the rest "
+                             "waits for a collector that can store it");
         r = take_turn(watch, -1, &turn, err);
     }
     /* The collector that stored the end died before it could say so. */

@@ -10,6 +10,8 @@ struct watch {
     struct warden warden;
     struct uplink uplink;
     int signal_fd;
+    /* The collector's notices in a row that it cannot write its journal. */
+    unsigned notices;
 };
 #define WATCH_INIT                                                                               \
     {                                                                                            \

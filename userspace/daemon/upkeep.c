@@ -1,0 +1,156 @@
+#include "userspace/daemon/upkeep.h"
+
+#include "userspace/base/clock.h"
+#include "userspace/daemon/host.h"
+#include "userspace/daemon/pump.h"
+
+#define TICK_SECONDS 1
+#define HEARTBEAT_MS 30000
+/* How long an event of a running task can stay without a seal, give or take a tick. */
+#define SEAL_MS 4000
+/* Pruning the host's stream writes to it, so that is done a day's worth at a time. */
+#define HOST_SLACK_NS (86400 * NS_PER_SECOND)
+
+struct pruning {
+    struct daemon *daemon;
+    const char *reason;
+};
+
+static bool seal_is_due(const struct task *task, uint64_t now_ms)
+{
+    return task->stream && task->unsealed_ms && now_ms >= task->unsealed_ms + SEAL_MS;
+}
+
+/* A seal that fails for want of memory is tried again before the next commit. */
+void upkeep_seal(struct daemon *daemon, bool all)
+{
+    uint64_t now = clock_ms();
+
+    for (struct task *task = daemon->tasks; task; task = task->next) {
+        if (!task->stream || journal_is_sealed(task->stream))
+            continue;
+        if (!task->unsealed_ms)
+            task->unsealed_ms = now;
+        if ((all || seal_is_due(task, now)) && journal_seal(task->stream, daemon->key, false) == 0)
+            task->unsealed_ms = 0;
+    }
+    if (!journal_is_sealed(daemon->host_stream))
+        journal_seal(daemon->host_stream, daemon->key, false);
+}
+
+void upkeep_measure(struct daemon *daemon)
+{
+    uint64_t cap = daemon->settings->max_size;
+    bool was_full = daemon->is_full;
+
+    if (!cap || journal_size(daemon->journal, &daemon->journal_bytes) < 0)
+        return;
+    daemon->is_full = daemon->journal_bytes >= cap;
+    if (daemon->is_full != was_full)
+        report("%s", daemon->is_full ? daemon_full_words(daemon) : "the journal has room again");
+}
+
+static int note_pruned(const struct stream_info *stream, uint64_t last_seq, void *context)
+{
+    const struct pruning *pruning = context;
+
+    return host_note_pruned(pruning->daemon, stream, last_seq, pruning->reason);
+}
+
+static bool prune_by(struct daemon *daemon, struct prune_plan plan, const char *reason)
+{
+    struct shipper_status shipping = {.block = INT64_MAX};
+    int64_t spared[SHIPPER_NAMED_ASIDE];
+
+    if (daemon->shipper)
+        shipper_status(daemon->shipper, &shipping);
+    for (size_t i = 0; i < shipping.aside_count; i++)
+        spared[i] = shipping.aside[i].stream_id;
+    plan.last_block = shipping.block;
+    plan.spared = spared;
+    plan.spared_count = shipping.aside_count;
+
+    int r = journal_prune(daemon->journal, &plan, note_pruned, &(struct pruning){daemon, reason});
+    if (r < 0 && r != daemon->prune_result)
+        report("cannot prune the journal: %s", strerror(-r));
+    daemon->prune_result = r;
+    return r > 0;
+}
+
+static bool prune_by_age(struct daemon *daemon)
+{
+    uint64_t now = clock_ns(CLOCK_REALTIME), keep = daemon->settings->keep_ns;
+
+    if (!keep || now < keep + HOST_SLACK_NS)
+        return false;
+
+    uint64_t day_start = (now - keep) / HOST_SLACK_NS * HOST_SLACK_NS;
+    return prune_by(daemon, (struct prune_plan){.before_time = now - keep}, "keep") ||
+           prune_by(daemon,
+                    (struct prune_plan){.before_time = day_start - HOST_SLACK_NS, .of_hosts = true},
+                    "keep");
+}
+
+/*
+ * From nine tenths of the cap down to seven. Only what Kafka holds may go for room: otherwise a
+ * task could push out the history of others by flooding.
+ */
+static bool prune_by_size(struct daemon *daemon)
+{
+    uint64_t tenth = daemon->settings->max_size / 10;
+
+    if (!tenth || !daemon->shipper || daemon->journal_bytes < 9 * tenth)
+        return false;
+
+    struct prune_plan plan = {.bytes = daemon->journal_bytes - 7 * tenth};
+    if (prune_by(daemon, plan, "max_size"))
+        return true;
+
+    struct shipper_status shipping;
+    shipper_status(daemon->shipper, &shipping);
+    /* The host's stream goes last, and never just because tasks' events wait for Kafka. */
+    plan.of_hosts = true;
+    return daemon->is_full && !daemon->tasks && !shipping.backlog &&
+           prune_by(daemon, plan, "max_size");
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    struct daemon *daemon = context;
+    uint64_t now = clock_ms();
+
+    (void)fd;
+    (void)what;
+    if (*daemon->journal_problem.text)
+        return;
+
+    bool needs_commit = prune_by_age(daemon) || prune_by_size(daemon);
+    if (now >= daemon->heartbeat_ms + HEARTBEAT_MS && host_beat(daemon) == 0) {
+        daemon->heartbeat_ms = now;
+        needs_commit = true;
+    }
+    /* A task whose records are all being dropped wakes nobody. */
+    for (const struct task *task = daemon->tasks; task && !needs_commit; task = task->next)
+        needs_commit = seal_is_due(task, now) ||
+                       (task->stream && task->slot &&
+                        slot_task(task->slot)->lost != journal_progress(task->stream)->lost);
+    if (needs_commit)
+        pump_now(daemon);
+}
+
+int upkeep_open(struct daemon *daemon, struct error *err)
+{
+    daemon->tick_event = event_new(daemon->loop, -1, EV_PERSIST, on_tick, daemon);
+    if (!daemon->tick_event || host_beat(daemon) < 0 ||
+        event_add(daemon->tick_event, &(struct timeval){.tv_sec = TICK_SECONDS}) < 0)
+        return error_sys(err, ENOMEM, "cannot start the collector's timer");
+    daemon->heartbeat_ms = clock_ms();
+    upkeep_measure(daemon);
+    return 0;
+}
+
+void upkeep_close(struct daemon *daemon)
+{
+    if (daemon->tick_event)
+        event_free(TAKE(daemon->tick_event));
+}
