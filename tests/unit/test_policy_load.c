@@ -151,7 +151,7 @@ static void test_what_does_not_work_is_refused(UNUSED void **state)
         "\nbrokers: []",
         "\nlimits:\n  pids: 5",
         "\ntransfer: {}",
-        "\nrecord:",
+        "record:\n  content: digest",
         "network:\n  max_bytes_out: 1MiB",
         "network:\n  namespace: host",
         "network:\n  allow: [unix:/run/db.sock]",

@@ -117,6 +117,7 @@ static int show_text(const struct policy *policy)
     add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
     add_section(&out, policy, RULE_NETWORK_ALLOW, RULE_NETWORK_DENY);
     add_env(&out, policy);
+    buf_add_text(&out, policy->drops ? "record:\n  when_full: drop\n" : "");
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);
     buf_add_text(&out, "#   network.allow the task's own loopback\n"

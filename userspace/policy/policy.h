@@ -66,6 +66,8 @@ struct policy {
     /* Names, and NAME=VALUE. Each list ends in null, or is null. */
     char **env_pass;
     char **env_set;
+    /* record.when_full: drop */
+    bool drops;
     /* Null until policy_resolve(). */
     char *workdir;
 };

@@ -208,6 +208,32 @@ static int read_env(const struct field *field)
     return field_read_keys(field, keys);
 }
 
+static int read_when_full(const struct field *field)
+{
+    struct policy *policy = field->target;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    policy->drops = !strcmp(field->node->text, "drop");
+    if (!policy->drops && strcmp(field->node->text, "pause") != 0)
+        return field_fail(field, "expected pause or drop, not \"%.80s\"", field->node->text);
+    return 0;
+}
+
+static int read_record(const struct field *field)
+{
+    static const struct field_key keys[] = {
+        {"when_full", read_when_full, 0},
+        {"redact", NULL, 0},
+        {"content", NULL, 0},
+        {"inputs", NULL, 0},
+        {0},
+    };
+
+    return field_read_keys(field, keys);
+}
+
 static const struct field_key sections[] = {
     {"version", read_version, 0},
     {"mode", read_mode, 0},
@@ -215,11 +241,11 @@ static const struct field_key sections[] = {
     {"exec", read_exec, 0},
     {"network", read_network, 0},
     {"env", read_env, 0},
+    {"record", read_record, 0},
     /* Refused, so that nobody relies on them. */
     {"brokers", NULL, 0},
     {"limits", NULL, 0},
     {"transfer", NULL, 0},
-    {"record", NULL, 0},
     {0},
 };
 

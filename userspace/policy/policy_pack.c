@@ -60,6 +60,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.env_pass = env_pass;
     message.n_env_set = strings_count(policy->env_set);
     message.env_set = env_set;
+    message.drops = policy->drops;
     message.workdir = bytes_of_text(policy->workdir);
 
     uint8_t *end = buf_reserve(out, packed__policy__get_packed_size(&message));
@@ -140,6 +141,7 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->file = unpack_text(message->file, &r);
     policy->workdir = unpack_text(message->workdir, &r);
     policy->audit = message->audit;
+    policy->drops = message->drops;
     policy->exec_allowlist = message->exec_allowlist;
     for (size_t i = 0; r == 0 && i < message->n_rules; i++)
         r = unpack_rule(message->rules[i], policy);
