@@ -36,6 +36,13 @@ def total(events):
     return sum(event.get("count", 1) for event in events)
 
 
+def end_of(events):
+    """A history ends with `task_end` and the seal that says so."""
+    end, seal = events[-2:]
+    assert (end["kind"], seal["kind"], seal["last"]) == ("task_end", "seal", True)
+    return end
+
+
 @dataclass
 class Task:
     """A task that has ended."""
@@ -53,6 +60,10 @@ class Task:
         found = self.select(**fields)
         assert len(found) == 1, f"{fields} matches {found}"
         return found[0]
+
+    @property
+    def end(self):
+        return end_of(self.events)
 
     @property
     def denials(self):
@@ -88,6 +99,9 @@ class Trail:
 
     def events(self, *words):
         return self.json("log", *words)
+
+    def end(self, task):
+        return end_of(self.events(task))
 
     def status(self):
         return self.json("status")[0]

@@ -72,7 +72,8 @@ def test_stop_refuses_while_a_task_runs_and_then_leaves_nothing(own, parent):
     assert is_mounted(own) and list(parent.glob("tasktrail-*/*/"))
     run.communicate()
     events = own.events(task)
-    has(own.status(), pid=status["pid"], tasks=0, events=len(events), denials=1, ring_bytes=0)
+    recorded = len(events) - len(select(events, kind="seal"))
+    has(own.status(), pid=status["pid"], tasks=0, events=recorded, denials=1, ring_bytes=0)
     assert [path for path in parent.glob("tasktrail-*/*") if path.is_dir()] == []
     own.stop()
     assert has_ended(status["pid"])
@@ -189,10 +190,11 @@ def test_following_all_tasks_outlives_a_collector(own):
     words = own.argv("log", "--follow", "--format", "json")
     with subprocess.Popen(words, stdout=subprocess.PIPE) as follower:
         try:
-            assert [json.loads(follower.stdout.readline()) for _ in first.events] == first.events
+            of_tasks = (e for e in map(json.loads, follower.stdout) if e["task"][0] != "@")
+            assert [next(of_tasks) for _ in first.events] == first.events
             own.stop()
             second = own.run("true")
-            assert [json.loads(follower.stdout.readline()) for _ in second.events] == second.events
+            assert [next(of_tasks) for _ in second.events] == second.events
         finally:
             follower.kill()
 

@@ -46,6 +46,8 @@ def shipped(ground, broker):
             "killed": trail.run("sh", "-c", "kill -9 $$", flags=["--audit"], code=137),
         }
         wait_until_shipped(trail)
+        # No more heartbeats, so that two readings can be compared.
+        trail.stop()
         yield SimpleNamespace(trail=trail, tasks=tasks, folder=folder)
     finally:
         trail.stop()
@@ -126,7 +128,7 @@ def test_the_schema_alone_decodes_every_record(shipped, broker):
                 assert getattr(getattr(event, kind), name, b"") == exact(flat, name)
     assert decoded.keys() == local.keys()
     assert {event["layer"] for event in local.values()} == set(LAYERS)
-    assert len(partitions) == len(shipped.tasks)
+    assert len(partitions) == len({task for task, _ in local}) == len(shipped.tasks) + 1
     assert decoded[shipped.tasks["hostile"].id, 1].task_start.argv[-1] == os.fsencode(BYTES)
 
 
@@ -160,13 +162,13 @@ def test_status_shows_the_backlog_until_the_topics_exist(new_trail, broker):
     task = trail.run("true")
     problem = wait_for(lambda: trail.status().get("kafka_problem"), "the cause")
     assert "late." in problem and "kafka init" in problem
-    has(trail.status(), kafka=True, backlog=len(task.events))
+    wait_for(lambda: trail.status()["backlog"] == len(trail.events()), "the whole backlog")
     done = trail.cli("log", "--kafka", broker, check=False)
     assert (done.returncode, done.stdout) == (1, "") and "late." in done.stderr
     trail.cli("kafka", "init")
     wait_until_shipped(trail)
     has(trail.status(), kafka_problem=None)
-    assert trail.events("--kafka", broker) == task.events
+    assert trail.events(task.id, "--kafka", broker) == task.events
 
 
 def test_stop_ships_the_last_events(new_trail, broker):

@@ -108,7 +108,7 @@ def test_each_process_has_one_exit(family):
 
 
 def test_set_up_is_not_the_tasks_work(family):
-    start, first, *rest = family["task"].events
+    start, first, *rest = (e for e in family["task"].events if e["kind"] != "seal")
     has(start, kind="task_start")
     has(first, kind="exec", path=CALLS)
     assert "parent_id" not in first["process"]

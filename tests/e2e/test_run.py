@@ -28,13 +28,13 @@ def refused(trail, *flags, **options):
 def test_the_exit_code_is_the_commands(trail, code):
     task = trail.run("sh", "-c", f"exit {code}", code=code)
     assert (task.stdout, task.stderr) == ("", "")
-    has(task.events[-1], kind="task_end", exit_code=code, signal=None, reason="exited", lost=0)
+    has(task.end, kind="task_end", exit_code=code, signal=None, reason="exited", lost=0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV])
 def test_a_signal_gives_128_and_its_number(trail, number):
     task = trail.run("sh", "-c", f"kill -{number:d} $$", code=128 + number)
-    has(task.events[-1], kind="task_end", exit_code=None, signal=number, reason="signaled")
+    has(task.end, kind="task_end", exit_code=None, signal=number, reason="signaled")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_command_that_cannot_start_is_named(trail, command, code, cause):
     task = trail.run(command, policy={"exec": {"deny": ["/usr/bin/id"]}}, code=code)
     assert task.stdout == ""
     assert command in task.stderr and cause in task.stderr
-    has(task.events[-1], kind="task_end", exit_code=code)
+    has(task.end, kind="task_end", exit_code=code)
 
 
 def test_a_task_that_signals_everyone_ends_only_itself(trail):
@@ -106,7 +106,7 @@ def test_closed_streams_are_no_trouble(trail):
     task, words = trail.run_words(["sh", "-c", "cat; echo out; echo err >&2; exit 3"])
     closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
     assert subprocess.run([*closing, *trail.argv(*words)]).returncode == 3
-    has(trail.events(task)[-1], exit_code=3)
+    has(trail.end(task), exit_code=3)
 
 
 def test_run_does_not_wait_for_input_that_nobody_reads(trail):
@@ -122,7 +122,7 @@ def test_a_closed_pipe_ends_the_writer(trail):
         assert run.stdout.readline() == "y\n"
         run.stdout.close()
         assert (run.wait(), run.stderr.read()) == (128 + signal.SIGPIPE, "")
-    has(trail.events(task)[-1], signal=signal.SIGPIPE)
+    has(trail.end(task), signal=signal.SIGPIPE)
 
 
 def test_a_slow_reader_gets_everything_and_a_signal_ends_the_wait_for_a_stuck_one(trail):
@@ -159,7 +159,7 @@ def test_background_children_end_with_the_task(trail):
     task = trail.run("sh", "-c", script)
     killed = task.one(kind="exit", signal=signal.SIGKILL)
     assert is_gone(killed["process"]["pid"])
-    has(task.events[-1], kind="task_end", exit_code=0)
+    has(task.end, kind="task_end", exit_code=0)
 
 
 def test_killing_run_kills_the_task(trail):
@@ -179,7 +179,7 @@ def test_the_default_id_is_a_uuid_7_that_the_task_knows(trail):
     assert done.stderr == f"tasktrail: task {task}\n"
     assert (task.version, task.variant) == (7, uuid.RFC_4122)
     assert int(before * 1000) <= task.int >> 80 <= time.time() * 1000
-    has(trail.events(str(task))[-1], kind="task_end", task=str(task))
+    has(trail.end(str(task)), kind="task_end", task=str(task))
 
 
 def test_an_id_is_used_once(trail):
@@ -203,7 +203,8 @@ def test_identities_and_labels_are_recorded(trail, place, engine):
         "id", "-u", flags=[*flags, "--uid", "4242"], policy=policy, workdir=place
     )
     assert run.communicate()[0] == "4242\n"
-    start, *middle, end = events = trail.events(task)
+    events = trail.events(task)
+    start, *middle, end = (e for e in events if e["kind"] != "seal")
     identities = {(e["task"], e["user"], e["agent"], e["host"], e["stream"]) for e in events}
     assert identities == {(task, "ada", "shéets", socket.gethostname(), start["stream"])}
     has(start, kind="task_start", layer="control", argv=["id", "-u"], cwd=str(place), engine=engine)
@@ -231,7 +232,7 @@ def test_audit_mode_claims_to_enforce_only_the_sandbox(trail):
 
 def test_the_end_sums_up_what_the_task_used(trail):
     program = "import time\nheld = b'x' * 50_000_000\nwhile time.process_time() < 0.2: pass"
-    usage = trail.run(PYTHON, "-c", program).events[-1]["usage"]
+    usage = trail.run(PYTHON, "-c", program).end["usage"]
     assert usage["cpu_ms"] >= 190
     assert usage["max_rss_bytes"] >= 50_000_000
 
@@ -240,7 +241,7 @@ def test_the_whole_history_is_there_when_run_returns(trail):
     for _ in range(20):
         task = trail.run("sh", "-c", "echo >last")
         assert [e["seq"] for e in task.events] == list(range(1, len(task.events) + 1))
-        assert [e["kind"] for e in task.events[-2:]] == ["exit", "task_end"]
+        assert [e["kind"] for e in task.events[-3:]] == ["exit", "task_end", "seal"]
         assert task.select(path="/run/task/work/last", kind="open")
 
 

@@ -48,7 +48,7 @@ def test_ctrl_c_ends_the_command(trail, on_terminal):
         terminal.type("\x03")
         assert terminal.finish()[0] == 130
         assert terminal.modes() == terminal.first_modes
-    has(trail.events(terminal.task)[-1], kind="task_end", signal=signal.SIGINT)
+    has(trail.end(terminal.task), kind="task_end", signal=signal.SIGINT)
 
 
 def test_ctrl_c_works_where_the_output_is_a_pipe(on_terminal):
@@ -109,7 +109,7 @@ def test_closing_the_terminal_ends_the_task(trail, on_terminal, command):
         terminal.expect("ready")
         terminal.hang_up()
         assert terminal.process.wait() == 128 + signal.SIGHUP
-    has(trail.events(terminal.task)[-1], signal=signal.SIGHUP)
+    has(trail.end(terminal.task), signal=signal.SIGHUP)
 
 
 @pytest.mark.kernel

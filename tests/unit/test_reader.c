@@ -155,7 +155,12 @@ static int write_while_following(unsigned turn)
     } else if (turn == 3) {
         open_file(a, "/x", TT__VERDICT__VERDICT_DENIED);
     } else if (turn == 4) {
-        end(a);
+        CLEANUP(key_closep) struct key *key = NULL;
+
+        OK(key_open(dir, &key, &err));
+        append(a, EVENT(task_end, TASK_END, MESSAGE(TaskEnd, task_end, .reason = "exited")));
+        OK(journal_seal(a, key, true));
+        journal_end(a);
     }
     commit();
     return turn == 6;
@@ -183,7 +188,7 @@ static void following_all_takes_in_new_tasks(UNUSED void **state)
     commit();
     OK(filter_add(&query.filter, FILTER_LABEL, "team=red", 0, &err));
     OK(see(reader_events, &query, &seen));
-    assert_string_equal(seen.order.data, "old1 old2 a1 a2 a3 ");
+    assert_string_equal(seen.order.data, "old1 old2 a1 a2 a3 a4 ");
 }
 
 static struct seen sorted;

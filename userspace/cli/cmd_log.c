@@ -18,10 +18,11 @@ static const struct cli_syntax syntax = {
     .name = "log",
     .help = "Usage: tasktrail log [TASK] [OPTION]...\n"
             "\n"
-            "Prints the events of one task, or of all tasks in order of start.\n"
+            "Prints the events of one task, or of all tasks in order of start. @HOST in place of\n"
+            "TASK names a host's own stream.\n"
             "\n"
             "  --follow             Go on as events come: until TASK ends, or for ever\n"
-            "  --all                In text, fold no reads of system files and shorten "
+            "  --all                In text, also show seals and heartbeats; fold and shorten "
             "nothing\n" READING_HELP "\n"
             "Examples\n"
             "  tasktrail log build-42\n"
@@ -47,13 +48,20 @@ static void log_free(struct log *log)
     timeline_free(&log->timeline);
 }
 
+/* People see seals and the hosts' own streams only where they ask for them. */
+static bool is_bookkeeping(const struct log *log, const struct reader_event *item)
+{
+    return log->timeline.fold && (item->event->kind_case == TT__EVENT__KIND_SEAL ||
+                                  (stream_is_hosts(item->stream) && !log->reading.query.task));
+}
+
 static int on_event(void *context, const struct reader_event *item, struct error *err)
 {
     struct log *log = context;
 
     if (log->reading.json)
         flat_add_event(&log->reading.out, item->event);
-    else
+    else if (!is_bookkeeping(log, item))
         timeline_add(&log->timeline, &log->reading.out, item->event);
     return reading_flush_if_full(&log->reading, err);
 }
@@ -112,7 +120,7 @@ int cmd_log(int argc, char **argv)
         return cli_exit_code(option);
     if (argc - optind > 1)
         return cli_usage(&syntax, "%s is one task too many", argv[optind + 1]);
-    if (optind < argc && !task_id_is_valid(argv[optind]))
+    if (optind < argc && argv[optind][0] != HOST_STREAM_MARK && !task_id_is_valid(argv[optind]))
         return cli_usage(&syntax, "\"%s\" is not a task ID", argv[optind]);
     log.reading.query.task = argv[optind];
     return reading_prepare(&log.reading, &syntax) ?: print_events(&log);

@@ -1,16 +1,22 @@
 #include "userspace/store/reader.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "userspace/base/clock.h"
+
 #define START_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_START)
 #define END_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END)
+#define SEAL_BIT EVENT_KIND_BIT(TT__EVENT__KIND_SEAL)
 #define GAP_BIT EVENT_KIND_BIT(TT__EVENT__KIND_GAP)
 
 enum {
     /* A sink's result for "read no more". */
     ENOUGH = 1,
+    /* A task's last seal is stored with its end, so a follower need not wait long for it. */
+    LAST_SEAL_MS = 1000,
 };
 
 struct reader {
@@ -26,6 +32,10 @@ struct reader {
     char chosen_host[256];
     /* For events: the ids of the streams that are being read and whose labels match. */
     void *labelled;
+    /* When the followed task's end came. */
+    uint64_t ended_ms;
+    /* Without a task: how many have had events pruned. */
+    uint64_t expired;
 
     /* For tasks: what is known of the current one. */
     Tt__Event *start, *end;
@@ -46,8 +56,22 @@ static void pass_trouble(struct source_sink *sink, const struct trouble *trouble
 {
     struct reader *reader = (struct reader *)sink;
 
-    if (!trouble->stream || filter_match_identity(reader->filter, trouble->stream))
+    if (trouble->stream && !filter_match_identity(reader->filter, trouble->stream))
+        return;
+    /* They can be thousands, so they are summed up at the end. */
+    if (trouble->kind == TROUBLE_EXPIRED && trouble->stream && !reader->query->task)
+        reader->expired += !stream_is_hosts(trouble->stream);
+    else
         reader->output->trouble(reader->output->context, trouble);
+}
+
+static void report_expired(struct reader *reader)
+{
+    if (reader->expired)
+        source_say(reader->source, TROUBLE_EXPIRED,
+                   "the journal's retention has removed events of %" PRIu64
+                   " task%s in this period; `tasktrail verify` names them",
+                   reader->expired, reader->expired == 1 ? "" : "s");
 }
 
 static int open_source(struct reader *reader, bool follow, struct error *err)
@@ -148,6 +172,8 @@ static bool wants_events(struct source_sink *sink, const struct stream_info *str
 {
     struct reader *reader = (struct reader *)sink;
 
+    if (reader->ended_ms && (summary->kinds & SEAL_BIT))
+        return true;
     if (summary->kinds & (START_BIT | END_BIT)) {
         if (reader->query->follow && is_candidate(reader, stream))
             return true;
@@ -174,11 +200,16 @@ static int take_event(struct source_sink *sink, const struct stream_info *stream
     if (r == 0 && is_selected(reader, stream) && matches(reader, event, &summary))
         r = reader->output->event(reader->output->context,
                                   &(struct reader_event){stream, event, record}, err);
-    if (r || !(summary.kinds & END_BIT))
+    if (r || !(summary.kinds & (END_BIT | SEAL_BIT)))
         return r;
-    forget_labels(reader, stream->id);
-    return reader->query->follow && reader->query->task && reader->chosen == stream->id ? ENOUGH
-                                                                                        : 0;
+    if (event->kind_case == TT__EVENT__KIND_SEAL && event->seal->last) {
+        forget_labels(reader, stream->id);
+        return reader->ended_ms ? ENOUGH : 0;
+    }
+    if ((summary.kinds & END_BIT) && reader->query->follow && reader->query->task &&
+        reader->chosen == stream->id)
+        reader->ended_ms = clock_ms();
+    return 0;
 }
 
 static int find_task(struct reader *reader, struct error *err)
@@ -205,7 +236,8 @@ static bool may_hide_matches(const struct reader *reader, const struct stream_in
 {
     const struct summary *summary = &stream->summary;
 
-    return summary->events != summary->last_seq && filter_match_identity(reader->filter, stream) &&
+    return (summary->events != summary->last_seq || stream->pruned_seq) &&
+           filter_match_identity(reader->filter, stream) &&
            filter_match_period(reader->filter, summary->first_seq > 1 ? 0 : summary->min_time,
                                summary->max_time);
 }
@@ -245,7 +277,10 @@ int reader_events(const struct reader_query *query, const struct reader_output *
         r = find_task(&reader, err);
     if (r == 0)
         r = read_history(&reader, err);
-    while (r == 0 && query->follow) {
+    if (r == 0)
+        report_expired(&reader);
+    while (r == 0 && query->follow &&
+           !(reader.ended_ms && clock_ms() > reader.ended_ms + LAST_SEAL_MS)) {
         r = output->idle(output->context, err);
         if (r == 0)
             r = reader.source->follow(reader.source, err);
@@ -291,7 +326,7 @@ static bool may_list(const struct reader *reader, const struct stream_info *stre
 {
     const struct summary *summary = &stream->summary;
 
-    if (!filter_match_identity(reader->filter, stream))
+    if (stream_is_hosts(stream) || !filter_match_identity(reader->filter, stream))
         return false;
     if (filter_picks_events(reader->filter))
         return filter_match_summary(reader->filter, summary) || may_hide_matches(reader, stream);
@@ -310,7 +345,7 @@ static int list_task(struct reader *reader, const struct stream_info *stream, st
     int r = reader->source->read(reader->source, stream, err);
     if (r < 0)
         return r;
-    if (!reader->matched ||
+    if (!reader->matched || stream->pruned_seq == stream->summary.last_seq ||
         !filter_match_labels(reader->filter, reader->start ? reader->start->task_start : NULL))
         return 0;
 
@@ -336,5 +371,7 @@ int reader_tasks(const struct reader_query *query, const struct reader_output *o
 
     while (r == 0 && (r = reader.source->next_stream(reader.source, &stream, err)) > 0)
         r = may_list(&reader, &stream) ? list_task(&reader, &stream, err) : 0;
+    if (r == 0)
+        report_expired(&reader);
     return MIN(r, 0);
 }

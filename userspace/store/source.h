@@ -7,6 +7,8 @@
 enum trouble_kind {
     /* The source does not hold these events. */
     TROUBLE_HOLE,
+    /* Its retention has removed them. */
+    TROUBLE_EXPIRED,
     /* It holds something that cannot be read, or two versions of one event. */
     TROUBLE_DAMAGE,
     /* Anything else that a user should know. */

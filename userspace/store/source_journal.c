@@ -67,9 +67,12 @@ static int read_stream(struct source *source, const struct stream_info *stream, 
 {
     struct journal_source *self = (struct journal_source *)source;
     struct block_info block = {0};
-    uint64_t next = 1;
+    uint64_t next = stream->pruned_seq + 1;
     int r;
 
+    if (stream->pruned_seq)
+        source_report(source, TROUBLE_EXPIRED, stream, 1, stream->pruned_seq,
+                      "gone: the journal's retention has removed them");
     while ((r = tables_stream_block(self->sql, stream->id, block.summary.first_seq, &block)) > 0) {
         if (block.id > self->horizon)
             return 0;

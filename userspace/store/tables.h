@@ -35,6 +35,11 @@ struct stream_info {
 /* A host's own stream has this before the host's name, where others have their task's ID. */
 #define HOST_STREAM_MARK '@'
 
+static inline bool stream_is_hosts(const struct stream_info *stream)
+{
+    return stream->task[0] == HOST_STREAM_MARK;
+}
+
 #define STREAM_COLUMNS \
     "id, stream, task, user, agent, host, start_time, " SUMMARY_COLUMNS ", pruned_seq"
 #define STREAM_COLUMN_COUNT 16

@@ -12,6 +12,7 @@ enum {
     CONTENT_LIMIT = 100,
     ARGV_LIMIT = 240,
     NAME_LIMIT = 64,
+    KEY_LIMIT = 16,
     ANSWERS_LIMIT = 4,
 };
 
@@ -232,6 +233,32 @@ static void add_gap(const struct pen *pen, const Tt__Gap *gap)
     words_add(pen->out, bytes_of_text(gap->reason), limit(pen, CONTENT_LIMIT));
 }
 
+static void add_seal(const struct pen *pen, const Tt__Event *event)
+{
+    buf_printf(pen->out, "events 1 to %" PRIu64 "%s, signed by ", event->seq - 1,
+               event->seal->last ? " and no more" : "");
+    words_add(pen->out, bytes_of_text(event->seal->key), limit(pen, KEY_LIMIT));
+}
+
+static void add_note(const struct pen *pen, const char *what, const char *task)
+{
+    buf_printf(pen->out, ", %s ", what);
+    add_name(pen, bytes_of_text(task));
+}
+
+static void add_heartbeat(const struct pen *pen, const Tt__Heartbeat *beat)
+{
+    buf_printf(pen->out, "%" PRIu32 " running, backlog %" PRIu64, beat->running, beat->backlog);
+    for (size_t i = 0; i < beat->n_begun; i++)
+        add_note(pen, "begun", beat->begun[i]->task);
+    for (size_t i = 0; i < beat->n_ended; i++)
+        add_note(pen, "ended", beat->ended[i]->task);
+    for (size_t i = 0; i < beat->n_pruned; i++)
+        add_note(pen, "pruned from", beat->pruned[i]->task);
+    for (size_t i = 0; i < beat->n_withheld; i++)
+        add_note(pen, "withheld from", beat->withheld[i]->task);
+}
+
 /* For a kind without words of its own. */
 static void add_other(const struct pen *pen, const Tt__Event *event)
 {
@@ -301,6 +328,13 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         break;
     case TT__EVENT__KIND_GAP:
         add_gap(pen, event->gap);
+        break;
+    case TT__EVENT__KIND_SEAL:
+        add_seal(pen, event);
+        break;
+    case TT__EVENT__KIND_HEARTBEAT:
+    case TT__EVENT__KIND_HOST_STOP:
+        add_heartbeat(pen, event->heartbeat);
         break;
     default:
         add_other(pen, event);

@@ -23,6 +23,9 @@ static const struct {
     {&tt__task_start__descriptor, "argv"},
     {&tt__task_start__descriptor, "labels"},
     {&tt__task_end__descriptor, "lost"},
+    {&tt__seal__descriptor, "last"},
+    {&tt__heartbeat__descriptor, "backlog"},
+    {&tt__heartbeat__descriptor, "running"},
 };
 
 static bool is_always_present(const ProtobufCMessage *message, const char *name)
