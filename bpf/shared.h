@@ -10,7 +10,7 @@
 
 #define TT_MAX_TASKS 1024
 #define TT_RING_SIZE (32U << 20)
-/* A task with more unread bytes than this is paused. */
+/* A task with more unread bytes than this is paused; sooner, while others flood too. */
 #define TT_RING_SHARE (4U << 20)
 /* A task with fewer is never the cause of a full ring, and keeps its room in it. */
 #define TT_RING_QUIET (8U << 10)

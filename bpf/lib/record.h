@@ -122,8 +122,21 @@ TT_INLINE void record_grew(struct scratch *s, int part, __u32 size, __u32 full_s
     } while (0)
 
 /*
- * Whether the ring takes this record. A task that is behind asks for a pause. If it outruns that,
- * its ordinary records are dropped first, and the last eighth is kept for the quiet tasks.
+ * The unread bytes that one task may have. It shrinks as the ring's first half fills, so that
+ * however many tasks flood, they leave some of that half to the next one.
+ */
+TT_INLINE __s64 ring_share(void)
+{
+    __u64 used = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
+    __u64 share = used < TT_RING_SIZE / 2 ? (TT_RING_SIZE / 2 - used) / 2 : 0;
+
+    return (__s64)(share < TT_RING_SHARE ? share : TT_RING_SHARE);
+}
+
+/*
+ * Whether the ring takes this record. A task that is past its share asks for a pause. If it outruns
+ * that, its ordinary records are dropped first, and the last eighth is kept for the quiet tasks.
+ * A task that would rather drop never takes the room that the others need until they are paused.
  */
 __noinline int ring_admits(struct tt_task *task, int is_urgent)
 {
@@ -138,11 +151,11 @@ __noinline int ring_admits(struct tt_task *task, int is_urgent)
     __s64 used = bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
     if (used < unread)
         used = unread;
-    if (used > (is_urgent ? TT_RING_SIZE / 8 * 7 : TT_RING_SIZE / 4 * 3))
-        return false;
-    if (task->flags & TT_TASK_DROPS)
-        return unread <= (is_urgent ? TT_RING_SHARE / 4 * 5 : TT_RING_SHARE);
-    return true;
+    if (!(task->flags & TT_TASK_DROPS))
+        return used <= (is_urgent ? TT_RING_SIZE / 8 * 7 : TT_RING_SIZE / 4 * 3);
+    if (is_urgent)
+        return used <= TT_RING_SIZE / 8 * 5 && unread <= TT_RING_SHARE / 4 * 5;
+    return unread <= ring_share();
 }
 
 /* Accounts for a record that the ring took, or did not. */
@@ -158,9 +171,7 @@ __noinline int ring_account(struct tt_task *task, __u64 size, int was_taken)
         return 0;
 
     __s64 unread = tt_task_unread(task);
-    if (unread > TT_RING_SHARE ||
-        (unread > TT_RING_QUIET &&
-         bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) > TT_RING_SIZE / 2)) {
+    if (unread > TT_RING_QUIET && unread > ring_share()) {
         task->wants_pause = 1;
         bpf_ringbuf_output(&alarm, &size, sizeof(size), BPF_RB_FORCE_WAKEUP);
     }

@@ -1,18 +1,72 @@
 #include "userspace/daemon/adopt.h"
 
+#include "userspace/base/clock.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/store/record.h"
 
 #define REMEMBERED_KINDS                                                           \
     (EVENT_KIND_BIT(TT__EVENT__KIND_FORK) | EVENT_KIND_BIT(TT__EVENT__KIND_EXEC) | \
-     EVENT_KIND_BIT(TT__EVENT__KIND_EXIT) | EVENT_KIND_BIT(TT__EVENT__KIND_DNS))
+     EVENT_KIND_BIT(TT__EVENT__KIND_EXIT) | EVENT_KIND_BIT(TT__EVENT__KIND_DNS) |  \
+     EVENT_KIND_BIT(TT__EVENT__KIND_TASK_START))
+/* A supervisor comes back at once. This only bounds the wait where its PID was used again. */
+#define START_GRACE_MS 30000
 
 struct adoption {
     struct daemon *daemon;
     struct error *err;
 };
+
+/* A fork for each live process, and then an exit of none, with the totals and the seq they reach.
+ */
+int adopt_keep_processes(struct task *task)
+{
+    const struct processes *processes = &task->decoder.processes;
+    CLEANUP(buf_free) struct buf run = {0};
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__Fork forked = TT__FORK__INIT;
+    Tt__Exit ended = TT__EXIT__INIT;
+    Tt__Usage usage = TT__USAGE__INIT;
+    Tt__Process described;
+    int r = 0;
+
+    event.kind_case = TT__EVENT__KIND_FORK;
+    event.fork = &forked;
+    event.process = &described;
+    event.stream = journal_info(task->stream)->stream;
+    event.seq = journal_info(task->stream)->summary.last_seq;
+    for (struct process *process = processes->table; process && r >= 0;
+         process = process->hh.next) {
+        described = process_describe(process, process->pid);
+        r = record_pack(&run, &event, RECORD_MAX_SIZE);
+    }
+    usage.max_rss_bytes = processes->max_rss_bytes;
+    usage.read_bytes = processes->read_bytes;
+    usage.written_bytes = processes->written_bytes;
+    ended.usage = &usage;
+    event.kind_case = TT__EVENT__KIND_EXIT;
+    event.exit = &ended;
+    event.process = NULL;
+    if (r < 0 || (r = record_pack(&run, &event, RECORD_MAX_SIZE)) < 0)
+        return r;
+    journal_keep_notes(task->stream, &run);
+    return 0;
+}
+
+static void remember_totals(struct task *task, const Tt__Event *note)
+{
+    struct processes *processes = &task->decoder.processes;
+    const Tt__Usage *usage = note->exit->usage;
+
+    if (!usage)
+        return;
+    processes->max_rss_bytes = usage->max_rss_bytes;
+    processes->read_bytes = usage->read_bytes;
+    processes->written_bytes = usage->written_bytes;
+    task->noted_seq = note->seq;
+}
 
 static void remember(const Tt__Event *event, void *context)
 {
@@ -20,7 +74,11 @@ static void remember(const Tt__Event *event, void *context)
 
     if (event->kind_case == TT__EVENT__KIND_DNS)
         intake_replay(task, event);
-    else
+    else if (event->kind_case == TT__EVENT__KIND_TASK_START)
+        task->caller_pid = event->task_start->caller ? (pid_t)event->task_start->caller->pid : 0;
+    else if (event->kind_case == TT__EVENT__KIND_EXIT && !event->process)
+        remember_totals(task, event);
+    else if (event->seq > task->noted_seq)
         processes_replay(&task->decoder.processes, event);
 }
 
@@ -72,6 +130,7 @@ static int adopt_stream(struct journal_stream *stream, ProtobufCBinaryData resum
     if (r < 0)
         return r;
     task->stream = stream;
+    task->start_by_ms = clock_ms() + START_GRACE_MS;
     if (journal_replay(stream, REMEMBERED_KINDS, remember, task, &problem) < 0)
         report("task %s may lack parents and programs in its next events: %s", task->id,
                problem.text);

@@ -8,3 +8,7 @@
  * ended with a gap, and a task without a history is removed.
  */
 int adopt_tasks(struct daemon *daemon, struct error *err);
+
+/* Before a running task's events are pruned: keeps what the next collector would learn from them.
+ */
+int adopt_keep_processes(struct task *task);

@@ -34,6 +34,15 @@ struct task {
     struct decoder decoder;
     /* Null while it has lost its connection, or is dead. */
     struct client *supervisor;
+    /* Of an adopted task: who registered it, and until when they may come back to start it. */
+    pid_t caller_pid;
+    uint64_t start_by_ms;
+    /* Its processes up to this event were learned from adopt_keep_processes(). */
+    uint64_t noted_seq;
+
+    /* The kernel's count of losses, when the ring ended at `lost_position`. */
+    uint64_t lost_seen;
+    uint64_t lost_position;
 
     /* The last record of this batch, still in the ring, and how often it came again. */
     const struct tt_record *last;

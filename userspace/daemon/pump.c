@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/timex.h>
 
 #include "userspace/base/clock.h"
@@ -16,6 +17,17 @@
 #define RETRY_MS 1000
 /* Between batches of this size, requests and timers get their turn. */
 #define BATCH_BYTES (1U << 20)
+/* Some hundreds of lines. */
+#define LOG_ROOM (64 << 10)
+
+/* The log often shares the journal's disk, and must be able to say that this is full. */
+static void reserve_log_room(void)
+{
+    struct stat st;
+
+    if (fstat(STDERR_FILENO, &st) == 0 && S_ISREG(st.st_mode))
+        fallocate(STDERR_FILENO, FALLOC_FL_KEEP_SIZE, st.st_size, LOG_ROOM);
+}
 
 static void schedule(struct daemon *daemon, long ms)
 {
@@ -63,13 +75,18 @@ static void take_record(struct daemon *daemon, const struct tt_record *record, s
     decode(task, record->time, 1);
 }
 
+/* A gap waits for the records that were ahead of it in the ring. */
 static void note_losses(struct task *task)
 {
-    uint64_t lost = __atomic_load_n(&slot_task(task->slot)->lost, __ATOMIC_RELAXED);
+    const struct ring *ring = &task->daemon->ring;
     uint64_t noted = journal_progress(task->stream)->lost;
 
-    if (lost > noted)
-        task_append_gap(task, lost - noted, "overflow");
+    if (task->lost_seen <= noted) {
+        task->lost_seen = __atomic_load_n(&slot_task(task->slot)->lost, __ATOMIC_ACQUIRE);
+        task->lost_position = ring_end(ring);
+    }
+    if (task->lost_seen > noted && ring->position >= task->lost_position)
+        task_append_gap(task, task->lost_seen - noted, "overflow");
 }
 
 /* While commits fail, records are safer in the ring than in memory. */
@@ -130,8 +147,10 @@ static int commit(struct daemon *daemon, bool seals_all, struct error *err)
         server_send_notice(daemon, r, err);
         return r;
     }
-    if (*daemon->journal_problem.text)
+    if (*daemon->journal_problem.text) {
         report("the journal can be written again");
+        reserve_log_room();
+    }
     daemon->journal_problem.text[0] = '\0';
     after_commit(daemon);
     return 0;
@@ -191,6 +210,7 @@ int pump_open(struct daemon *daemon, struct error *err)
 
     if (r < 0)
         return error_sys(err, r, "cannot read " BOOT_ID);
+    reserve_log_room();
     r = ring_open(&daemon->ring, daemon->kernel->records_fd, err);
     if (r < 0)
         return r;

@@ -36,32 +36,49 @@ static void supervise(struct client *client, struct task *task)
     task->supervisor = client;
 }
 
-static int serve_start(struct client *client, const Ctl__Register *request, struct error *err)
+static int reply_registered(struct client *client)
 {
     const struct kernel *kernel = client->daemon->kernel;
+    const struct slot *slot = client->task->slot;
     Ctl__Registered registered = CTL__REGISTERED__INIT;
     Ctl__Reply reply = CTL__REPLY__INIT;
     char cgroups[SLOT_ROLES][96], pins[PATH_MAX];
-    struct task *task;
 
-    if (client->task)
-        return error_set(err, EBUSY, "this connection already has a task");
-
-    int r = begin_task(client->daemon, request, &client->peer, &task, err);
-    if (r < 0)
-        return r;
-    supervise(client, task);
     for (enum slot_role role = 0; role < SLOT_ROLES; role++)
         snprintf(cgroups[role], sizeof(cgroups[role]), "/proc/%d/fd/%d/%s", getpid(),
-                 kernel->cgroup_fd, slot_cgroup(task->slot, role));
+                 kernel->cgroup_fd, slot_cgroup(slot, role));
     snprintf(pins, sizeof(pins), "/proc/%d/root%s", getpid(), kernel->pins);
-    registered.serial = slot_task(task->slot)->serial;
+    registered.serial = slot_task(slot)->serial;
     registered.task_cgroup = cgroups[SLOT_TASK];
     registered.gateway_cgroup = cgroups[SLOT_GATEWAY];
     registered.pins = pins;
     reply.registered = &registered;
     client_reply(client, &reply, true);
     return 0;
+}
+
+/* A task that this caller registered with a collector that died before the task could start. */
+static struct task *find_unstarted(const struct client *client, const char *id)
+{
+    struct task *task = task_find(client->daemon, id);
+
+    if (!task || !task->caller_pid || task->caller_pid != client->peer.pid)
+        return NULL;
+    return task->phase == TASK_RUNNING && !slot_task(task->slot)->armed ? task : NULL;
+}
+
+static int serve_start(struct client *client, const Ctl__Register *request, struct error *err)
+{
+    struct task *task = find_unstarted(client, request->task);
+
+    if (client->task)
+        return error_set(err, EBUSY, "this connection already has a task");
+
+    int r = task ? 0 : begin_task(client->daemon, request, &client->peer, &task, err);
+    if (r < 0)
+        return r;
+    supervise(client, task);
+    return reply_registered(client);
 }
 
 static int no_such_task(const char *id, struct error *err)

@@ -1,7 +1,9 @@
 #include "userspace/daemon/task.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <utlist.h>
 
@@ -199,6 +201,16 @@ static bool has_supervisor(const struct task *task)
     return fd < 0 ? errno != ENOENT : flock(fd, LOCK_EX | LOCK_NB) < 0;
 }
 
+/* The last collector may have died before the supervisor could take that lock. */
+static bool awaits_start(const struct task *task)
+{
+    if (slot_task(task->slot)->armed || clock_ms() >= task->start_by_ms)
+        return false;
+
+    AUTO_CLOSE int fd = (int)syscall(SYS_pidfd_open, task->caller_pid, 0);
+    return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) == 0;
+}
+
 static bool kill_processes(const struct task *task)
 {
     int root_fd = task->daemon->kernel->cgroup_fd;
@@ -215,7 +227,8 @@ static bool kill_processes(const struct task *task)
 
 bool task_advance(struct task *task)
 {
-    if (task->phase == TASK_RUNNING && !task->supervisor && !has_supervisor(task))
+    if (task->phase == TASK_RUNNING && !task->supervisor && !awaits_start(task) &&
+        !has_supervisor(task))
         task->phase = TASK_DYING;
     if (task->phase == TASK_DYING && !kill_processes(task)) {
         task->phase = TASK_DRAINING;

@@ -1,8 +1,10 @@
 #include "userspace/daemon/upkeep.h"
 
 #include "userspace/base/clock.h"
+#include "userspace/daemon/adopt.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
+#include "userspace/daemon/task.h"
 
 #define TICK_SECONDS 1
 #define HEARTBEAT_MS 30000
@@ -53,8 +55,10 @@ void upkeep_measure(struct daemon *daemon)
 static int note_pruned(const struct stream_info *stream, uint64_t last_seq, void *context)
 {
     const struct pruning *pruning = context;
+    struct task *running = task_find(pruning->daemon, stream->task);
+    int r = running ? adopt_keep_processes(running) : 0;
 
-    return host_note_pruned(pruning->daemon, stream, last_seq, pruning->reason);
+    return r < 0 ? r : host_note_pruned(pruning->daemon, stream, last_seq, pruning->reason);
 }
 
 static bool prune_by(struct daemon *daemon, struct prune_plan plan, const char *reason)

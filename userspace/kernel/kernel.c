@@ -81,8 +81,9 @@ static void remove_pins(const char *pins)
     closedir(dir);
 }
 
-static int unload(struct kernel *kernel, const char *cgroup_root, struct error *err)
+int kernel_unload(struct kernel *kernel, struct error *err)
 {
+    const char *cgroup_root = kernel->control ? kernel->control->cgroup_root : "";
     /* The tasks go first, so that none runs a moment without its policy. */
     int r = *cgroup_root ? cgroup_destroy_path(cgroup_root) : 0;
 
@@ -98,15 +99,11 @@ static int unload(struct kernel *kernel, const char *cgroup_root, struct error *
     return 0;
 }
 
-int kernel_unload(struct kernel *kernel, struct error *err)
-{
-    return unload(kernel, kernel->control ? kernel->control->cgroup_root : "", err);
-}
-
 /* The name is new each time, so programs that an earlier load left behind cannot be on it. */
-static int make_cgroup_root(struct kernel *kernel, const char *parent, char *path, size_t size,
-                            struct error *err)
+int kernel_make_cgroup(struct kernel *kernel, const char *parent, struct error *err)
 {
+    char *path = kernel->control->cgroup_root;
+    size_t size = sizeof(kernel->control->cgroup_root);
     char own[PATH_MAX], name[32];
     uint32_t unique;
     int r = parent ? 0 : cgroup_own_path(own, err);
@@ -123,29 +120,31 @@ static int make_cgroup_root(struct kernel *kernel, const char *parent, char *pat
         return parent_fd;
     if (strlen(parent) + sizeof(name) >= size)
         return error_sys(err, ENAMETOOLONG, "cannot use the cgroup %s", parent);
-    kernel->cgroup_fd = cgroup_make(parent_fd, name);
-    if (kernel->cgroup_fd < 0)
-        return error_sys(err, kernel->cgroup_fd,
-                         "cannot make a cgroup beneath %s (set cgroup_parent to a writable one)",
-                         parent);
+    /* Noted before it exists, so that whenever we die, the next collector can remove it. */
     snprintf(path, size, "%s/%s", strcmp(parent, "/") == 0 ? "" : parent, name);
-    return 0;
+    kernel->cgroup_fd = cgroup_make(parent_fd, name);
+    if (kernel->cgroup_fd >= 0)
+        return 0;
+    *path = '\0';
+    return error_sys(err, kernel->cgroup_fd,
+                     "cannot make a cgroup beneath %s (set cgroup_parent to a writable one)",
+                     parent);
 }
 
 static int load(struct kernel *kernel, const char *cgroup_parent, struct error *err)
 {
-    char root[sizeof(kernel->control->cgroup_root)] = "";
     struct error ignored;
-    int r = make_cgroup_root(kernel, cgroup_parent, root, sizeof(root), err);
+    int r;
 
-    if (r == 0 && ((mkdir(kernel->pins, 0700) < 0 && errno != EEXIST) ||
-                   mount("bpf", kernel->pins, "bpf", MS_NOSUID | MS_NODEV, "mode=0700") < 0))
+    if (mkdir(kernel->pins, 0700) < 0 && errno != EEXIST)
+        return error_sys(err, errno, "cannot make %s", kernel->pins);
+    if (mount("bpf", kernel->pins, "bpf", MS_NOSUID | MS_NODEV, "mode=0700") < 0)
         r = error_sys(err, errno, "cannot mount a BPF file system on %s (it needs CAP_SYS_ADMIN)",
                       kernel->pins);
-    if (r == 0)
-        r = loader_load(kernel, root, err);
+    else
+        r = loader_load(kernel, cgroup_parent, err);
     if (r < 0)
-        unload(kernel, root, &ignored);
+        kernel_unload(kernel, &ignored);
     return r;
 }
 

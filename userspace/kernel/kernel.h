@@ -34,3 +34,5 @@ int kernel_unload(struct kernel *kernel, struct error *err);
 
 /* For the loader: opens the pinned maps. */
 int kernel_open_maps(struct kernel *kernel, struct error *err);
+/* For the loader, once the maps are open. A null parent is this process's own cgroup. */
+int kernel_make_cgroup(struct kernel *kernel, const char *parent, struct error *err);

@@ -35,11 +35,11 @@ __attribute__((format(printf, 2, 0))) static int keep_warning(enum libbpf_print_
 }
 
 /* A verifier's log is worth keeping. A plain refusal is said well enough by its errno. */
-static bool flush_warnings(void)
+static bool flush_warnings(bool prints_all)
 {
     bool has_log = warnings.data && strstr(warnings.data, "PROG LOAD LOG");
 
-    if (has_log)
+    if (has_log || (prints_all && warnings.data))
         fputs(warnings.data, stderr);
     buf_free(&warnings);
     return has_log;
@@ -125,7 +125,7 @@ static int load_lsm(struct kernel *kernel, struct error *err)
     const void *elf = enforce_bpf__elf_bytes(&size);
     int r = load_object(kernel, elf, size, &object);
 
-    if (flush_warnings())
+    if (flush_warnings(false))
         return error_set(err, r, "the verifier rejected the BPF LSM programs (see the log)");
     if (r < 0)
         return error_sys(err, r, "the kernel refuses BPF LSM programs");
@@ -148,8 +148,10 @@ static int load_shared(struct kernel *kernel, struct bpf_object **out, struct er
                          ": use one built with CONFIG_DEBUG_INFO_BTF, such as Debian 12's");
 
     int r = load_object(kernel, elf, size, out);
-    if (r < 0 && warnings.data)
-        fputs(warnings.data, stderr);
+    if (r < 0 && flush_warnings(true))
+        return error_set(
+            err, r,
+            "the kernel's verifier rejected the BPF programs, so no task can run (see the log)");
     buf_free(&warnings);
     if (r == -EPERM)
         return error_set(
@@ -163,7 +165,7 @@ static int load_shared(struct kernel *kernel, struct bpf_object **out, struct er
     return 0;
 }
 
-int loader_load(struct kernel *kernel, const char *cgroup_root, struct error *err)
+int loader_load(struct kernel *kernel, const char *cgroup_parent, struct error *err)
 {
     CLEANUP(bpf_object__closep) struct bpf_object *object = NULL;
     struct error lsm_problem;
@@ -171,11 +173,11 @@ int loader_load(struct kernel *kernel, const char *cgroup_root, struct error *er
     libbpf_set_print(keep_warning);
 
     int r = load_shared(kernel, &object, err);
-    if (r < 0 || (r = kernel_open_maps(kernel, err)) < 0)
+    if (r < 0 || (r = kernel_open_maps(kernel, err)) < 0 ||
+        (r = kernel_make_cgroup(kernel, cgroup_parent, err)) < 0)
         return r;
 
     struct tt_control *control = kernel->control;
-    snprintf(control->cgroup_root, sizeof(control->cgroup_root), "%s", cgroup_root);
     r = proof_of_depth(
         kernel, bpf_program__fd(bpf_object__find_program_by_name(object, "cgroup_depth")), err);
     if (r < 0)

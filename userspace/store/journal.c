@@ -17,6 +17,7 @@ void journal_stream_free(struct journal_stream *stream)
 {
     stream_info_free(&stream->info);
     buf_free(&stream->resume);
+    buf_free(&stream->notes);
     buf_free(&stream->run);
     free(stream);
 }
@@ -308,6 +309,12 @@ static int store_stream(struct sql *sql, const struct journal_stream *stream)
                        SQL_INT(progress->lost), SQL_INT(progress->records),
                        SQL_BLOB(&stream->chains, stream->ended ? 0 : sizeof(stream->chains)),
                        SQL_INT(info->id)));
+    if (r >= 0 && stream->notes.size)
+        r = sql_run(
+            sql, "REPLACE INTO notes VALUES (?, ?)",
+            SQL_VALUES(SQL_INT(info->id), SQL_BLOB(stream->notes.data, stream->notes.size)));
+    if (r >= 0 && stream->ended)
+        r = sql_run(sql, "DELETE FROM notes WHERE id = ?", SQL_VALUES(SQL_INT(info->id)));
     if (r >= 0 && stream->ended)
         r = sql_run(sql, "DELETE FROM open_stream WHERE id = ?", SQL_VALUES(SQL_INT(info->id)));
     return r;
@@ -353,6 +360,7 @@ static void settle_stream(struct journal *journal, struct journal_stream *stream
     if (stream->stored_events == stream->info.summary.events)
         buf_free(&stream->run);
     buf_free(&stream->resume);
+    buf_free(&stream->notes);
     stream->stored = true;
     stream->stored_events = stream->info.summary.events;
     stream->stored_progress = stream->progress;

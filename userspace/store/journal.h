@@ -86,6 +86,12 @@ int journal_adopt(struct journal *journal,
                   void *context, struct error *err);
 
 /*
+ * Takes a run of records that stand in for a running task's pruned ones. From the next commit until
+ * the stream ends, journal_replay() visits them first. No reader sees them.
+ */
+void journal_keep_notes(struct journal_stream *stream, struct buf *run);
+
+/*
  * Calls back for a stream's committed events of some kinds (EVENT_KIND_BIT), in order. -EBADMSG
  * says that some were damaged; all the others have been visited.
  */

@@ -89,6 +89,26 @@ static int replay_run(const struct buf *run, uint64_t kinds,
     return 0;
 }
 
+void journal_keep_notes(struct journal_stream *stream, struct buf *run)
+{
+    buf_free(&stream->notes);
+    stream->notes = TAKE_VALUE(*run, (struct buf){0});
+}
+
+static int load_notes(const struct journal_stream *stream, struct buf *run)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int r = sql_query(stream->journal->sql, &row, "SELECT data FROM notes WHERE id = ?",
+                      SQL_VALUES(SQL_INT(stream->info.id)));
+
+    if (r <= 0)
+        return r;
+
+    const void *data = sqlite3_column_blob(row, 0);
+    buf_add(run, data, sqlite3_column_bytes(row, 0));
+    return run->failed ? -ENOMEM : 0;
+}
+
 int journal_replay(struct journal_stream *stream, uint64_t kinds,
                    void (*visit)(const Tt__Event *event, void *context), void *context,
                    struct error *err)
@@ -96,8 +116,10 @@ int journal_replay(struct journal_stream *stream, uint64_t kinds,
     CLEANUP(buf_free) struct buf run = {0};
     struct sql *sql = stream->journal->sql;
     struct block_info block = {0};
-    int r, damage = 0;
+    int damage = 0, r = load_notes(stream, &run);
 
+    if (r < 0 || (r = replay_run(&run, kinds, visit, context)) < 0)
+        damage = sql_fail(sql, r, "read the journal", err);
     while ((r = tables_stream_block(sql, stream->info.id, block.summary.first_seq, &block)) > 0) {
         if (!(block.summary.kinds & kinds))
             continue;

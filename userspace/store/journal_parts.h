@@ -26,6 +26,8 @@ struct journal_stream {
     bool stored;
     bool ended;
     struct buf resume;
+    /* From journal_keep_notes(), until they are committed. */
+    struct buf notes;
     /* The records of its next block. */
     struct buf run;
     struct summary run_summary;

@@ -9,7 +9,7 @@
 
 enum {
     /* More than any one module has. */
-    MAX_STATEMENTS = 32,
+    MAX_STATEMENTS = 48,
     /* In WAL mode only recovery and a closing writer make others wait. */
     BUSY_TIMEOUT_MS = 5000,
     RETRY_MS = 10,

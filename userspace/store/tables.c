@@ -43,6 +43,10 @@ static const char schema[] =
     "COMMIT;";
 /* clang-format on */
 
+/* Only a collector uses it, so a journal without it is the same format. */
+static const char notes_table[] =
+    "CREATE TABLE IF NOT EXISTS notes (id INTEGER PRIMARY KEY, data BLOB)";
+
 static const char writer_settings[] = "PRAGMA journal_mode = WAL;"
                                       "PRAGMA synchronous = FULL;"
                                       "PRAGMA journal_size_limit = 16777216;";
@@ -99,6 +103,8 @@ int tables_open_writer(const char *state_dir, struct sql **out, struct error *er
     r = sql_script(sql, writer_settings);
     if (r == 0 && !exists)
         r = sql_script(sql, schema);
+    if (r == 0)
+        r = sql_script(sql, notes_table);
     if (r < 0)
         return sql_fail(sql, r, "set up the journal", err);
     *out = TAKE(sql);

@@ -18,12 +18,12 @@
 #define LONGEST_WAIT_MS 64
 
 /* Without libbpf, which would slow the start of every task. */
-static int open_pin(const char *pins, const char *name)
+static int open_pin(int pins_fd, const char *name)
 {
     char path[PATH_MAX];
     union bpf_attr attr;
 
-    snprintf(path, sizeof(path), "%s/%s", pins, name);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", pins_fd, name);
     memset(&attr, 0, sizeof(attr));
     attr.pathname = (__u64)path;
     return (int)syscall(SYS_bpf, BPF_OBJ_GET, &attr, sizeof(attr));
@@ -78,15 +78,14 @@ static void *watch(void *context)
     return NULL;
 }
 
-int pause_start(struct pause *pause, const char *pins, __u32 serial, int cgroup_fd,
-                struct error *err)
+int pause_start(struct pause *pause, int pins_fd, __u32 serial, int cgroup_fd, struct error *err)
 {
-    AUTO_CLOSE int tasks_fd = open_pin(pins, "tasks");
+    AUTO_CLOSE int tasks_fd = open_pin(pins_fd, "tasks");
     struct epoll_event edge = {.events = EPOLLIN | EPOLLET};
     int page = getpagesize();
 
     pause->cgroup_fd = cgroup_fd;
-    pause->alarm_fd = open_pin(pins, "alarm");
+    pause->alarm_fd = open_pin(pins_fd, "alarm");
     pause->tasks = map_shared(tasks_fd, TASKS_SIZE, PROT_READ | PROT_WRITE, 0);
     pause->alarm_read = map_shared(pause->alarm_fd, page, PROT_READ | PROT_WRITE, 0);
     pause->alarm_written = map_shared(pause->alarm_fd, page, PROT_READ, page);

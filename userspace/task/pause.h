@@ -28,8 +28,7 @@ struct pause {
     }
 
 /* Borrows `cgroup_fd`. */
-int pause_start(struct pause *pause, const char *pins, __u32 serial, int cgroup_fd,
-                struct error *err);
+int pause_start(struct pause *pause, int pins_fd, __u32 serial, int cgroup_fd, struct error *err);
 
 /* Leaves the task thawed. */
 void pause_stop(struct pause *pause);

@@ -13,6 +13,8 @@
 #include "userspace/task/watch.h"
 
 #define OWN_FAILURE_STATUS W_EXITCODE(125, 0)
+/* Should the registration itself be what kills collectors, it must not do so for ever. */
+#define MAX_REGISTRATIONS 8
 
 struct supervisor {
     const struct task_order *order;
@@ -60,6 +62,7 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
         start.n_argv++;
 
     AUTO_FREE ProtobufCBinaryData *argv = calloc(start.n_argv + 1, sizeof(*argv));
+    buf_reset(&supervisor->packed_policy);
     if (!argv || policy_pack(order->policy, &supervisor->packed_policy) < 0)
         return error_sys(err, ENOMEM, "cannot register the task");
     for (size_t i = 0; i < start.n_argv; i++)
@@ -80,26 +83,81 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
     return state_ask(supervisor->watch.uplink.fd, &request, &supervisor->registration, err);
 }
 
-static int register_task(struct supervisor *supervisor, struct error *err)
+static int connect_collector(struct supervisor *supervisor, struct error *err)
 {
-    const struct task_order *order = supervisor->order;
     struct uplink *uplink = &supervisor->watch.uplink;
 
-    uplink->dir = order->state_dir;
-    uplink->task_id = order->id;
-    uplink->fd = launch_connect(order->state_dir, true, &supervisor->hello, err);
+    cleanup_close(&uplink->fd);
+    wire_freep(&supervisor->hello);
+    supervisor->hello = NULL;
+    uplink->fd = launch_connect(uplink->dir, true, &supervisor->hello, err);
     if (uplink->fd < 0)
         return uplink->fd;
     uplink->on_demand = supervisor->hello->collector->on_demand;
+    return 0;
+}
+
+/* If the collector that died had stored the registration, the next answers with that one. */
+static int register_again(struct supervisor *supervisor, struct error *err)
+{
+    wire_freep(&supervisor->registration);
+    supervisor->registration = NULL;
+
+    int r = connect_collector(supervisor, err);
+    return r < 0 ? r : send_registration(supervisor, err);
+}
+
+/* The paths lead through the collector's process, so -EPIPE says that it died. */
+static int open_registered(struct supervisor *supervisor, struct error *err)
+{
+    const Ctl__Registered *registered = supervisor->registration->registered;
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Hello hello = CTL__HELLO__INIT;
+
+    AUTO_CLOSE int gateway_fd = open(registered->gateway_cgroup, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int task_fd = open(registered->task_cgroup, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int pins_fd = open(registered->pins, O_PATH | O_CLOEXEC);
+    /* The lock tells a later collector that this task still has its supervisor. */
+    if (gateway_fd < 0 || task_fd < 0 || pins_fd < 0 || flock(task_fd, LOCK_EX) < 0) {
+        int cause = errno;
+
+        request.kind_case = CTL__REQUEST__KIND_HELLO;
+        request.hello = &hello;
+
+        int r = state_ask(supervisor->watch.uplink.fd, &request, NULL, err);
+        return r < 0 ? r : error_sys(err, cause, "cannot open the task's cgroups");
+    }
+    supervisor->watch.warden.cgroup_fd = TAKE_FD(gateway_fd);
+    supervisor->cgroup_fd = TAKE_FD(task_fd);
+    supervisor->pins_fd = TAKE_FD(pins_fd);
+    return 0;
+}
+
+static int register_task(struct supervisor *supervisor, struct error *err)
+{
+    const struct task_order *order = supervisor->order;
+
+    supervisor->watch.uplink.dir = order->state_dir;
+    supervisor->watch.uplink.task_id = order->id;
+
+    int r = connect_collector(supervisor, err);
+    if (r < 0)
+        return r;
     if (supervisor->hello->collector->settings_changed)
         report("warning: the settings have changed, but the running collector keeps its old ones "
                "until `tasktrail stop`");
 
-    int r = choose_engine(order->engine, supervisor->hello->collector->lsm_problem, err);
+    r = choose_engine(order->engine, supervisor->hello->collector->lsm_problem, err);
     if (r < 0 ||
         (r = plan_make(&supervisor->plan, order->policy, order->workdir, r, order->uid, err)) < 0)
         return r;
-    return send_registration(supervisor, err);
+    r = -EPIPE;
+    for (int tries = 0; r == -EPIPE && tries < MAX_REGISTRATIONS; tries++) {
+        r = tries ? register_again(supervisor, err) : send_registration(supervisor, err);
+        if (r == 0)
+            r = open_registered(supervisor, err);
+    }
+    return r;
 }
 
 /* From here on a signal is the task's, and this process lives to record its end. */
@@ -134,20 +192,13 @@ static int start_task(struct supervisor *supervisor, struct error *err)
     watch->warden.listeners = watch->sandbox.listeners;
     watch->warden.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
     watch->warden.collector = supervisor->hello->collector;
-    watch->warden.cgroup_fd = open(registered->gateway_cgroup, O_PATH | O_CLOEXEC);
-    supervisor->cgroup_fd = open(registered->task_cgroup, O_RDONLY | O_CLOEXEC);
-    supervisor->pins_fd = open(registered->pins, O_PATH | O_CLOEXEC);
-    /* The lock tells a later collector that this task still has its supervisor. */
-    if (watch->warden.cgroup_fd < 0 || supervisor->cgroup_fd < 0 || supervisor->pins_fd < 0 ||
-        flock(supervisor->cgroup_fd, LOCK_EX) < 0)
-        return error_sys(err, errno, "cannot open the task's cgroups");
 
     struct sandbox_spec spec = {plan, supervisor->order->id, supervisor->order->argv,
                                 &watch->streams, supervisor->cgroup_fd};
     if ((r = watch->signal_fd = take_signals(err)) < 0 ||
         (r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, &spec, err)) < 0 ||
-        (r = pause_start(&supervisor->pause, registered->pins, registered->serial,
+        (r = pause_start(&supervisor->pause, supervisor->pins_fd, registered->serial,
                          supervisor->cgroup_fd, err)) < 0 ||
         (r = streams_start(&watch->streams, err)) < 0)
         return r;
@@ -170,11 +221,14 @@ int supervisor_run(const struct task_order *order, struct error *err)
     signal(SIGCHLD, SIG_DFL);
 
     int r = capabilities_check(err);
-    if (r < 0 || (r = register_task(&supervisor, err)) < 0)
+    if (r == 0)
+        r = register_task(&supervisor, err);
+    if (!supervisor.registration)
         return r;
     if (order->announces)
         report("task %s", order->id);
-    r = start_task(&supervisor, err);
+    if (r == 0)
+        r = start_task(&supervisor, err);
     if (r < 0) {
         sandbox_close(&supervisor.watch.sandbox);
         watch_finish(&supervisor.watch, OWN_FAILURE_STATUS, true, &ignored);
