@@ -31,9 +31,13 @@ int cli_next(const struct cli_syntax *syntax, int argc, char **argv)
         assert(i + 3 < MAX_OPTIONS);
         all[i + 2] = syntax->options[i];
     }
+
+    char letters[16];
+    snprintf(letters, sizeof(letters), "%s:h%s", syntax->stops_at_word ? "+" : "",
+             syntax->letters ? syntax->letters : "");
     opterr = 0;
     for (;;) {
-        int option = getopt_long(argc, argv, syntax->stops_at_word ? "+:h" : ":h", all, NULL);
+        int option = getopt_long(argc, argv, letters, all, NULL);
 
         switch (option) {
         case -1:

@@ -19,10 +19,12 @@ struct cli_syntax {
     const char *name;
     /* Usage, options and an example. */
     const char *help;
-    /* Long options only, with positive values; ends in {0}. --dir and --help are added. */
+    /* Long options, with positive values; ends in {0}. --dir and --help are added. */
     const struct option *options;
     /* Options end at the first other word, which starts a command line of its own. */
     bool stops_at_word;
+    /* Short forms, as getopt() takes them, or null. A letter is its option's value. */
+    const char *letters;
 };
 
 enum {
@@ -66,12 +68,16 @@ int cmd_doctor(int argc, char **argv);
 /* Inside a task. Returns CMD_HAND_OVER where `emit --task` needs the full executable. */
 int cmd_emit(int argc, char **argv);
 int cmd_emit_outside(int argc, char **argv);
+int cmd_export(int argc, char **argv);
+int cmd_hosts(int argc, char **argv);
 int cmd_kafka(int argc, char **argv);
+int cmd_key(int argc, char **argv);
 int cmd_log(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_status(int argc, char **argv);
 int cmd_stop(int argc, char **argv);
 int cmd_tasks(int argc, char **argv);
+int cmd_verify(int argc, char **argv);
 
 #define CMD_HAND_OVER (-1)

@@ -21,8 +21,12 @@ int reading_take(struct reading *reading, const struct cli_syntax *syntax, int o
     const struct option *spelling = syntax->options;
     struct error err;
 
-    if (option == OPTION_BUNDLE)
-        return cli_usage(syntax, "--bundle is not in this version: read the journal or --kafka");
+    if (option == OPTION_BUNDLE) {
+        if (reading->query.bundle)
+            return cli_usage(syntax, "--bundle can be given once only");
+        reading->query.bundle = optarg;
+        return EXIT_OK;
+    }
     if (option == OPTION_FORMAT)
         return take_format(reading, syntax);
     if (option < OPTION_FILTER)
@@ -35,12 +39,39 @@ int reading_take(struct reading *reading, const struct cli_syntax *syntax, int o
     return cli_usage(syntax, "--%s: %s", spelling->name, err.text);
 }
 
+bool reading_has_filter(const struct reading *reading, unsigned except)
+{
+    for (unsigned key = 0; key < FILTER_KEYS; key++)
+        if (reading->query.filter.counts[key] && !(except & (1U << key)))
+            return true;
+    return false;
+}
+
+int reading_take_whole_task(struct reading *reading, const struct cli_syntax *syntax, int argc,
+                            char **argv)
+{
+    if (optind >= argc)
+        return EXIT_OK;
+    if (argc - optind > 1)
+        return cli_usage(syntax, "%s is one task too many", argv[optind + 1]);
+    if (!task_id_is_valid(argv[optind]))
+        return cli_usage(syntax, "\"%s\" is not a task ID", argv[optind]);
+    if (reading_has_filter(reading, 1U << FILTER_HOST))
+        return cli_usage(syntax, "filters choose whole tasks here, so only --host goes with TASK");
+    reading->query.task = argv[optind];
+    return EXIT_OK;
+}
+
 int reading_prepare(struct reading *reading, const struct cli_syntax *syntax)
 {
     struct kafka_options *kafka = &reading->kafka;
     struct error err;
 
     reading->query.state_dir = state_dir();
+    if (reading->query.bundle && kafka->brokers)
+        return cli_usage(syntax, "--bundle and --kafka are two sources: choose one");
+    if (reading->query.bundle && reading->query.follow)
+        return cli_usage(syntax, "a bundle does not grow, so --follow cannot go with --bundle");
     if (!kafka->brokers && (kafka->file || kafka->prefix))
         return cli_usage(syntax, "--kafka-%s needs --kafka BROKERS",
                          kafka->file ? "config" : "prefix");

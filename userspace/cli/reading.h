@@ -30,13 +30,17 @@ enum {
     {"address", required_argument, NULL, OPTION_FILTER + FILTER_ADDRESS}, \
     {"exe", required_argument, NULL, OPTION_FILTER + FILTER_EXE}
 
-#define READING_HELP                                                                             \
+#define READING_SOURCE_HELP                                                                      \
     "  --format text|json   json is one object a line\n"                                         \
     "\n"                                                                                         \
     "Source (default: the journal in the state folder)\n"                                        \
     "  --kafka BROKERS      Read Kafka\n"                                                        \
     "  --kafka-config FILE  librdkafka properties, NAME=VALUE on each line\n"                    \
     "  --kafka-prefix NAME  The topics' prefix (default: the settings', else tasktrail)\n"       \
+    "  --bundle FILE        Read what `tasktrail export` wrote; - is standard input\n"
+
+#define READING_HELP                                                                             \
+    READING_SOURCE_HELP                                                                          \
     "\n"                                                                                         \
     "Task filters\n"                                                                             \
     "  --user NAME, --agent NAME, --host NAME, --label KEY[=VALUE]\n"                            \
@@ -65,6 +69,11 @@ struct reading {
 
 /* Takes one of READING_OPTIONS. Returns EXIT_OK, or EXIT_USAGE after a complaint. */
 int reading_take(struct reading *reading, const struct cli_syntax *syntax, int option);
+/* Whether any filter was given, other than the keys whose bits are in `except`. */
+bool reading_has_filter(const struct reading *reading, unsigned except);
+/* Takes the TASK, if any, of a command that never splits one. Returns an exit code. */
+int reading_take_whole_task(struct reading *reading, const struct cli_syntax *syntax, int argc,
+                            char **argv);
 /* Settles the source, after the last option. Returns an exit code. */
 int reading_prepare(struct reading *reading, const struct cli_syntax *syntax);
 

@@ -74,13 +74,21 @@ static void report_expired(struct reader *reader)
                    reader->expired, reader->expired == 1 ? "" : "s");
 }
 
+int reader_open_source(const struct reader_query *query, const struct source_request *request,
+                       struct source **out, struct error *err)
+{
+    if (query->bundle)
+        return source_open_bundle(query->bundle, request, out, err);
+    return query->kafka ? source_open_kafka(query->kafka, request, out, err)
+                        : source_open_journal(query->state_dir, request, out, err);
+}
+
 static int open_source(struct reader *reader, bool follow, struct error *err)
 {
-    const struct reader_query *query = reader->query;
-    struct source_request request = {query->task, follow, &reader->sink};
+    struct source_request request = {
+        .task = reader->query->task, .follow = follow, .sink = &reader->sink};
 
-    return query->kafka ? source_open_kafka(query->kafka, &request, &reader->source, err)
-                        : source_open_journal(query->state_dir, &request, &reader->source, err);
+    return reader_open_source(reader->query, &request, &reader->source, err);
 }
 
 /* Decodes the record if the sink wants it. Null where it does not, or cannot. */
@@ -266,7 +274,7 @@ int reader_events(const struct reader_query *query, const struct reader_output *
 {
     CLEANUP(reader_free)
     struct reader reader = {
-        .sink = {wants_events, take_event, pass_trouble},
+        .sink = {.wants = wants_events, .record = take_event, .trouble = pass_trouble},
         .query = query,
         .filter = &query->filter,
         .output = output,
@@ -362,7 +370,7 @@ int reader_tasks(const struct reader_query *query, const struct reader_output *o
     CLEANUP(stream_info_free) struct stream_info stream = {0};
     CLEANUP(reader_free)
     struct reader reader = {
-        .sink = {wants_for_task, take_for_task, pass_trouble},
+        .sink = {.wants = wants_for_task, .record = take_for_task, .trouble = pass_trouble},
         .query = query,
         .filter = &query->filter,
         .output = output,

@@ -8,7 +8,8 @@
 #include "userspace/store/source.h"
 
 struct reader_query {
-    /* The source: Kafka where it is not null, else the journal of the state folder. */
+    /* The source: the first of these that is not null. The state folder stands for its journal. */
+    const char *bundle;
     const struct kafka_settings *kafka;
     const char *state_dir;
     /* Null for all. An unknown one is -ESRCH, and one that several hosts used is -ENOTUNIQ. */
@@ -53,6 +54,10 @@ struct reader_output {
     void (*trouble)(void *context, const struct trouble *trouble);
     void *context;
 };
+
+/* For those who work on records, not events. It uses only the query's source. */
+int reader_open_source(const struct reader_query *query, const struct source_request *request,
+                       struct source **out, struct error *err);
 
 /* Calls `event` for each event that matches. */
 int reader_events(const struct reader_query *query, const struct reader_output *output,

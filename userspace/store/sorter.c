@@ -20,7 +20,9 @@ static const char schema[] =
     "  pruned_seq INTEGER DEFAULT 0, next_seq INTEGER DEFAULT 1);"
     "CREATE INDEX stream_by_start ON stream (start_time, stream);"
     "CREATE TABLE record (stream_id INTEGER, seq INTEGER, time INTEGER, kind_bit INTEGER,"
-    "  verdict INTEGER, data BLOB);"
+    "  verdict INTEGER, part INTEGER, first INTEGER, last INTEGER, shortened INTEGER, wrong "
+    "INTEGER,"
+    "  data BLOB);"
     "CREATE UNIQUE INDEX record_by_seq ON record (stream_id, seq);"
     /* For a follower: the streams with records to hand out, and since when each is held up. */
     "CREATE TABLE waiting (id INTEGER PRIMARY KEY, since INTEGER);"
@@ -113,7 +115,17 @@ static int select_stream(struct sorter *sorter, ProtobufCBinaryData name,
     return r;
 }
 
-static int check_repeat(struct sorter *sorter, uint64_t seq, ProtobufCBinaryData record)
+static int note_copy(struct sorter *sorter, uint64_t seq, const struct place *place)
+{
+    return sql_run(sorter->sql,
+                   "UPDATE record SET last = iif(part = ?, ?, last), wrong = wrong OR ? "
+                   "WHERE stream_id = ? AND seq = ?",
+                   SQL_VALUES(SQL_INT(place->partition), SQL_INT(place->first),
+                              SQL_INT(place->is_wrong), SQL_INT(sorter->id), SQL_INT(seq)));
+}
+
+static int check_repeat(struct sorter *sorter, uint64_t seq, ProtobufCBinaryData record,
+                        const struct place *place)
 {
     CLEANUP(stream_info_free) struct stream_info stream = {0};
     int64_t same = 1;
@@ -121,6 +133,8 @@ static int check_repeat(struct sorter *sorter, uint64_t seq, ProtobufCBinaryData
         sorter->sql, &same, "SELECT data = ? FROM record WHERE stream_id = ? AND seq = ?",
         SQL_VALUES(SQL_BLOB(record.data, record.len), SQL_INT(sorter->id), SQL_INT(seq)));
 
+    if (r >= 0 && same && sorter->source->request.audit)
+        return note_copy(sorter, seq, place);
     if (r >= 0 && !same)
         r = tables_stream(sorter->sql, sorter->id, &stream);
     if (r > 0 && !same)
@@ -149,6 +163,12 @@ static int add_late(struct sorter *sorter, uint64_t seq, ProtobufCBinaryData rec
 
 int sorter_add(struct sorter *sorter, ProtobufCBinaryData record, struct error *err)
 {
+    return sorter_add_at(sorter, record, &(struct place){0}, err);
+}
+
+int sorter_add_at(struct sorter *sorter, ProtobufCBinaryData record, const struct place *place,
+                  struct error *err)
+{
     struct record_head head;
     int r = record_peek(record, &head);
 
@@ -158,12 +178,15 @@ int sorter_add(struct sorter *sorter, ProtobufCBinaryData record, struct error *
         return r == -EBADMSG ? r : failure(sorter, r, err);
     if (head.seq < sorter->next_seq)
         return add_late(sorter, head.seq, record, err);
-    r = sql_run(sorter->sql, "INSERT OR IGNORE INTO record VALUES (?, ?, ?, ?, ?, ?)",
+    r = sql_run(sorter->sql,
+                "INSERT OR IGNORE INTO record VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 SQL_VALUES(SQL_INT(sorter->id), SQL_INT(head.seq), SQL_INT(head.time),
                            SQL_INT(summary_of(&head).kinds), SQL_INT(head.verdict),
+                           SQL_INT(place->partition), SQL_INT(place->first), SQL_INT(place->first),
+                           SQL_INT(place->is_shortened), SQL_INT(place->is_wrong),
                            SQL_BLOB(record.data, record.len)));
     if (r == 0)
-        r = check_repeat(sorter, head.seq, record);
+        r = check_repeat(sorter, head.seq, record, place);
     return r < 0 ? failure(sorter, r, err) : 0;
 }
 
@@ -182,7 +205,7 @@ int sorter_end_history(struct sorter *sorter, struct error *err)
 
 int sorter_next_stream(struct sorter *sorter, struct stream_info *stream, struct error *err)
 {
-    int r = tables_next_stream(sorter->sql, sorter->source->request.task, stream);
+    int r = tables_next_stream(sorter->sql, source_listed_task(sorter->source), stream);
 
     return r < 0 ? failure(sorter, r, err) : r;
 }
@@ -190,7 +213,8 @@ int sorter_next_stream(struct sorter *sorter, struct stream_info *stream, struct
 static int pass_hole(struct sorter *sorter, const struct stream_info *stream, uint64_t first,
                      uint64_t last)
 {
-    bool ended = stream->summary.kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END);
+    bool ended = sorter->source->kind == SOURCE_BUNDLE ||
+                 (stream->summary.kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END));
     struct error words;
 
     error_set(&words, 0, "missing from %s%s", sorter->source->name,
@@ -202,6 +226,17 @@ static int pass_hole(struct sorter *sorter, const struct stream_info *stream, ui
                    SQL_VALUES(SQL_INT(stream->id), SQL_INT(first), SQL_INT(last)));
 }
 
+static struct place place_of(sqlite3_stmt *row, int at)
+{
+    return (struct place){
+        .partition = sqlite3_column_int(row, at),
+        .first = sqlite3_column_int64(row, at + 1),
+        .last = sqlite3_column_int64(row, at + 2),
+        .is_shortened = sqlite3_column_int(row, at + 3),
+        .is_wrong = sqlite3_column_int(row, at + 4),
+    };
+}
+
 /* Hands out the stream's records from *next on, up to a hole unless holes are to be passed. */
 static int hand_out(struct sorter *sorter, const struct stream_info *stream, bool past_holes,
                     uint64_t *next, struct error *err)
@@ -209,7 +244,8 @@ static int hand_out(struct sorter *sorter, const struct stream_info *stream, boo
     struct source_sink *sink = sorter->source->request.sink;
     AUTO_ROW sqlite3_stmt *row = NULL;
     int r = sql_query(sorter->sql, &row,
-                      "SELECT seq, data FROM record WHERE stream_id = ? AND seq >= ? ORDER BY seq",
+                      "SELECT seq, data, part, first, last, shortened, wrong FROM record "
+                      "WHERE stream_id = ? AND seq >= ? ORDER BY seq",
                       SQL_VALUES(SQL_INT(stream->id), SQL_INT(*next)));
 
     for (; r > 0; r = sql_next(sorter->sql, row)) {
@@ -221,6 +257,7 @@ static int hand_out(struct sorter *sorter, const struct stream_info *stream, boo
         if (r < 0)
             break;
         *next = seq + 1;
+        sink->place = place_of(row, 2);
 
         const void *data = sqlite3_column_blob(row, 1);
         r = sink->record(sink, stream, bytes_of(data, sqlite3_column_bytes(row, 1)), err);

@@ -14,6 +14,9 @@ void sorter_close(struct sorter *sorter);
 
 /* -EBADMSG where the record is no event. */
 int sorter_add(struct sorter *sorter, ProtobufCBinaryData record, struct error *err);
+/* The same, where the sink is to learn its place. It takes `first` for `last` too. */
+int sorter_add_at(struct sorter *sorter, ProtobufCBinaryData record, const struct place *place,
+                  struct error *err);
 
 /* Says that the history is complete, which the two below need. */
 int sorter_end_history(struct sorter *sorter, struct error *err);

@@ -17,7 +17,8 @@ void source_report(const struct source *source, enum trouble_kind kind,
     else
         error_set(&words, 0, "task %s: events %" PRIu64 " to %" PRIu64 " are %s", stream->task,
                   first_seq, last_seq, predicate);
-    sink->trouble(sink, &(struct trouble){kind, stream, first_seq, last_seq, words.text});
+    sink->trouble(sink,
+                  &(struct trouble){kind, stream, first_seq, last_seq, words.text, predicate});
 }
 
 void source_say(const struct source *source, enum trouble_kind kind, const char *format, ...)

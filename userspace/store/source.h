@@ -24,6 +24,19 @@ struct trouble {
     uint64_t last_seq;
     /* For the user. It is not escaped. */
     const char *words;
+    /* The words without the task and the range, or null. */
+    const char *predicate;
+};
+
+/* Where a record stood in a bundle or on Kafka. */
+struct place {
+    int32_t partition;
+    /* The offsets, or numbers in the bundle, of its first and last copy. */
+    int64_t first, last;
+    /* Its partition has lost its oldest records. */
+    bool is_shortened;
+    /* A copy was under another key than its task, or in another topic than its layer's. */
+    bool is_wrong;
 };
 
 struct source_sink {
@@ -34,6 +47,8 @@ struct source_sink {
     int (*record)(struct source_sink *sink, const struct stream_info *stream,
                   ProtobufCBinaryData record, struct error *err);
     void (*trouble)(struct source_sink *sink, const struct trouble *trouble);
+    /* Set before each call of `record`, except by the journal. */
+    struct place place;
 };
 
 struct source_request {
@@ -41,6 +56,19 @@ struct source_request {
     const char *task;
     bool follow;
     struct source_sink *sink;
+    /* With `task`: also the hosts' streams. The source may then list any others too. */
+    bool hosts;
+    /*
+     * Check what only the source can see: the journal's index, Kafka's keys. The history stays the
+     * same however often it is read, and `wants` is not asked.
+     */
+    bool audit;
+};
+
+enum source_kind {
+    SOURCE_JOURNAL,
+    SOURCE_KAFKA,
+    SOURCE_BUNDLE,
 };
 
 struct source {
@@ -55,13 +83,34 @@ struct source {
     /* For messages: "the journal". */
     const char *name;
     struct source_request request;
+    enum source_kind kind;
+    /* A bundle says that its own source lacked events. */
+    bool is_partial;
+    /* By layer, from 0: a partition of its topic has lost its oldest records. */
+    bool is_shortened[TT__LAYER__LAYER_CONTROL];
 };
+
+static inline void source_close(struct source *source)
+{
+    source->close(source);
+}
+DEFINE_CLEANUP(struct source *, source_close)
+
+/* The only task whose streams the source should list, or null. */
+static inline const char *source_listed_task(const struct source *source)
+{
+    return source->request.hosts ? NULL : source->request.task;
+}
 
 /* The history is what the source holds at this call. They borrow what their arguments point to. */
 int source_open_journal(const char *state_dir, const struct source_request *request,
                         struct source **out, struct error *err);
 int source_open_kafka(const struct kafka_settings *settings, const struct source_request *request,
                       struct source **out, struct error *err);
+
+/* The path - is standard input. */
+int source_open_bundle(const char *path, const struct source_request *request, struct source **out,
+                       struct error *err);
 
 /* Tells the sink "task T: events 3 to 7 `predicate`", where the predicate follows "are". */
 void source_report(const struct source *source, enum trouble_kind kind,

@@ -1,7 +1,15 @@
-/* The local journal as a source. No transaction stays open while the sink works. */
+/*
+ * The local journal as a source. An audit reads one snapshot. Otherwise no transaction stays open
+ * while the sink works, so retention can overtake the reading.
+ */
+#include <inttypes.h>
 #include <poll.h>
+#include <sys/param.h>
 
 #include "userspace/store/source.h"
+#include "userspace/store/verify_index.h"
+
+#define EXPIRED_WORDS "gone: the journal's retention has removed them"
 
 enum {
     /* A look costs microseconds, and works for a reader who may only read the files. */
@@ -18,6 +26,10 @@ struct journal_source {
     /* The history ends at this block; following starts after it. */
     int64_t horizon;
     struct buf run;
+    /* Of the stream that is being read. */
+    struct index_check index;
+    int64_t last_block;
+    bool met_damage;
 };
 
 static int read_failure(const struct journal_source *self, int code, struct error *err)
@@ -28,39 +40,97 @@ static int read_failure(const struct journal_source *self, int code, struct erro
 static int next_stream(struct source *source, struct stream_info *stream, struct error *err)
 {
     struct journal_source *self = (struct journal_source *)source;
-    int r = self->sql ? tables_next_stream(self->sql, source->request.task, stream) : 0;
+    int r = self->sql ? tables_next_stream(self->sql, source_listed_task(source), stream) : 0;
 
     return r < 0 ? read_failure(self, r, err) : r;
 }
 
-static int read_block(struct journal_source *self, const struct stream_info *stream,
-                      const struct block_info *block, struct error *err)
+static void report_damage(struct journal_source *self, const struct stream_info *stream,
+                          const struct summary *events, const char *predicate)
 {
-    struct source_sink *sink = self->source.request.sink;
+    source_report(&self->source, TROUBLE_DAMAGE, stream, events->first_seq, events->last_seq,
+                  predicate);
+}
 
-    if (!sink->wants(sink, stream, &block->summary))
+/* Reports events that are not there. Retention may have taken them since the row was read. */
+static int report_absent(struct journal_source *self, const struct stream_info *stream,
+                         uint64_t first, uint64_t last, enum trouble_kind kind, struct error *err)
+{
+    int64_t pruned = 0;
+
+    if (first > last)
         return 0;
 
-    int r = tables_load_block(self->sql, block->id, &self->run);
-    if (r == -EBADMSG) {
-        source_report(&self->source, TROUBLE_DAMAGE, stream, block->summary.first_seq,
-                      block->summary.last_seq, "damaged in the journal");
-        return 0;
-    }
+    int r = sql_number(self->sql, &pruned, "SELECT pruned_seq FROM stream WHERE id = ?",
+                       SQL_VALUES(SQL_INT(stream->id)));
     if (r < 0)
         return read_failure(self, r, err);
+    if ((uint64_t)pruned >= first && (uint64_t)pruned > stream->pruned_seq) {
+        source_report(&self->source, TROUBLE_EXPIRED, stream, first, MIN((uint64_t)pruned, last),
+                      EXPIRED_WORDS);
+        first = pruned + 1;
+    }
+    if (first <= last)
+        source_report(&self->source, kind, stream, first, last,
+                      kind == TROUBLE_DAMAGE ? "damaged in the journal"
+                                             : "missing from the journal");
+    return 0;
+}
 
-    ProtobufCBinaryData rest = bytes_of(self->run.data, self->run.size), record;
+static int hand_out(struct journal_source *self, const struct stream_info *stream,
+                    const struct block_info *block, struct error *err)
+{
+    ProtobufCBinaryData rest = bytes_of(self->run.data, self->run.size), peeked = rest, record;
+    struct source_sink *sink = self->source.request.sink;
+    struct record_head head;
+    int r = 0;
+
+    /* Retention cuts a block's head off in place. */
+    if (record_next(&peeked, &record) > 0 && record_peek(record, &head) == 0)
+        r = report_absent(self, stream, block->summary.first_seq, head.seq - 1, TROUBLE_HOLE, err);
     while (r == 0 && record_next(&rest, &record) > 0)
         r = sink->record(sink, stream, record, err);
     return r;
 }
 
-static void report_hole(struct source *source, const struct stream_info *stream, uint64_t first,
-                        uint64_t last)
+static int read_block(struct journal_source *self, const struct stream_info *stream,
+                      const struct block_info *block, struct error *err)
 {
-    if (first <= last)
-        source_report(source, TROUBLE_HOLE, stream, first, last, "missing from the journal");
+    const struct source_request *request = &self->source.request;
+    const struct summary *summary = &block->summary;
+
+    if (!request->audit && !request->sink->wants(request->sink, stream, summary))
+        return 0;
+
+    int r = tables_load_block(self->sql, block->id, &self->run);
+    if (r == -EBADMSG) {
+        self->met_damage = true;
+        return report_absent(self, stream, summary->first_seq,
+                             MAX(summary->first_seq, summary->last_seq), TROUBLE_DAMAGE, err);
+    }
+    if (r < 0)
+        return read_failure(self, r, err);
+    if (request->audit &&
+        !index_check_block(&self->index, block, bytes_of(self->run.data, self->run.size)))
+        report_damage(self, stream, summary, "not as the journal's index describes them");
+    return hand_out(self, stream, block, err);
+}
+
+static int audit_stream(struct journal_source *self, const struct stream_info *stream,
+                        int64_t blocks_read, struct error *err)
+{
+    int64_t blocks = 0;
+    int r = sql_number(self->sql, &blocks, "SELECT count(*) FROM block WHERE stream_id = ?",
+                       SQL_VALUES(SQL_INT(stream->id)));
+
+    if (r < 0 && r != -EBADMSG)
+        return read_failure(self, r, err);
+    if (blocks != blocks_read)
+        report_damage(self, stream, &stream->summary, "beside a block that the index hides");
+    if (!self->met_damage && !index_check_stream(&self->index, stream))
+        report_damage(self, stream, &stream->summary,
+                      "not as the stream's row in the journal describes them");
+    return 0;
 }
 
 static int read_stream(struct source *source, const struct stream_info *stream, struct error *err)
@@ -68,28 +138,38 @@ static int read_stream(struct source *source, const struct stream_info *stream, 
     struct journal_source *self = (struct journal_source *)source;
     struct block_info block = {0};
     uint64_t next = stream->pruned_seq + 1;
+    int64_t blocks = 0;
     int r;
 
+    self->index = (struct index_check){0};
+    self->met_damage = false;
     if (stream->pruned_seq)
-        source_report(source, TROUBLE_EXPIRED, stream, 1, stream->pruned_seq,
-                      "gone: the journal's retention has removed them");
+        source_report(source, TROUBLE_EXPIRED, stream, 1, stream->pruned_seq, EXPIRED_WORDS);
     while ((r = tables_stream_block(self->sql, stream->id, block.summary.first_seq, &block)) > 0) {
-        if (block.id > self->horizon)
+        if (block.id > self->horizon && !source->request.audit)
             return 0;
-        report_hole(source, stream, next, block.summary.first_seq - 1);
-        next = block.summary.last_seq + 1;
-        r = read_block(self, stream, &block, err);
+        if (block.id > self->horizon)
+            report_damage(self, stream, &block.summary, "in a block that the index hides");
+        /* A block that was cut after it had been read comes again, under its new start. */
+        if (block.id == self->last_block && blocks)
+            continue;
+        self->last_block = block.id;
+        r = report_absent(self, stream, next, block.summary.first_seq - 1, TROUBLE_HOLE, err)
+                ?: read_block(self, stream, &block, err);
         if (r)
             return r;
+        next = block.summary.last_seq + 1;
+        blocks++;
     }
-    if (r == 0)
-        report_hole(source, stream, next, stream->summary.last_seq);
-    else if (r == -EBADMSG)
+    if (r == -EBADMSG) {
         source_report(source, TROUBLE_DAMAGE, stream, next, stream->summary.last_seq,
                       "out of reach, since the journal's index is damaged");
-    else
+        return 0;
+    }
+    if (r < 0)
         return read_failure(self, r, err);
-    return 0;
+    r = report_absent(self, stream, next, stream->summary.last_seq, TROUBLE_HOLE, err);
+    return r == 0 && source->request.audit ? audit_stream(self, stream, blocks, err) : r;
 }
 
 /* Returns how many blocks there were in *count. */
@@ -138,6 +218,37 @@ static void close_source(struct source *source)
     free(self);
 }
 
+/* Blocks of a stream that next_stream() would never reach. */
+static int audit_strays(struct journal_source *self)
+{
+    int64_t strays = 0;
+    int r =
+        sql_number(self->sql, &strays,
+                   "SELECT count(*) FROM block WHERE stream_id NOT IN (SELECT id FROM stream "
+                   "WHERE events AND typeof(start_time) = 'integer' AND typeof(stream) = 'text' "
+                   "AND stream IN (SELECT stream FROM stream GROUP BY 1 HAVING count(*) = 1))",
+                   NULL);
+
+    if (r == -EBADMSG)
+        source_say(&self->source, TROUBLE_DAMAGE, "the journal's index is damaged");
+    else if (strays)
+        source_say(&self->source, TROUBLE_DAMAGE,
+                   "blocks of the journal that belong to no listed stream: %" PRId64, strays);
+    return r == -EBADMSG ? 0 : r;
+}
+
+static int find_horizon(struct journal_source *self)
+{
+    const struct source_request *request = &self->source.request;
+    int r = request->audit ? sql_run(self->sql, "BEGIN", NULL) : 0;
+
+    /* The highest id ever given, which needs no page of a block that may be damaged. */
+    if (r >= 0)
+        r = sql_number(self->sql, &self->horizon,
+                       "SELECT seq FROM sqlite_sequence WHERE name = 'block'", NULL);
+    return r >= 0 && request->audit && !request->task ? audit_strays(self) : r;
+}
+
 int source_open_journal(const char *state_dir, const struct source_request *request,
                         struct source **out, struct error *err)
 {
@@ -145,8 +256,15 @@ int source_open_journal(const char *state_dir, const struct source_request *requ
 
     if (!self)
         return error_sys(err, ENOMEM, "cannot read the journal");
-    self->source =
-        (struct source){next_stream, read_stream, follow, close_source, "the journal", *request};
+    self->source = (struct source){
+        .next_stream = next_stream,
+        .read = read_stream,
+        .follow = follow,
+        .close = close_source,
+        .name = "the journal",
+        .request = *request,
+        .kind = SOURCE_JOURNAL,
+    };
     self->state_dir = state_dir;
 
     int r = tables_open_reader(state_dir, &self->sql, err);
@@ -155,9 +273,7 @@ int source_open_journal(const char *state_dir, const struct source_request *requ
                    state_dir);
         r = 0;
     } else if (r == 0) {
-        /* The highest id ever given, which needs no page of a block that may be damaged. */
-        r = sql_number(self->sql, &self->horizon,
-                       "SELECT seq FROM sqlite_sequence WHERE name = 'block'", NULL);
+        r = find_horizon(self);
         if (r < 0)
             read_failure(self, r, err);
     }

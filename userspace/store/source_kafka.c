@@ -68,6 +68,9 @@ static int add_partition(struct kafka_source *self, unsigned topic, struct error
     }
     if (partition.first > 0 && !self->shortened)
         self->shortened = name;
+    for (unsigned layer = 1; layer <= TT__LAYER__LAYER_CONTROL; layer++)
+        self->source.is_shortened[layer - 1] |=
+            partition.first > 0 && kafka_topic_of(layer) == topic;
     partition.unfinished = partition.first < partition.end;
     self->unfinished += partition.unfinished;
     buf_add(&self->partitions[topic], &partition, sizeof(partition));
@@ -135,10 +138,44 @@ static bool advance(struct kafka_source *self, const rd_kafka_message_t *message
     return partition && message->offset < partition->end;
 }
 
-static bool is_for_task(const rd_kafka_message_t *message, const char *task)
+static bool has_key(const rd_kafka_message_t *message, const char *task)
 {
-    return !task || (message->key && message->key_len == strlen(task) &&
-                     memcmp(message->key, task, message->key_len) == 0);
+    return message->key && message->key_len == strlen(task) &&
+           memcmp(message->key, task, message->key_len) == 0;
+}
+
+static bool is_keyed_for(const rd_kafka_message_t *message, const struct source_request *request)
+{
+    return !request->task || has_key(message, request->task) ||
+           (request->hosts && message->key_len && *(const char *)message->key == HOST_STREAM_MARK);
+}
+
+/*
+ * Returns whether the record is wanted. An audit also takes the task's records under other keys,
+ * and decodes only those in which its ID occurs at all.
+ */
+static bool find_place(const struct kafka_source *self, const rd_kafka_message_t *message,
+                       struct place *place)
+{
+    const struct source_request *request = &self->source.request;
+    bool is_keyed = is_keyed_for(message, request);
+
+    *place = (struct place){.partition = message->partition, .first = message->offset};
+    if (!request->audit || !message->len ||
+        (!is_keyed &&
+         !memmem(message->payload, message->len, request->task, strlen(request->task))))
+        return is_keyed;
+
+    CLEANUP(event_destroyp)
+    Tt__Event *event = tt__event__unpack(NULL, message->len, message->payload);
+    if (!event)
+        return is_keyed;
+
+    unsigned topic = kafka_topic_of(event->layer);
+    place->is_wrong = message->rkt != self->kafka.topics[topic] || !has_key(message, event->task);
+    place->is_shortened =
+        !place->is_wrong && partition_at(self, topic, message->partition)->first > 0;
+    return is_keyed || strcmp(event->task, request->task) == 0;
 }
 
 static int take_message(struct kafka_source *self, const rd_kafka_message_t *message,
@@ -151,10 +188,11 @@ static int take_message(struct kafka_source *self, const rd_kafka_message_t *mes
                          message->partition, self->kafka.brokers, rd_kafka_message_errstr(message));
 
     bool wanted = advance(self, message) || self->source.request.follow;
-    if (message->err || !wanted || !is_for_task(message, self->source.request.task))
+    struct place place;
+    if (message->err || !wanted || !find_place(self, message, &place))
         return 0;
 
-    int r = sorter_add(self->sorter, bytes_of(message->payload, message->len), err);
+    int r = sorter_add_at(self->sorter, bytes_of(message->payload, message->len), &place, err);
     if (r != -EBADMSG)
         return r;
     source_say(&self->source, TROUBLE_DAMAGE,
@@ -264,8 +302,15 @@ int source_open_kafka(const struct kafka_settings *settings, const struct source
 
     if (!self)
         return error_sys(err, ENOMEM, "cannot read Kafka");
-    self->source =
-        (struct source){next_stream, read_stream, follow, close_source, "Kafka", *request};
+    self->source = (struct source){
+        .next_stream = next_stream,
+        .read = read_stream,
+        .follow = follow,
+        .close = close_source,
+        .name = "Kafka",
+        .request = *request,
+        .kind = SOURCE_KAFKA,
+    };
 
     int r = sorter_open(&self->source, &self->sorter, err);
     if (r == 0)

@@ -1,0 +1,61 @@
+#include <stdio.h>
+
+#include "userspace/base/state.h"
+#include "userspace/cli/facts.h"
+#include "userspace/policy/settings.h"
+#include "userspace/store/trust.h"
+
+static const char help[] =
+    "Usage: tasktrail key [--format text|json]\n"
+    "\n"
+    "Prints the public key with which this host seals histories, as a line for a trust file.\n"
+    "Run by root, it makes the key where there is none.\n"
+    "\n"
+    "Example:\n"
+    "  sudo tasktrail key >> trusted-hosts\n";
+
+static int find_key(char public_key[KEY_TEXT_SIZE], struct error *err)
+{
+    CLEANUP(key_closep) struct key *key = NULL;
+    char dir[PATH_MAX];
+    int r = key_read_public(state_dir(), public_key, err);
+
+    if (geteuid() != 0) {
+        if (r == -ENOENT || r == -EACCES)
+            error_set(err, r, "%s (run `sudo tasktrail key`)", err->text);
+        return r;
+    }
+
+    /* The private key decides, unless the folder is a copy without it. */
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s/" KEY_PRIVATE_FILE, state_dir());
+    if (r == 0 && access(path, F_OK) < 0)
+        return 0;
+    r = state_prepare(dir, err);
+    if (r >= 0)
+        r = key_open(dir, &key, err);
+    if (r == 0)
+        snprintf(public_key, KEY_TEXT_SIZE, "%s", key_public(key));
+    return r;
+}
+
+int cmd_key(int argc, char **argv)
+{
+    CLEANUP(settings_freep) struct settings *settings = NULL;
+    char public_key[KEY_TEXT_SIZE];
+    struct facts facts = {0};
+    struct error err;
+    int option = facts_options(&facts, "key", help, argc, argv);
+
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    if (find_key(public_key, &err) < 0 || settings_load(state_dir(), &settings, &err) < 0)
+        return cli_fail(&err);
+    if (!facts.json)
+        return printf(TRUST_ALGORITHM " %s %s\n", public_key, settings->host) < 0 ? EXIT_FAILED
+                                                                                  : EXIT_OK;
+    facts_text(&facts, "algorithm", TRUST_ALGORITHM);
+    facts_text(&facts, "key", public_key);
+    facts_text(&facts, "host", settings->host);
+    return facts_print(&facts, EXIT_OK);
+}

@@ -1,0 +1,337 @@
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "userspace/base/io.h"
+#include "userspace/cli/reading.h"
+#include "userspace/store/field.h"
+#include "userspace/store/verify.h"
+#include "userspace/view/json.h"
+#include "userspace/view/words.h"
+
+enum {
+    OPTION_TRUST = 1,
+    EXIT_INCOMPLETE = 3,
+    EXIT_TAMPERED = 4,
+    VERDICT_WIDTH = 11,
+};
+
+static const struct cli_syntax syntax = {
+    .name = "verify",
+    .help = "Usage: tasktrail verify [TASK] [OPTION]...\n"
+            "\n"
+            "Proves that a task's history is whole and unchanged. Without TASK it does so for all\n"
+            "tasks that the filters choose, and proves that none of them is missing.\n"
+            "Exits 0 for complete, 3 for incomplete or an untrusted signer, and 4 for tampered.\n"
+            "\n"
+            "  --trust FILE         Lines from `tasktrail key` (default: on the journal, this "
+            "host's)\n" READING_HELP "\n"
+            "Examples\n"
+            "  tasktrail verify build-42\n"
+            "  tasktrail verify --since 30d --kafka 127.0.0.1:9092 --trust trusted-hosts\n",
+    .options =
+        (const struct option[]){
+            {"trust", required_argument, NULL, OPTION_TRUST},
+            READING_OPTIONS,
+            {0},
+        },
+};
+
+struct verification {
+    struct reading reading;
+    struct trust trust;
+    bool has_trust_file, has_untrusted, colour;
+};
+
+static void verification_free(struct verification *self)
+{
+    reading_free(&self->reading);
+    trust_free(&self->trust);
+}
+
+static const char *overall_name(enum proof proof)
+{
+    return proof == PROOF_COMPLETE || proof == PROOF_TAMPERED ? proof_name(proof) : "incomplete";
+}
+
+static const char *layer_name(Tt__Layer layer, char name[FIELD_ENUM_SIZE])
+{
+    return layer ? field_enum_name(&tt__layer__descriptor, layer, name) : NULL;
+}
+
+static void add_member(struct buf *out, const char *name, const char *text)
+{
+    json_add_text_member(out, name, bytes_of_text(text));
+}
+
+static void add_findings_json(struct buf *out, const struct findings *findings)
+{
+    const struct finding *finding;
+    char name[FIELD_ENUM_SIZE];
+
+    json_add_name(out, "findings");
+    buf_add_text(out, "[");
+    for (size_t i = 0; (finding = findings_at(findings, i)); i++) {
+        json_add_comma(out);
+        buf_add_text(out, "{");
+        add_member(out, "verdict", proof_name(finding->proof));
+        if (layer_name(finding->where.layer, name))
+            add_member(out, "layer", name);
+        if (finding->where.first_seq) {
+            json_add_number_member(out, "first_seq", finding->where.first_seq);
+            json_add_number_member(out, "last_seq", finding->where.last_seq);
+        }
+        add_member(out, "detail", finding->words);
+        buf_add_text(out, "}");
+    }
+    buf_add_text(out, "]");
+    if (findings->omitted)
+        json_add_number_member(out, "more_findings", findings->omitted);
+}
+
+static void add_report_json(struct buf *out, const struct verify_report *report, bool is_host)
+{
+    buf_add_text(out, "{");
+    add_member(out, "subject", is_host ? "host" : "task");
+    add_member(out, "verdict", proof_name(report->findings->worst));
+    if (!is_host) {
+        add_member(out, "task", report->task);
+        add_member(out, "user", report->user);
+        add_member(out, "agent", report->agent);
+    }
+    add_member(out, "host", report->host);
+    add_member(out, "stream", report->stream);
+    json_add_number_member(out, "events", report->events);
+    json_add_number_member(out, "sealed_seq", report->sealed_seq);
+    if (*report->key)
+        add_member(out, "key", report->key);
+    if (is_host)
+        json_add_number_member(out, "absent_tasks", report->absent_tasks);
+    if (report->is_proved) {
+        json_add_name(out, "proved_from");
+        json_add_time(out, report->proved_from);
+        json_add_name(out, "proved_to");
+        json_add_time(out, report->proved_to);
+    }
+    add_findings_json(out, report->findings);
+    buf_add_text(out, "}\n");
+}
+
+static void add_verdict(struct verification *self, enum proof proof, const char *name)
+{
+    struct buf *out = &self->reading.out;
+
+    if (proof)
+        words_style(out, self->colour, proof == PROOF_TAMPERED ? STYLE_RED : STYLE_YELLOW);
+    buf_printf(out, "%-*s ", VERDICT_WIDTH, name);
+    if (proof)
+        words_style(out, self->colour, NULL);
+}
+
+static void add_findings_text(struct buf *out, const struct findings *findings)
+{
+    const struct finding *finding;
+    char name[FIELD_ENUM_SIZE];
+
+    for (size_t i = 0; (finding = findings_at(findings, i)); i++) {
+        const struct where *where = &finding->where;
+
+        buf_printf(out, "%*s %s: ", VERDICT_WIDTH, "", proof_name(finding->proof));
+        if (layer_name(where->layer, name))
+            buf_printf(out, "%s ", name);
+        if (where->first_seq != where->last_seq)
+            buf_printf(out, "events %" PRIu64 " to %" PRIu64 ": ", where->first_seq,
+                       where->last_seq);
+        else if (where->first_seq)
+            buf_printf(out, "event %" PRIu64 ": ", where->first_seq);
+        words_add(out, bytes_of_text(finding->words), 0);
+        buf_add_text(out, "\n");
+    }
+    if (findings->omitted)
+        buf_printf(out, "%*s and %" PRIu64 " more\n", VERDICT_WIDTH, "", findings->omitted);
+}
+
+static void add_proof_text(struct verification *self, const struct verify_report *report)
+{
+    const size_t *counts = self->reading.query.filter.counts;
+    char from[WORDS_TIME_SIZE], to[WORDS_TIME_SIZE];
+    struct buf *out = &self->reading.out;
+    bool is_narrowed = counts[FILTER_USER] || counts[FILTER_AGENT] || counts[FILTER_LABEL];
+
+    if (report->is_proved)
+        buf_printf(out, ": no %stask is missing from %s to %s", is_narrowed ? "matching " : "",
+                   words_time(report->proved_from, from), words_time(report->proved_to, to));
+    else if (report->absent_tasks)
+        buf_printf(out, ": %" PRIu64 " of the tasks that it names %s gone", report->absent_tasks,
+                   report->absent_tasks == 1 ? "is" : "are");
+    else
+        buf_add_text(out, ": it proves no part of the period");
+}
+
+static void add_report_text(struct verification *self, const struct verify_report *report,
+                            bool is_host)
+{
+    enum proof proof = report->findings->worst;
+    struct buf *out = &self->reading.out;
+
+    add_verdict(self, proof, proof_name(proof));
+    if (!is_host) {
+        buf_add_text(out, "task ");
+        words_add_quoted(out, bytes_of_text(report->task), 0);
+    }
+    buf_add_text(out, is_host ? "host " : " on ");
+    words_add_quoted(out, bytes_of_text(report->host), 0);
+    if (proof == PROOF_TAMPERED) {
+        buf_add_text(out, ", stream ");
+        words_add_quoted(out, bytes_of_text(report->stream), 0);
+    }
+    if (is_host)
+        add_proof_text(self, report);
+    else
+        buf_printf(out, ": %" PRIu64 " event%s", report->events, report->events == 1 ? "" : "s");
+    buf_add_text(out, "\n");
+    add_findings_text(out, report->findings);
+}
+
+static int add_report(struct verification *self, const struct verify_report *report, bool is_host,
+                      struct error *err)
+{
+    self->has_untrusted |= report->findings->counts[PROOF_UNTRUSTED] > 0;
+    if (self->reading.json)
+        add_report_json(&self->reading.out, report, is_host);
+    else
+        add_report_text(self, report, is_host);
+    return reading_flush_if_full(&self->reading, err);
+}
+
+static int on_task(void *context, const struct verify_report *report, struct error *err)
+{
+    return add_report(context, report, false, err);
+}
+
+static int on_host(void *context, const struct verify_report *report, struct error *err)
+{
+    return add_report(context, report, true, err);
+}
+
+static void add_totals_json(struct buf *out, const struct verify_totals *totals)
+{
+    buf_add_text(out, "{");
+    add_member(out, "subject", "all");
+    add_member(out, "verdict", overall_name(totals->worst));
+    json_add_name(out, "tasks");
+    buf_add_text(out, "{");
+    for (int proof = 0; proof < PROOF_COUNT; proof++)
+        if (totals->tasks[proof])
+            json_add_number_member(out, proof_name(proof), totals->tasks[proof]);
+    buf_printf(out, "},\"covers_other_tasks\":%s", totals->is_alone ? "false" : "true");
+    add_findings_json(out, totals->findings);
+    buf_add_text(out, "}\n");
+}
+
+static void add_totals_text(struct verification *self, const struct verify_totals *totals)
+{
+    struct buf *out = &self->reading.out;
+    const char *separator = " (tasks: ";
+
+    if (self->reading.query.task && !totals->findings->worst)
+        return;
+    add_verdict(self, totals->worst, overall_name(totals->worst));
+    buf_add_text(out, "in all");
+    for (int proof = 0; proof < PROOF_COUNT; proof++)
+        if (totals->tasks[proof])
+            buf_printf(out, "%s%" PRIu64 " %s", TAKE_VALUE(separator, ", "), totals->tasks[proof],
+                       proof_name(proof));
+    buf_add_text(out, *separator == ',' ? ")" : "");
+    if (totals->is_alone && !self->reading.query.task)
+        buf_add_text(out, "; a bundle of one task proves nothing about other tasks");
+    buf_add_text(out, "\n");
+    add_findings_text(out, totals->findings);
+}
+
+static int load_trust(struct verification *self, const char *path, struct error *err)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    int r = io_read_file(AT_FDCWD, path, TRUST_FILE_LIMIT, &text);
+
+    self->has_trust_file = true;
+    if (r < 0)
+        return error_sys(err, r, "cannot read the trust file %s", path);
+    return trust_parse(&self->trust, path, text.data, text.size, err);
+}
+
+/* Without the key, histories are still checked, and their signer is not trusted. */
+static int trust_own_key(struct verification *self, struct error *err)
+{
+    char line[sizeof(TRUST_ALGORITHM) + KEY_TEXT_SIZE] = TRUST_ALGORITHM " ";
+    int r = key_read_public(self->reading.query.state_dir, line + sizeof(TRUST_ALGORITHM), err);
+
+    if (r == 0)
+        return trust_parse(&self->trust, KEY_PUBLIC_FILE, line, strlen(line), err);
+    if (r != -ENOENT)
+        report("%s", err->text);
+    return 0;
+}
+
+static int verify_source(struct verification *self, struct verifier *verifier,
+                         struct verify_totals *totals, struct error *err)
+{
+    struct source_request request = verifier_source_request(verifier);
+    CLEANUP(source_closep) struct source *source = NULL;
+    int r = reader_open_source(&self->reading.query, &request, &source, err);
+
+    if (r == 0 && source->kind == SOURCE_JOURNAL && !self->has_trust_file)
+        r = trust_own_key(self, err);
+    return r ?: verifier_run(verifier, source, totals, err);
+}
+
+static int verify(struct verification *self)
+{
+    CLEANUP(verifier_closep)
+    struct verifier *verifier = verifier_open(&(struct verify_request){
+        .task = self->reading.query.task,
+        .filter = &self->reading.query.filter,
+        .trust = &self->trust,
+        .now = clock_ns(CLOCK_REALTIME),
+        .on_task = on_task,
+        .on_host = on_host,
+        .context = self,
+    });
+    struct verify_totals totals;
+    struct error err;
+
+    self->colour = words_use_colour(STDOUT_FILENO);
+
+    int r = verifier ? verify_source(self, verifier, &totals, &err)
+                     : error_sys(&err, ENOMEM, "cannot verify");
+    if (r != 0 || !verifier)
+        return reading_finish(&self->reading, r, &err) ?: EXIT_FAILED;
+    if (self->reading.json)
+        add_totals_json(&self->reading.out, &totals);
+    else
+        add_totals_text(self, &totals);
+    if (reading_finish(&self->reading, 0, &err) != EXIT_OK)
+        return EXIT_FAILED;
+    if (self->has_untrusted && !self->has_trust_file)
+        report("to trust a host, save what `tasktrail key` prints there, and pass --trust FILE");
+    return totals.worst == PROOF_TAMPERED ? EXIT_TAMPERED
+           : totals.worst                 ? EXIT_INCOMPLETE
+                                          : EXIT_OK;
+}
+
+int cmd_verify(int argc, char **argv)
+{
+    CLEANUP(verification_free) struct verification self = {0};
+    struct error err;
+    int option;
+
+    while ((option = cli_next(&syntax, argc, argv)) > 0) {
+        if (option == OPTION_TRUST && load_trust(&self, optarg, &err) < 0)
+            return cli_fail(&err);
+        if (option != OPTION_TRUST && reading_take(&self.reading, &syntax, option) != EXIT_OK)
+            return EXIT_USAGE;
+    }
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    return reading_take_whole_task(&self.reading, &syntax, argc, argv)
+               ?: reading_prepare(&self.reading, &syntax) ?: verify(&self);
+}

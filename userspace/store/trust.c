@@ -1,0 +1,82 @@
+#include "userspace/store/trust.h"
+
+#include <ctype.h>
+
+#include "userspace/base/hex.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define BLANKS " \t\r"
+
+/* A host's name may hold spaces, so it is all up to a comment. */
+static const char *host_in(char *rest)
+{
+    char *host = rest + strspn(rest, BLANKS), *end = host;
+
+    for (char *word = host; *word && *word != '#'; word = end + strspn(end, BLANKS))
+        end = word + strcspn(word, BLANKS);
+    *end = '\0';
+    return host;
+}
+
+/* Returns what is wrong with the line, or null. */
+static const char *add_line(struct trust *trust, char *line)
+{
+    char *rest, *algorithm = strtok_r(line, BLANKS, &rest);
+    uint8_t raw[KEY_TEXT_SIZE / 2];
+
+    if (!algorithm || *algorithm == '#')
+        return NULL;
+
+    char *key = strtok_r(NULL, BLANKS, &rest);
+    if (!key || strcmp(algorithm, TRUST_ALGORITHM) != 0)
+        return "expected `" TRUST_ALGORITHM " KEY [HOST]`, as `tasktrail key` prints it";
+    for (char *at = key; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    if (!hex_decode(key, raw, sizeof(raw)))
+        return "the key is not 64 hex digits";
+
+    const char *host = host_in(rest);
+    buf_add(&trust->lines, key, KEY_TEXT_SIZE);
+    buf_add(&trust->lines, host, strlen(host) + 1);
+    return NULL;
+}
+
+int trust_parse(struct trust *trust, const char *name, const char *text, size_t size,
+                struct error *err)
+{
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    size_t at = size >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+
+    for (size_t number = 1; at < size; number++) {
+        const char *end = memchr(text + at, '\n', size - at);
+        size_t length = end ? (size_t)(end - text) - at : size - at;
+        AUTO_FREE char *line = strndup(text + at, length);
+
+        if (!line)
+            return error_sys(err, ENOMEM, "cannot read %s", name);
+
+        const char *problem = strlen(line) < length ? "it holds a NUL: save the file as UTF-8"
+                                                    : add_line(trust, line);
+        if (problem)
+            return error_set(err, EINVAL, "%s:%zu: %s", name, number, problem);
+        at += length + 1;
+    }
+    return trust->lines.failed ? error_sys(err, ENOMEM, "cannot read %s", name) : 0;
+}
+
+bool trust_allows(const struct trust *trust, const char *key, const char *host)
+{
+    for (size_t at = 0; at < trust->lines.size;) {
+        const char *line = trust->lines.data + at, *only = line + KEY_TEXT_SIZE;
+
+        if (strcmp(line, key) == 0 && (!*only || strcmp(only, host) == 0))
+            return true;
+        at += KEY_TEXT_SIZE + strlen(only) + 1;
+    }
+    return false;
+}
+
+void trust_free(struct trust *trust)
+{
+    buf_free(&trust->lines);
+}

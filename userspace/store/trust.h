@@ -1,0 +1,21 @@
+/* Whose seals count: the trust file of docs/seals.md. */
+#pragma once
+
+#include "userspace/base/buf.h"
+#include "userspace/store/key.h"
+
+#define TRUST_ALGORITHM "ed25519"
+/* Room for a hundred thousand hosts. */
+#define TRUST_FILE_LIMIT (16U << 20)
+
+/* {0} trusts nobody. */
+struct trust {
+    /* A key and a host for each line, each with its NUL. An empty host is any. */
+    struct buf lines;
+};
+
+/* Adds a file's lines. `name` is for errors. */
+int trust_parse(struct trust *trust, const char *name, const char *text, size_t size,
+                struct error *err);
+bool trust_allows(const struct trust *trust, const char *key, const char *host);
+void trust_free(struct trust *trust);

@@ -1,0 +1,428 @@
+/* Reads the hosts' streams, then the chosen tasks, and reports on each. */
+#include <stdio.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+#include "userspace/store/verify_parts.h"
+
+/* A host seals every commit, which holds far fewer heartbeats. */
+#define MAX_UNSEALED_HEARTBEATS 65536
+
+static int check_memory(const struct verifier *verifier, struct error *err)
+{
+    return verifier->out_of_memory ? error_sys(err, ENOMEM, "cannot verify") : 0;
+}
+
+static void settle_heartbeats(struct verifier *verifier, bool are_vouched, uint64_t sealed_before)
+{
+    Tt__Event **events = (Tt__Event **)verifier->unsealed.data;
+
+    for (size_t i = 0; i < verifier->unsealed.size / sizeof(void *); i++) {
+        if (are_vouched)
+            verify_notes_take(verifier, events[i], sealed_before);
+        event_destroy(events[i]);
+    }
+    buf_reset(&verifier->unsealed);
+}
+
+/* Returns whether it has kept the event. */
+static bool keep_heartbeat(struct verifier *verifier, Tt__Event *event)
+{
+    if (event->kind_case != TT__EVENT__KIND_HEARTBEAT &&
+        event->kind_case != TT__EVENT__KIND_HOST_STOP)
+        return false;
+    if (verifier->unsealed.size == MAX_UNSEALED_HEARTBEATS * sizeof(void *)) {
+        findings_add(verifier->check.findings, PROOF_MISSING,
+                     (struct where){event->layer, event->seq, event->seq},
+                     "too far from a seal to be used");
+        return false;
+    }
+    buf_add(&verifier->unsealed, &event, sizeof(void *));
+    verifier->out_of_memory |= verifier->unsealed.failed;
+    return !verifier->unsealed.failed;
+}
+
+static void match_event(struct verifier *verifier, ProtobufCBinaryData record,
+                        const Tt__Event *event)
+{
+    const struct filter *filter = verifier->request.filter;
+    struct record_head head;
+
+    if (event->kind_case == TT__EVENT__KIND_TASK_START) {
+        verifier->has_start = true;
+        verifier->labels_match |= filter_match_labels(filter, event->task_start);
+    }
+    if (verifier->has_match || record_peek(record, &head) < 0)
+        return;
+
+    struct summary summary = summary_of(&head);
+    verifier->has_match =
+        filter_match_summary(filter, &summary) && filter_match_fields(filter, event);
+}
+
+static int take_record(struct source_sink *sink, const struct stream_info *stream,
+                       ProtobufCBinaryData record, struct error *err)
+{
+    struct verifier *verifier = (struct verifier *)sink;
+    CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, record.len, record.data);
+    uint64_t sealed_before = verifier->check.sealed_time;
+    enum check_step step = stream_check_add(&verifier->check, record, event, &sink->place);
+
+    if (step == CHECK_REFUSED)
+        return 0;
+    if (!stream_is_hosts(stream))
+        match_event(verifier, record, event);
+    else if (step != CHECK_EVENT)
+        settle_heartbeats(verifier, step == CHECK_VOUCHED, sealed_before);
+    else if (keep_heartbeat(verifier, event))
+        event = NULL;
+    return check_memory(verifier, err);
+}
+
+/* Holes are judged from the records, not from what the source says of them. */
+static void take_trouble(struct source_sink *sink, const struct trouble *trouble)
+{
+    struct verifier *verifier = (struct verifier *)sink;
+
+    if (trouble->kind != TROUBLE_DAMAGE)
+        return;
+
+    struct stream_notes *notes =
+        trouble->stream ? verify_notes_of(verifier, trouble->stream->stream) : NULL;
+    findings_add(notes ? &notes->findings : &verifier->findings, PROOF_TAMPERED,
+                 (struct where){0, trouble->first_seq, trouble->last_seq}, "%s",
+                 notes && trouble->predicate ? trouble->predicate : trouble->words);
+}
+
+static int read_stream(struct verifier *verifier, const struct stream_info *stream,
+                       struct stream_notes *notes, struct error *err)
+{
+    stream_check_free(&verifier->check);
+    verifier->check = (struct stream_check){
+        .stream = stream,
+        .source = verifier->source->kind,
+        .trust = verifier->request.trust,
+        .withheld = &notes->withheld,
+        .findings = &notes->findings,
+    };
+    verifier->has_match = !filter_picks_events(verifier->request.filter);
+    verifier->has_start = verifier->labels_match = false;
+    notes->is_seen = true;
+    return verifier->source->read(verifier->source, stream, err);
+}
+
+static bool copy_stream(struct stream_info *copy, const struct stream_info *stream)
+{
+    *copy = *stream;
+    copy->stream = strdup(stream->stream);
+    copy->task = strdup(stream->task);
+    copy->user = strdup(stream->user);
+    copy->agent = strdup(stream->agent);
+    copy->host = strdup(stream->host);
+    return copy->stream && copy->task && copy->user && copy->agent && copy->host;
+}
+
+static int check_host(struct verifier *verifier, const struct stream_info *stream,
+                      struct error *err)
+{
+    const struct stream_check *check = &verifier->check;
+    struct stream_notes *notes = verify_notes_of(verifier, stream->stream);
+    struct host_proof *host = calloc(1, sizeof(*host));
+
+    if (host)
+        DL_APPEND(verifier->hosts, host);
+    if (!notes || !host || !copy_stream(&host->stream, stream))
+        return error_sys(err, ENOMEM, "cannot verify");
+    verifier->host = host;
+
+    int r = read_stream(verifier, &host->stream, notes, err);
+    settle_heartbeats(verifier, false, 0);
+    if (r < 0)
+        return r;
+    memcpy(host->key, check->key, sizeof(host->key));
+    host->is_partial = verify_judge_host(verifier, notes);
+    host->events = check->events;
+    host->sealed_seq = check->chains.sealed_seq;
+    host->whole_since = check->whole_since;
+    host->heard = check->sealed_time;
+    host->findings = TAKE_VALUE(notes->findings, (struct findings){0});
+    verifier->host = NULL;
+    return check_memory(verifier, err);
+}
+
+/* Whether the hosts' notes alone make it one of the tasks that were asked for. */
+static bool is_chosen_by_notes(const struct verifier *verifier, const struct stream_notes *notes)
+{
+    const struct filter *filter = verifier->request.filter;
+
+    if (!notes || !notes->named_by || notes->task[0] == HOST_STREAM_MARK)
+        return false;
+
+    struct stream_info named = {
+        .user = notes->user, .agent = notes->agent, .host = notes->named_by->stream.host};
+    if (verifier->request.task)
+        return strcmp(notes->task, verifier->request.task) == 0 &&
+               filter_match_host(filter, &named);
+    return notes->user && filter_match_identity(filter, &named) &&
+           (!notes->begun_by || notes->labels_match) &&
+           filter_match_period(filter, notes->begun_time,
+                               notes->ended_by ? notes->ended_time : UINT64_MAX);
+}
+
+/* The same by what the source says, which may be forged. The labels are not known yet. */
+static bool is_chosen_by_source(const struct verifier *verifier, const struct stream_info *stream,
+                                const struct stream_notes *notes)
+{
+    const struct filter *filter = verifier->request.filter;
+    const struct summary *summary = &stream->summary;
+    uint64_t end = summary->kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END) ? summary->max_time
+                   : notes && notes->ended_by ? MAX(notes->ended_time, summary->max_time)
+                                              : UINT64_MAX;
+
+    if (verifier->request.task)
+        return strcmp(stream->task, verifier->request.task) == 0 &&
+               filter_match_host(filter, stream);
+    return filter_match_identity(filter, stream) &&
+           filter_match_period(filter, summary->min_time, end);
+}
+
+static int report_task(struct verifier *verifier, const struct stream_notes *notes,
+                       const struct verify_report *report, struct error *err)
+{
+    struct host_proof *namer = notes->begun_by ?: notes->named_by;
+
+    for (struct host_proof *host = verifier->hosts; host && report->is_wanted; host = host->next)
+        host->is_wanted |= host == namer || host == notes->ended_by ||
+                           (!namer && strcmp(host->stream.host, report->host) == 0);
+    if (namer && !report->events)
+        namer->absent_tasks++;
+    verifier->totals.tasks[report->findings->worst]++;
+    verifier->totals.worst = MAX(verifier->totals.worst, report->findings->worst);
+    return check_memory(verifier, err)
+               ?: verifier->request.on_task(verifier->request.context, report, err);
+}
+
+static struct verify_report report_of(const struct stream_info *stream,
+                                      const struct findings *findings)
+{
+    return (struct verify_report){
+        .task = stream->task,
+        .stream = stream->stream,
+        .host = stream->host,
+        .user = stream->user,
+        .agent = stream->agent,
+        .id = stream->id,
+        .findings = findings,
+        .key = "",
+    };
+}
+
+static int check_task(struct verifier *verifier, const struct stream_info *stream,
+                      struct error *err)
+{
+    struct stream_notes *notes = verify_notes_of(verifier, stream->stream);
+    int r = notes ? read_stream(verifier, stream, notes, err) : check_memory(verifier, err);
+
+    if (r < 0 || !notes)
+        return r;
+
+    struct verify_report report = report_of(stream, &notes->findings);
+    bool is_labelled = verifier->labels_match || notes->labels_match ||
+                       !verifier->request.filter->counts[FILTER_LABEL] ||
+                       (!verifier->has_start && !notes->begun_by);
+    report.is_partial = verify_judge_task(verifier, notes);
+    report.is_wanted = is_labelled && verifier->has_match;
+    report.events = verifier->check.events;
+    report.sealed_seq = verifier->check.chains.sealed_seq;
+    report.key = verifier->check.key;
+    /* What was changed or is not there might have matched. */
+    if (report.is_wanted || (is_labelled && notes->findings.worst > PROOF_UNSEALED) ||
+        (!notes->begun_by && notes->findings.worst == PROOF_TAMPERED))
+        r = report_task(verifier, notes, &report, err);
+    findings_free(&notes->findings);
+    return r;
+}
+
+static int report_absent_tasks(struct verifier *verifier, struct error *err)
+{
+    int r = 0;
+
+    for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next) {
+        if (notes->is_seen || !is_chosen_by_notes(verifier, notes))
+            continue;
+
+        struct stream_info named = {
+            .stream = notes->stream,
+            .task = notes->task,
+            .user = notes->user ?: "",
+            .agent = notes->agent ?: "",
+            .host = notes->named_by->stream.host,
+        };
+        struct verify_report report = report_of(&named, &notes->findings);
+        report.is_partial = report.is_wanted = true;
+        verify_judge_absent(verifier, notes);
+        r = report_task(verifier, notes, &report, err);
+        findings_free(&notes->findings);
+    }
+    return r;
+}
+
+static int report_hosts(struct verifier *verifier, struct error *err)
+{
+    int r = 0;
+
+    for (struct host_proof *host = verifier->hosts; host && r == 0; host = host->next) {
+        if (!host->is_wanted && !filter_match_host(verifier->request.filter, &host->stream))
+            continue;
+
+        struct verify_report report = report_of(&host->stream, &host->findings);
+        report.events = host->events;
+        report.sealed_seq = host->sealed_seq;
+        report.key = host->key;
+        report.is_partial = host->is_partial;
+        report.is_wanted = host->is_wanted;
+        report.absent_tasks = host->absent_tasks;
+        verify_judge_period(verifier, host, &report);
+        verifier->totals.worst = MAX(verifier->totals.worst, host->findings.worst);
+        r = verifier->request.on_host(verifier->request.context, &report, err);
+    }
+    return r;
+}
+
+static int check_hosts(struct verifier *verifier, struct error *err)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    int r;
+
+    while ((r = verifier->source->next_stream(verifier->source, &stream, err)) > 0) {
+        verifier->task_streams += !stream_is_hosts(&stream);
+        r = stream_is_hosts(&stream) ? check_host(verifier, &stream, err) : 0;
+        if (r < 0)
+            break;
+    }
+    return r;
+}
+
+/* Calls `visit` for each task's stream that may have been asked for. */
+static int visit_tasks(struct verifier *verifier,
+                       int (*visit)(struct verifier *, const struct stream_info *, struct error *),
+                       struct error *err)
+{
+    CLEANUP(stream_info_free) struct stream_info stream = {0};
+    int r;
+
+    while ((r = verifier->source->next_stream(verifier->source, &stream, err)) > 0) {
+        const struct stream_notes *notes = verify_notes_find(verifier, stream.stream);
+
+        if (stream_is_hosts(&stream) ||
+            !(is_chosen_by_notes(verifier, notes) || is_chosen_by_source(verifier, &stream, notes)))
+            continue;
+        r = visit(verifier, &stream, err);
+        if (r < 0)
+            break;
+    }
+    return r;
+}
+
+static int note_task_host(struct verifier *verifier, const char *host, struct error *err)
+{
+    if (verifier->task_host && strcmp(verifier->task_host, host) != 0)
+        return error_set(err, ENOTUNIQ,
+                         "several hosts used the task ID %s, among them %s and %s: choose one "
+                         "with --host",
+                         verifier->request.task, verifier->task_host, host);
+    verifier->task_host = verifier->task_host ?: strdup(host);
+    return verifier->task_host ? 0 : error_sys(err, ENOMEM, "cannot verify");
+}
+
+static int note_unnamed_host(struct verifier *verifier, const struct stream_info *stream,
+                             struct error *err)
+{
+    return is_chosen_by_notes(verifier, verify_notes_find(verifier, stream->stream))
+               ? 0
+               : note_task_host(verifier, stream->host, err);
+}
+
+static int find_task(struct verifier *verifier, struct error *err)
+{
+    int r = visit_tasks(verifier, note_unnamed_host, err);
+
+    for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next)
+        if (is_chosen_by_notes(verifier, notes))
+            r = note_task_host(verifier, notes->named_by->stream.host, err);
+    if (r < 0 || verifier->task_host || verifier->findings.worst)
+        return r;
+    return error_set(err, ESRCH, "%s has no task %s%s, and no host's stream in it names one",
+                     verifier->source->name, verifier->request.task,
+                     verifier->request.filter->counts[FILTER_HOST] ? " from that host" : "");
+}
+
+static bool is_alone(const struct verifier *verifier)
+{
+    const size_t *counts = verifier->request.filter->counts;
+
+    return verifier->request.task ||
+           (verifier->source->kind == SOURCE_BUNDLE && verifier->task_streams == 1 &&
+            !verifier->hosts && !counts[FILTER_SINCE] && !counts[FILTER_UNTIL]);
+}
+
+int verifier_run(struct verifier *verifier, struct source *source, struct verify_totals *totals,
+                 struct error *err)
+{
+    uint64_t tasks = 0;
+
+    verifier->source = source;
+
+    int r = check_hosts(verifier, err);
+    verifier->totals.is_alone = is_alone(verifier);
+    if (r == 0 && verifier->request.task)
+        r = find_task(verifier, err);
+    if (r == 0)
+        r = visit_tasks(verifier, check_task, err) ?: report_absent_tasks(verifier, err);
+    if (r == 0 && !verifier->request.task)
+        r = report_hosts(verifier, err);
+    for (int proof = 0; proof < PROOF_COUNT; proof++)
+        tasks += verifier->totals.tasks[proof];
+    if (!tasks)
+        findings_add(&verifier->findings, PROOF_MISSING, (struct where){0},
+                     "%s has no such tasks, so none was verified", source->name);
+    *totals = verifier->totals;
+    totals->worst = MAX(totals->worst, verifier->findings.worst);
+    totals->findings = &verifier->findings;
+    return r ?: check_memory(verifier, err);
+}
+
+struct source_request verifier_source_request(struct verifier *verifier)
+{
+    return (struct source_request){
+        .task = verifier->request.task, .sink = &verifier->sink, .hosts = true, .audit = true};
+}
+
+struct verifier *verifier_open(const struct verify_request *request)
+{
+    struct verifier *verifier = calloc(1, sizeof(*verifier));
+
+    if (!verifier)
+        return NULL;
+    verifier->sink = (struct source_sink){.record = take_record, .trouble = take_trouble};
+    verifier->request = *request;
+    return verifier;
+}
+
+void verifier_close(struct verifier *verifier)
+{
+    if (!verifier)
+        return;
+    for (struct host_proof *host = verifier->hosts, *next; host; host = next) {
+        next = host->next;
+        stream_info_free(&host->stream);
+        findings_free(&host->findings);
+        free(host);
+    }
+    verify_notes_free(verifier);
+    findings_free(&verifier->findings);
+    stream_check_free(&verifier->check);
+    buf_free(&verifier->unsealed);
+    free(verifier->task_host);
+    free(verifier);
+}
