@@ -31,7 +31,7 @@ static const char help[] =
     "  status     Show the collector's backlog and losses\n"
     "  key        Print the host's public key, as a line for a trust file\n"
     "  stop       End the collector and unload its programs\n"
-    "  kafka      Create the Kafka topics\n"
+    "  kafka      Create the Kafka topics, or check what could erase them\n"
     "\n"
     "--dir or TASKTRAIL_DIR names the state folder (default " STATE_DEFAULT_DIR ").\n"
     "`tasktrail COMMAND --help` says more.\n";

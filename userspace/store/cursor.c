@@ -16,7 +16,57 @@ static const char schema[] =
     "INSERT OR IGNORE INTO cursor VALUES (1, '', '', '', 0, 0);"
     "CREATE TABLE IF NOT EXISTS aside (block INTEGER, seq INTEGER, PRIMARY KEY (block, seq))"
     "  WITHOUT ROWID;"
+    "CREATE TABLE IF NOT EXISTS partition_end (id INTEGER PRIMARY KEY, next INTEGER);"
     "COMMIT;";
+
+/* Far more than a cluster gives four topics. It bounds what a damaged file can allocate. */
+#define MOST_PARTITIONS (1U << 20)
+
+static struct cursor_end *ends_of(const struct cursor *cursor)
+{
+    return (struct cursor_end *)cursor->ends.data;
+}
+
+size_t cursor_partitions(const struct cursor *cursor)
+{
+    return cursor->ends.size / sizeof(struct cursor_end);
+}
+
+int64_t cursor_end(const struct cursor *cursor, size_t partition)
+{
+    return partition < cursor_partitions(cursor) ? ends_of(cursor)[partition].offset : 0;
+}
+
+void cursor_set_end(struct cursor *cursor, size_t partition, int64_t offset)
+{
+    while (partition < MOST_PARTITIONS && partition >= cursor_partitions(cursor) &&
+           !cursor->ends.failed)
+        buf_add(&cursor->ends, &(struct cursor_end){0}, sizeof(struct cursor_end));
+    if (partition < cursor_partitions(cursor))
+        ends_of(cursor)[partition] = (struct cursor_end){offset, true};
+}
+
+static int load_ends(struct cursor *cursor)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int r = sql_query(cursor->sql, &row, "SELECT id, next FROM partition_end", NULL);
+
+    buf_reset(&cursor->ends);
+    for (; r > 0; r = sql_next(cursor->sql, row))
+        cursor_set_end(cursor, sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1));
+    return r;
+}
+
+static int save_ends(struct cursor *cursor)
+{
+    int r = cursor->ends.failed ? -ENOMEM : 0;
+
+    for (size_t i = 0; r >= 0 && i < cursor_partitions(cursor); i++)
+        if (TAKE_VALUE(ends_of(cursor)[i].unsaved, false))
+            r = sql_run(cursor->sql, "INSERT OR REPLACE INTO partition_end VALUES (?, ?)",
+                        SQL_VALUES(SQL_INT(i), SQL_INT(cursor_end(cursor, i))));
+    return r;
+}
 
 static int load(struct cursor *cursor)
 {
@@ -31,7 +81,7 @@ static int load(struct cursor *cursor)
     cursor->events = sqlite3_column_int64(row, 1);
     cursor->aside = sqlite3_column_int64(row, 2);
     snprintf(cursor->cluster, sizeof(cursor->cluster), "%s", sql_text(row, 3));
-    return 0;
+    return load_ends(cursor);
 }
 
 /* Runs an update that may set the cursor back to the beginning. */
@@ -42,7 +92,7 @@ static int rewind_by(struct cursor *cursor, const char *update, const struct sql
     if (r >= 0)
         r = sql_run(cursor->sql, update, values);
     if (r > 0)
-        r = sql_run(cursor->sql, "DELETE FROM aside", NULL);
+        r = sql_script(cursor->sql, "DELETE FROM aside; DELETE FROM partition_end");
     r = sql_finish(cursor->sql, r);
     return r < 0 ? r : load(cursor);
 }
@@ -104,6 +154,7 @@ int cursor_open(struct cursor *cursor, const char *state_dir, struct sql *journa
 void cursor_close(struct cursor *cursor)
 {
     sql_close(cursor->sql);
+    buf_free(&cursor->ends);
     *cursor = (struct cursor){0};
 }
 
@@ -112,6 +163,11 @@ int cursor_use_cluster(struct cursor *cursor, const char *cluster)
     return rewind_by(cursor,
                      "UPDATE cursor SET cluster = ?1, block = 0, events = 0 WHERE cluster != ?1",
                      SQL_VALUES(SQL_TEXT(cluster)));
+}
+
+int cursor_rewind(struct cursor *cursor)
+{
+    return rewind_by(cursor, "UPDATE cursor SET block = 0, events = 0", NULL);
 }
 
 int cursor_advance(struct cursor *cursor, int64_t block, uint64_t events, const struct aside *aside,
@@ -125,6 +181,8 @@ int cursor_advance(struct cursor *cursor, int64_t block, uint64_t events, const 
                     SQL_VALUES(SQL_INT(aside[i].block), SQL_INT(aside[i].seq)));
         added += r > 0;
     }
+    if (r >= 0)
+        r = save_ends(cursor);
     if (r >= 0)
         r = sql_run(cursor->sql, "UPDATE cursor SET block = ?, events = events + ?",
                     SQL_VALUES(SQL_INT(block), SQL_INT(events)));

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+#include "userspace/base/buf.h"
 #include "userspace/store/sql.h"
 
 #define CURSOR_FILE "shipper.db"
@@ -21,6 +22,14 @@ struct cursor {
     uint64_t aside;
     /* Empty until a broker has answered. */
     char cluster[128];
+    /* Of struct cursor_end, by the caller's number for each partition. */
+    struct buf ends;
+};
+
+/* A partition that ends before this has lost records that it acknowledged. */
+struct cursor_end {
+    int64_t offset;
+    bool unsaved;
 };
 
 /* An event that could not be sent, while those behind it could. */
@@ -37,7 +46,15 @@ void cursor_close(struct cursor *cursor);
 /* It starts from the beginning where it was kept for another cluster. */
 int cursor_use_cluster(struct cursor *cursor, const char *cluster);
 
-/* Moves past more blocks, and sets some of their events aside. */
+/* Starts from the beginning. */
+int cursor_rewind(struct cursor *cursor);
+
+size_t cursor_partitions(const struct cursor *cursor);
+/* 0 where the partition has acknowledged nothing. */
+int64_t cursor_end(const struct cursor *cursor, size_t partition);
+void cursor_set_end(struct cursor *cursor, size_t partition, int64_t offset);
+
+/* Moves past more blocks, sets some of their events aside, and saves the ends. */
 int cursor_advance(struct cursor *cursor, int64_t block, uint64_t events, const struct aside *aside,
                    size_t count);
 

@@ -25,6 +25,8 @@ static const struct property producer_properties[] = {
     {"partitioner", "murmur2_random", true},
     {"delivery.report.only.error", "false", true},
     {"transactional.id", NULL, true},
+    /* Where a partition ends must not depend on somebody's open transaction. */
+    {"isolation.level", "read_uncommitted", false},
     {"compression.type", "zstd", false},
     {"compression.level", "1", false},
     /* A broker refuses a whole batch, so a record that may be too large should travel alone. */
@@ -89,11 +91,25 @@ void kafka_topic_name(const struct kafka_settings *settings, unsigned topic,
     snprintf(name, KAFKA_TOPIC_SIZE, "%s.%s", kafka_prefix(settings), topic_suffixes[topic]);
 }
 
+/* A mistyped line can put a password where the name should be, so such a name is not shown. */
+static int check_name(const char *name, struct error *err)
+{
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789._");
+
+    if (name[size])
+        return error_set(err, EINVAL,
+                         "a Kafka property's name has only lower-case letters, digits, dots and "
+                         "underscores");
+    return 0;
+}
+
 static int set_property(rd_kafka_conf_t *conf, const char *name, const char *value,
                         struct error *err)
 {
     char cause[512];
 
+    if (check_name(name, err) < 0)
+        return -EINVAL;
     if (rd_kafka_conf_set(conf, name, value, cause, sizeof(cause)) != RD_KAFKA_CONF_OK)
         return error_set(err, EINVAL, "the Kafka property %s: %s", name, cause);
     return 0;
@@ -145,6 +161,8 @@ static int set_user_properties(rd_kafka_conf_t *conf, char *const *properties,
 
         if (!name)
             return error_sys(err, ENOMEM, "cannot set up Kafka");
+        if (!(*properties)[size] && check_name(name, err) < 0)
+            return -EINVAL;
         if (!(*properties)[size])
             return error_set(err, EINVAL, "the Kafka property %s has no value", name);
 
@@ -187,6 +205,7 @@ static void on_error(rd_kafka_t *client, int code, const char *reason, void *opa
     /* This one follows each real cause, and says less. */
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN && *kafka->trouble.text)
         return;
+    kafka->login_refused = code == RD_KAFKA_RESP_ERR__AUTHENTICATION;
     error_set(&kafka->trouble, EIO, "%s%s", reason,
               scram ? " (librdkafka before 2.6.1 cannot log in to Kafka 4 with SCRAM even with the "
                       "right password: use TLS certificates or PLAIN)"
@@ -292,7 +311,7 @@ int kafka_probe(struct kafka *kafka, int timeout_ms, struct error *err)
         if (r < 0)
             return r;
     }
-    kafka->troubled = false;
+    kafka->troubled = kafka->login_refused = false;
     *kafka->trouble.text = '\0';
     return 0;
 }

@@ -1,4 +1,4 @@
-/* What the shipper, the reader and `kafka init` share: a client, and the four topics. */
+/* What the shipper, the reader and the `kafka` commands share: a client, and the four topics. */
 #pragma once
 
 #include <librdkafka/rdkafka.h>
@@ -29,6 +29,8 @@ struct kafka {
     /* Set by rd_kafka_poll() where the client met trouble; a good probe clears it. */
     bool troubled;
     struct error trouble;
+    /* That trouble is a refused login. */
+    bool login_refused;
 };
 
 /* The index in `topics`. A layer that this version does not know goes to the control topic. */

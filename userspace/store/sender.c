@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/store/ends.h"
 #include "userspace/store/tables.h"
 
 enum {
@@ -53,6 +54,7 @@ struct sender {
     uint64_t last_heard_ms, next_probe_ms;
     struct aside sweep;
     uint64_t next_sweep_ms;
+    struct ends ends;
 };
 
 static void land(struct sender *sender, struct flight *flight)
@@ -100,10 +102,12 @@ static void on_delivery(rd_kafka_t *client, const rd_kafka_message_t *message, v
     struct flight *flight = message->_private;
 
     (void)client;
-    if (message->err)
+    if (message->err) {
         on_failure(sender, flight, bytes_of(message->payload, message->len), message->err);
-    else
-        flight->unacknowledged--;
+        return;
+    }
+    flight->unacknowledged--;
+    ends_note(&sender->ends, message);
 }
 
 int sender_open(struct sender_context *context, struct sender **out, struct error *err)
@@ -118,6 +122,7 @@ int sender_open(struct sender_context *context, struct sender **out, struct erro
     if (r < 0)
         return r;
     sender->context = context;
+    sender->ends = (struct ends){.kafka = &sender->kafka, .cursor = &context->cursor};
 
     rd_kafka_queue_t *queue = rd_kafka_queue_get_main(sender->kafka.client);
     rd_kafka_queue_io_event_enable(queue, context->wake_fd, &one, sizeof(one));
@@ -354,10 +359,12 @@ static int take_acknowledgements(struct sender *sender, struct error *err)
 {
     while (rd_kafka_poll(sender->kafka.client, 0) > 0)
         continue;
-    if (!is_done(sender->flights))
+    if (!is_done(sender->flights) && !sender->ends.shrunk)
         return 0;
 
     int r = check_cluster(sender, err);
+    if (r == 0)
+        r = ends_judge(&sender->ends, err);
     if (r < 0)
         return r;
     sender->last_heard_ms = clock_ms();
@@ -375,6 +382,8 @@ int sender_step(struct sender *sender, struct error *err)
         r = error_set(err, EIO, "cannot write to Kafka at %s: %s", sender->kafka.brokers, cause);
     if (r == 0 && !sender->failure)
         r = probe(sender, err);
+    if (r == 0 && sender->connected && !*sender->problem.text)
+        r = ends_watch(&sender->ends, err);
     if (r == 0 && sender->connected)
         r = feed(sender, err);
     if (r == 0 && sender->failure)

@@ -1,10 +1,13 @@
-/* Making the four topics. */
+/* Making the four topics, and reading how they are set. */
 #pragma once
 
-#include "userspace/store/kafka.h"
+#include "userspace/base/buf.h"
+#include "userspace/store/admin.h"
 
 #define TOPICS_UNLIMITED (-1)
 #define TOPICS_DEFAULT_PARTITIONS 6
+/* With this many brokers, a topic has as many replicas, and all but one acknowledge a record. */
+#define TOPICS_MOST_REPLICAS 3
 
 struct topics_plan {
     /* 0 where the user did not choose: then unlimited, and the default. */
@@ -17,8 +20,14 @@ struct topic_state {
     char name[KAFKA_TOPIC_SIZE];
     bool created;
     int partitions;
+    /* Of the partition that has the fewest. */
     int replicas;
+    int min_in_sync;
     int64_t retention_ms;
+    /* The topic has no retention of its own, and so the brokers'. */
+    bool retention_inherited;
+    /* It is still the one that `kafka init --retention` gave it. */
+    bool retention_chosen;
     int64_t retention_bytes;
     bool compacted;
     bool unclean_election;
@@ -27,3 +36,11 @@ struct topic_state {
 /* Makes those that are missing, and waits until they can be used. It changes none that exists. */
 int topics_create(const struct kafka_settings *settings, const struct topics_plan *plan,
                   struct topic_state states[KAFKA_TOPICS], struct error *err);
+
+/* These fill a state that has its name. The second fails as admin_read_settings() does. */
+void topics_take_layout(struct topic_state *state, const rd_kafka_metadata_topic_t *topic);
+int topics_read_settings(struct admin *admin, struct topic_state *state, struct error *err);
+
+/* As --retention takes it: 400d, 90m or unlimited. Returns `text`. */
+#define TOPICS_RETENTION_SIZE 24
+const char *topics_retention_text(int64_t ms, char text[TOPICS_RETENTION_SIZE]);
