@@ -205,7 +205,8 @@ static void on_error(rd_kafka_t *client, int code, const char *reason, void *opa
     /* This one follows each real cause, and says less. */
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN && *kafka->trouble.text)
         return;
-    kafka->login_refused = code == RD_KAFKA_RESP_ERR__AUTHENTICATION;
+    kafka->login_refused = code == RD_KAFKA_RESP_ERR__AUTHENTICATION ||
+                           (code == RD_KAFKA_RESP_ERR__SSL && strstr(reason, "certificate"));
     error_set(&kafka->trouble, EIO, "%s%s", reason,
               scram ? " (librdkafka before 2.6.1 cannot log in to Kafka 4 with SCRAM even with the "
                       "right password: use TLS certificates or PLAIN)"

@@ -29,7 +29,7 @@ struct kafka {
     /* Set by rd_kafka_poll() where the client met trouble; a good probe clears it. */
     bool troubled;
     struct error trouble;
-    /* That trouble is a refused login. */
+    /* That trouble is a refused login or certificate. */
     bool login_refused;
 };
 
