@@ -82,7 +82,8 @@ $(1)/libtasktrail.a: $(addprefix $(1)/,$(OBJECTS))
 -include $(wildcard $(1)/*/*/*.d)
 endef
 $(eval $(call object_rules,$(BUILD)/obj,$$(CC) $$(CFLAGS) $$(HARDENING)))
-$(eval $(call object_rules,$(BUILD)/asan,$$(CLANG) $$(SANITIZE)))
+# The unit tests and the fuzzers share these.
+$(eval $(call object_rules,$(BUILD)/asan,$$(CLANG) $$(SANITIZE) -fsanitize=fuzzer-no-link))
 
 $(BUILD)/tasktrail: $(BUILD)/obj/userspace/cli/main_thin.o
 $(BUILD)/tasktrail-full: $(BUILD)/obj/userspace/cli/main_full.o

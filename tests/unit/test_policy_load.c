@@ -151,7 +151,8 @@ static void test_what_does_not_work_is_refused(UNUSED void **state)
         "\nbrokers: []",
         "\nlimits:\n  pids: 5",
         "\ntransfer: {}",
-        "record:\n  content: digest",
+        "record:\n  content: hash",
+        "record:\n  inputs: content",
         "network:\n  max_bytes_out: 1MiB",
         "network:\n  namespace: host",
         "network:\n  allow: [unix:/run/db.sock]",
@@ -210,6 +211,28 @@ static void test_packing_keeps_everything(UNUSED void **state)
     }
 }
 
+static void test_the_record_section(UNUSED void **state)
+{
+    AUTO_POLICY struct policy *policy = make_policy(
+        "record: {when_full: drop, content: full, inputs: digest, redact: ['a\\d+', b]}");
+    AUTO_POLICY struct policy *copy = NULL;
+    CLEANUP(buf_free) struct buf packed = {0};
+
+    assert_int_equal(policy_pack(policy, &packed), 0);
+    /* So that a collector that would ignore the patterns refuses the task. */
+    assert_memory_equal(packed.data, "\x08\x02", 2);
+    assert_int_equal(policy_unpack(packed.data, packed.size, &copy), 0);
+    assert_json(copy, "{\"version\":1,\"mode\":\"enforce\",\"record\":"
+                      "{\"redact\":[\"a\\\\d+\",\"b\"],\"when_full\":\"drop\"}}");
+    assert_refused("record:\n  when_full: wait", 2, "expected pause or drop");
+    assert_refused("record:\n  redact:\n  - a\n  - a(b", 4, "missing closing parenthesis");
+    assert_refused("record:\n  redact: ['a*']", 2, "the empty string");
+    assert_refused("record:\n  redact: ['']", 2, "the empty string");
+    assert_refused("record:\n  redact: ['\\b']", 2, "the empty string");
+    assert_refused("record:\n  redact: [\"\\bA\"]", 2, "backspace");
+    assert_refused("record:\n  redact: ['(*UTF)a']", 2, "bad pattern");
+}
+
 /* Journals hold policies in this form. */
 static void test_version_1_stays_readable(UNUSED void **state)
 {
@@ -228,7 +251,7 @@ static void test_version_1_stays_readable(UNUSED void **state)
     assert_string_equal(policy_rule_label(policy, 1), "files.deny: old");
     assert_string_equal(policy->rules[0].glob, "*");
     assert_int_equal(policy->rules[1].port, 80);
-    packed[1] = 2;
+    packed[1] = 3;
     assert_int_equal(policy_unpack(packed, sizeof(packed) - 1, &policy), -EPROTONOSUPPORT);
     assert_int_equal(policy_unpack("", 0, &policy), -EBADMSG);
 }
@@ -254,6 +277,7 @@ int main(void)
         SCRATCH_TEST(test_what_does_not_work_is_refused),
         SCRATCH_TEST(test_nul_bytes_and_alias_bombs),
         SCRATCH_TEST(test_packing_keeps_everything),
+        SCRATCH_TEST(test_the_record_section),
         SCRATCH_TEST(test_version_1_stays_readable),
         SCRATCH_TEST(test_every_reason_has_words),
     };

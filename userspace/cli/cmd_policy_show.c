@@ -91,6 +91,18 @@ static void add_env(struct buf *out, const struct policy *policy)
     }
 }
 
+static void add_record(struct buf *out, const struct policy *policy)
+{
+    buf_add_text(out, policy->drops || policy->redact ? "record:\n" : "");
+    buf_add_text(out, policy->drops ? "  when_full: drop\n" : "");
+    buf_add_text(out, policy->redact ? "  redact:\n" : "");
+    for (char **pattern = policy->redact; pattern && *pattern; pattern++) {
+        buf_add_text(out, "    - ");
+        add_quoted(out, *pattern);
+        buf_add_text(out, "\n");
+    }
+}
+
 static void add_builtin(struct buf *out, const struct policy *policy, enum rule_origin origin)
 {
     for (size_t i = 0; i < policy->rule_count; i++) {
@@ -117,7 +129,7 @@ static int show_text(const struct policy *policy)
     add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
     add_section(&out, policy, RULE_NETWORK_ALLOW, RULE_NETWORK_DENY);
     add_env(&out, policy);
-    buf_add_text(&out, policy->drops ? "record:\n  when_full: drop\n" : "");
+    add_record(&out, policy);
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);
     buf_add_text(&out, "#   network.allow the task's own loopback\n"

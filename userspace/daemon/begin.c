@@ -4,11 +4,14 @@
 #include <pwd.h>
 #include <stdio.h>
 
+#include "collectors/redact/redact.h"
 #include "userspace/base/io.h"
 #include "userspace/base/state.h"
 #include "userspace/daemon/coverage.h"
 #include "userspace/daemon/host.h"
+#include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/task.h"
+#include "userspace/policy/strings.h"
 
 static Tt__Caller describe_caller(const struct ucred *peer)
 {
@@ -65,6 +68,31 @@ static void keep_labels(const Ctl__Register *request, Tt__TaskStart__LabelsEntry
     }
 }
 
+/* A pattern may be the secret itself, in a spelling that it does not match. */
+static int describe_policy(const struct policy *policy, struct buf *json)
+{
+    size_t count = strings_count(policy->redact);
+    AUTO_FREE char **markers = calloc(count + 1, sizeof(*markers));
+    struct policy shown = *policy;
+
+    if (!markers)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        markers[i] = "[REDACTED:pattern]";
+    shown.redact = markers;
+    return policy_to_json(&shown, json);
+}
+
+static int append_and_note(struct task *task, Tt__Event event)
+{
+    CLEANUP(redaction_free) struct redaction redaction = {0};
+    int r = redact_event(&redaction, task->scanner, &event);
+
+    if (r == 0)
+        r = task_append_redacted(task, &event);
+    return r < 0 ? r : host_note_begun(task->daemon, task->stream, event.task_start);
+}
+
 static int append_start(struct task *task, const Ctl__Register *request, const struct ucred *peer)
 {
     CLEANUP(buf_free) struct buf policy_json = {0};
@@ -78,7 +106,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     Tt__TaskStart start = TT__TASK_START__INIT;
     Tt__Event event = TT__EVENT__INIT;
 
-    if (!argv || !entries || !labels || policy_to_json(task->policy, &policy_json) < 0 ||
+    if (!argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
         coverage_describe(request->lsm, task->policy->audit, request->limits, request->n_limits,
                           &coverage) < 0)
         return -ENOMEM;
@@ -99,9 +127,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     start.cwd = request->workdir;
     event.kind_case = TT__EVENT__KIND_TASK_START;
     event.task_start = &start;
-
-    int r = task_append(task, &event);
-    return r < 0 ? r : host_note_begun(task->daemon, task->stream, &start);
+    return append_and_note(task, event);
 }
 
 static int open_stream(struct task *task, const Ctl__Register *request, struct error *err)
@@ -110,9 +136,12 @@ static int open_stream(struct task *task, const Ctl__Register *request, struct e
     struct stream_identity identity = {request->task, request->user, request->agent,
                                        daemon->settings->host};
     Ctl__Adoptable adoptable = CTL__ADOPTABLE__INIT;
+    CLEANUP(buf_free) struct buf policy = {0};
 
+    if (kept_policy_pack(task->policy, daemon->key, &policy) < 0)
+        return error_sys(err, ENOMEM, "cannot add a task");
     adoptable.task = request->task;
-    adoptable.policy = request->policy;
+    adoptable.policy = bytes_of(policy.data, policy.size);
     adoptable.serial = slot_task(task->slot)->serial;
     adoptable.cgroup_root = daemon->kernel->control->cgroup_root;
 

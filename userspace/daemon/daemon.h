@@ -4,6 +4,7 @@
 #include <event2/event.h>
 #include <limits.h>
 
+#include "collectors/redact/scan.h"
 #include "collectors/sandbox/decoder.h"
 #include "userspace/base/wire.h"
 #include "userspace/kernel/ring.h"
@@ -29,6 +30,7 @@ struct task {
     char *id;
     struct policy *policy;
     struct file_automaton *automaton;
+    struct scanner *scanner;
     struct slot *slot;
     struct journal_stream *stream;
     struct decoder decoder;

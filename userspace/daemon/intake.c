@@ -77,7 +77,7 @@ void intake_replay(struct task *task, const Tt__Event *event)
         learn_addresses(task, event->dns, false);
 }
 
-int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err)
+int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
 {
     if (encoded.len > EVENT_MAX_SIZE)
         return error_set(err, EMSGSIZE, "the event is larger than %u KiB", EVENT_MAX_SIZE >> 10);
@@ -89,8 +89,20 @@ int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *
     bool is_dns = given->kind_case == TT__EVENT__KIND_DNS;
     /* A supervisor's word that its gateway died. Only the kernel knows how many were lost. */
     bool is_gap = given->kind_case == TT__EVENT__KIND_GAP && !given->gap->size_case;
-    if (!is_dns && !is_gap && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
+    if ((!is_dns && !is_gap && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT) ||
+        *given->signature)
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
+    *out = TAKE(given);
+    return 0;
+}
+
+int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err)
+{
+    AUTO_MESSAGE Tt__Event *given = NULL;
+    int r = intake_check(encoded, &given, err);
+
+    if (r < 0 || !given)
+        return r;
 
     /* A copy, since the journal points its identity at memory that is not the message's to free. */
     Tt__Event event = *given;
@@ -105,11 +117,10 @@ int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *
         described = process_describe(process, process->pid);
         event.process = &described;
     }
-
-    int r = task_append(task, &event);
+    r = task_append(task, &event);
     if (r < 0)
         return error_sys(err, r, "cannot record the event");
-    r = is_dns ? learn_addresses(task, given->dns, true) : 0;
+    r = given->kind_case == TT__EVENT__KIND_DNS ? learn_addresses(task, given->dns, true) : 0;
     if (r == -ENOSPC)
         return error_set(err, r, "the task has looked up too many addresses");
     return r < 0 ? error_sys(err, r, "cannot grant the addresses") : 0;

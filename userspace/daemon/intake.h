@@ -3,6 +3,9 @@
 
 #include "userspace/daemon/daemon.h"
 
+/* Decodes an event, if it is well formed and of a kind that a gateway may record. */
+int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err);
+
 /* Checks and appends an encoded event, and grants the addresses of an allowed look-up. */
 int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err);
 

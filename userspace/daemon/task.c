@@ -7,14 +7,31 @@
 #include <sys/wait.h>
 #include <utlist.h>
 
+#include "collectors/redact/redact.h"
 #include "userspace/base/clock.h"
 #include "userspace/daemon/host.h"
+#include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/server.h"
 #include "userspace/kernel/cgroup.h"
 
 static int append_decoded(Tt__Event *event, void *task)
 {
     return task_append(task, event);
+}
+
+/* Without its patterns a task goes on, but nothing that they might have matched is stored. */
+static int prepare_redaction(struct task *task, struct error *err)
+{
+    int unlocked = kept_policy_unlock(task->policy, task->daemon->key);
+    int r = scanner_new(task->policy->redact, &task->scanner, err);
+
+    if (r == 0 && unlocked < 0) {
+        report("the arguments and agent content of task %s are withheld from now on: its "
+               "record.redact cannot be read with this " KEY_PRIVATE_FILE,
+               task->id);
+        scanner_blind(task->scanner);
+    }
+    return r;
 }
 
 int task_new(struct daemon *daemon, const char *id, ProtobufCBinaryData policy, struct task **out,
@@ -32,7 +49,7 @@ int task_new(struct daemon *daemon, const char *id, ProtobufCBinaryData policy, 
     if (r < 0)
         return error_sys(err, r, "cannot read the policy of task %s", id);
     r = files_compile(task->policy, &task->automaton, err);
-    if (r < 0)
+    if (r < 0 || (r = prepare_redaction(task, err)) < 0)
         return r;
     task->decoder = (struct decoder){
         .rules = {task->policy, task->automaton, false}, .sink = append_decoded, .context = task};
@@ -63,6 +80,7 @@ static void task_free(struct task *task, void (*give_up)(struct slot *))
         client_forget_task(task->supervisor);
     DL_DELETE(task->daemon->tasks, task);
     decoder_free(&task->decoder);
+    scanner_free(task->scanner);
     files_free(task->automaton);
     policy_free(task->policy);
     free(task->finish);
@@ -90,6 +108,15 @@ struct task *task_find(const struct daemon *daemon, const char *id)
 }
 
 int task_append(struct task *task, Tt__Event *event)
+{
+    CLEANUP(redaction_free) struct redaction redaction = {0};
+    Tt__Event redacted = *event;
+    int r = redact_event(&redaction, task->scanner, &redacted);
+
+    return r < 0 ? r : task_append_redacted(task, &redacted);
+}
+
+int task_append_redacted(struct task *task, Tt__Event *event)
 {
     uint64_t count = event->count ? event->count : 1;
 

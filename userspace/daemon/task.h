@@ -16,8 +16,10 @@ DEFINE_CLEANUP(struct task *, task_release)
 /* Null unless its history is still open. */
 struct task *task_find(const struct daemon *daemon, const char *id);
 
-/* Adds an event to the history, at the present time unless it has one. */
+/* Adds an event to the history without its secrets, at the present time unless it has one. */
 int task_append(struct task *task, Tt__Event *event);
+/* The same, for a caller that has used redact_event() itself. */
+int task_append_redacted(struct task *task, Tt__Event *event);
 
 /* `lost` is 0 where the number is unknown. */
 int task_append_gap(struct task *task, uint64_t lost, const char *reason);

@@ -123,6 +123,8 @@ void policy_free(struct policy *policy)
     free(policy->rules);
     strings_free(policy->env_pass);
     strings_free(policy->env_set);
+    strings_free(policy->redact);
+    buf_free(&policy->locked_redact);
     free(policy->workdir);
     free(policy->file);
     free(policy);

@@ -68,6 +68,10 @@ struct policy {
     char **env_set;
     /* record.when_full: drop */
     bool drops;
+    /* record.redact, as a list like those above. A pattern may itself be the secret. */
+    char **redact;
+    /* The same, encrypted, in a policy that came from the journal. */
+    struct buf locked_redact;
     /* Null until policy_resolve(). */
     char *workdir;
 };

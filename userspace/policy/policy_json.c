@@ -40,6 +40,9 @@ static bool add_sections(json_t *root, const struct policy *policy)
         failed |= json_object_setn_new(nested(root, "env.set", json_object), *pair, size,
                                        json_string(*pair + size + !!(*pair)[size])) < 0;
     }
+    for (char **pattern = policy->redact; pattern && *pattern; pattern++)
+        failed |= json_array_append_new(nested(root, "record.redact", json_array),
+                                        json_string(*pattern)) < 0;
     if (policy->drops)
         failed |= json_object_set_new(member(root, "record", strlen("record"), json_object),
                                       "when_full", json_string("drop")) < 0;

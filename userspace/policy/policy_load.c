@@ -5,9 +5,13 @@
 #include "userspace/policy/field.h"
 #include "userspace/policy/glob.h"
 #include "userspace/policy/network.h"
+#include "userspace/policy/pattern.h"
+#include "userspace/policy/strings.h"
 
 /* Well below TT_RULE_MAX, with the baseline. */
 #define MAX_RULES 20000
+/* Each is one more pass of the collector over every argument and all agent content. */
+#define MAX_PATTERNS 64
 #define RESERVED_PREFIX "TASKTRAIL_"
 
 static int read_version(const struct field *field)
@@ -116,15 +120,21 @@ static int read_exec(const struct field *field)
     return field_read_keys(field, keys);
 }
 
-static int read_namespace(const struct field *field)
+/* For a key with one value that works, and one that is known and refused. */
+static int read_only_choice(const struct field *field, const char *works, const char *refused)
 {
     int r = field_expect_text(field);
 
-    if (r < 0 || !strcmp(field->node->text, "private"))
+    if (r < 0 || !strcmp(field->node->text, works))
         return r;
-    if (!strcmp(field->node->text, "host"))
-        return field_fail(field, "host is " FIELD_NOT_SUPPORTED);
-    return field_fail(field, "expected private, not \"%.80s\"", field->node->text);
+    if (!strcmp(field->node->text, refused))
+        return field_fail(field, "%s is " FIELD_NOT_SUPPORTED, refused);
+    return field_fail(field, "expected %s, not \"%.80s\"", works, field->node->text);
+}
+
+static int read_namespace(const struct field *field)
+{
+    return read_only_choice(field, "private", "host");
 }
 
 static int read_network(const struct field *field)
@@ -221,13 +231,50 @@ static int read_when_full(const struct field *field)
     return 0;
 }
 
+static int read_pattern(const struct field *field)
+{
+    struct policy *policy = field->target;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    if (strings_count(policy->redact) == MAX_PATTERNS)
+        return field_fail(field, "a policy holds at most %d patterns", MAX_PATTERNS);
+
+    const char *text = field->node->text;
+    /* Such a pattern is valid, and would never match. */
+    if (strchr(text, '\b'))
+        return field_fail(field,
+                          "in double quotes \\b is a backspace: write \\\\b, or use single quotes");
+    if (*text && text_problem(text))
+        return field_fail(field, "%s", text_problem(text));
+    if (pattern_check(text, field->err) < 0)
+        return field_fail(field, "%s", field->err->text);
+    return field_append(field, &policy->redact, text, NULL);
+}
+
+static int read_patterns(const struct field *field)
+{
+    return field_read_list(field, read_pattern);
+}
+
+static int read_content(const struct field *field)
+{
+    return read_only_choice(field, "full", "hash");
+}
+
+static int read_inputs(const struct field *field)
+{
+    return read_only_choice(field, "digest", "content");
+}
+
 static int read_record(const struct field *field)
 {
     static const struct field_key keys[] = {
         {"when_full", read_when_full, 0},
-        {"redact", NULL, 0},
-        {"content", NULL, 0},
-        {"inputs", NULL, 0},
+        {"redact", read_patterns, 0},
+        {"content", read_content, 0},
+        {"inputs", read_inputs, 0},
         {0},
     };
 

@@ -6,7 +6,8 @@
 #include "userspace/policy/policy.h"
 #include "userspace/policy/strings.h"
 
-#define PACK_VERSION 1
+/* Version 2 has patterns, which a reader of version 1 would ignore. */
+#define PACK_VERSION 2
 
 static void pack_rule(const struct rule *rule, Packed__Rule *out)
 {
@@ -42,15 +43,16 @@ int policy_pack(const struct policy *policy, struct buf *out)
     AUTO_FREE Packed__Rule **pointers = calloc(policy->rule_count + 1, sizeof(Packed__Rule *));
     AUTO_FREE ProtobufCBinaryData *env_pass = pack_strings(policy->env_pass);
     AUTO_FREE ProtobufCBinaryData *env_set = pack_strings(policy->env_set);
+    AUTO_FREE ProtobufCBinaryData *redact = pack_strings(policy->redact);
     Packed__Policy message = PACKED__POLICY__INIT;
 
-    if (!rules || !pointers || !env_pass || !env_set)
+    if (!rules || !pointers || !env_pass || !env_set || !redact)
         return -ENOMEM;
     for (size_t i = 0; i < policy->rule_count; i++) {
         pointers[i] = &rules[i];
         pack_rule(&policy->rules[i], &rules[i]);
     }
-    message.version = PACK_VERSION;
+    message.version = policy->redact || policy->locked_redact.size ? PACK_VERSION : 1;
     message.file = bytes_of_text(policy->file);
     message.audit = policy->audit;
     message.n_rules = policy->rule_count;
@@ -61,6 +63,9 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.n_env_set = strings_count(policy->env_set);
     message.env_set = env_set;
     message.drops = policy->drops;
+    message.n_redact = strings_count(policy->redact);
+    message.redact = redact;
+    message.locked_redact = bytes_of(policy->locked_redact.data, policy->locked_redact.size);
     message.workdir = bytes_of_text(policy->workdir);
 
     uint8_t *end = buf_reserve(out, packed__policy__get_packed_size(&message));
@@ -147,6 +152,12 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
         r = unpack_rule(message->rules[i], policy);
     if (r == 0)
         r = unpack_strings(message->env_pass, message->n_env_pass, &policy->env_pass);
+    if (r == 0)
+        r = unpack_strings(message->redact, message->n_redact, &policy->redact);
+    if (message->locked_redact.len)
+        buf_add(&policy->locked_redact, message->locked_redact.data, message->locked_redact.len);
+    if (policy->locked_redact.failed)
+        return -ENOMEM;
     return r < 0 ? r : unpack_strings(message->env_set, message->n_env_set, &policy->env_set);
 }
 

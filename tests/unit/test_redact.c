@@ -1,0 +1,317 @@
+/* Fake secrets are put together as the tests run, so that no scanner takes this file for a leak. */
+#include "collectors/redact/redact.h"
+#include "tests/unit/policy_support.h"
+
+#define M(kind) "[REDACTED:" kind "]"
+#define PEM(edge)               \
+    "-----" edge " RSA PRIVATE" \
+    " KEY-----"
+
+static struct scanner *scanner;
+
+static int use_patterns(char *const *patterns)
+{
+    struct error err;
+
+    scanner_free(TAKE(scanner));
+    return scanner_new(patterns, &scanner, &err);
+}
+
+static int set_up(UNUSED void **state)
+{
+    return use_patterns(
+        (char *[]){"ACME-[0-9]{8}", "pin \\K[0-9]+", "^whole.*", "4[0-9]{15}", "x\\xc3", NULL});
+}
+
+static int tear_down(UNUSED void **state)
+{
+    scanner_free(TAKE(scanner));
+    return 0;
+}
+
+/* ^N stands for N random-looking characters, and ^^N for upper-case ones. ¦ parts arguments. */
+static struct buf expand(const char *text)
+{
+    struct buf out = {0};
+
+    buf_add(&out, "", 0);
+    while (*text) {
+        if (*text == '^') {
+            const char *letters = text[1] == '^' ? "Q7ZX2KW" : "Q7zX2kW";
+
+            for (long i = 0, n = strtol(text + strspn(text, "^"), (char **)&text, 10); i < n; i++)
+                buf_add(&out, &letters[i % 7], 1);
+        } else if (strncmp(text, "¦", strlen("¦")) == 0) {
+            buf_add(&out, "", 1);
+            text += strlen("¦");
+        } else {
+            buf_add(&out, text++, 1);
+        }
+    }
+    return out;
+}
+
+enum form {
+    ARGV,
+    CUT_ARGV,
+    TEXT,
+    JSON
+};
+
+static struct buf redact(enum form form, const struct buf *text)
+{
+    CLEANUP(redaction_free) struct redaction redaction = {0};
+    ProtobufCBinaryData argv[32];
+    Tt__Event__TruncatedEntry cut = {.key = "argv"}, *cuts = &cut;
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__Exec exec = TT__EXEC__INIT;
+    Tt__ToolResult result = TT__TOOL_RESULT__INIT;
+    Tt__Content content = TT__CONTENT__INIT;
+    struct buf out = {0};
+
+    if (form >= TEXT) {
+        content.value_case = form == JSON ? TT__CONTENT__VALUE_JSON : TT__CONTENT__VALUE_TEXT;
+        content.text = bytes_of(text->data, text->size);
+        result.result = &content;
+        event.kind_case = TT__EVENT__KIND_TOOL_RESULT;
+        event.tool_result = &result;
+        assert_int_equal(redact_event(&redaction, scanner, &event), 0);
+        buf_add(&out, event.tool_result->result->text.data, event.tool_result->result->text.len);
+        return out;
+    }
+    for (size_t at = 0; at <= text->size; at += strlen(text->data + at) + 1)
+        argv[exec.n_argv++] = bytes_of_text(text->data + at);
+    exec.argv = argv;
+    event.kind_case = TT__EVENT__KIND_EXEC;
+    event.exec = &exec;
+    event.truncated = &cuts;
+    event.n_truncated = form == CUT_ARGV;
+    assert_int_equal(redact_event(&redaction, scanner, &event), 0);
+    for (size_t i = 0; i < event.exec->n_argv; i++) {
+        buf_add(&out, "", i > 0);
+        buf_add(&out, event.exec->argv[i].data, event.exec->argv[i].len);
+    }
+    return out;
+}
+
+/* A case without its second text must stay as it is. */
+static void check_all(enum form form, const char *const (*cases)[2], size_t count)
+{
+    size_t wrong = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        CLEANUP(buf_free) struct buf given = expand(cases[i][0]);
+        CLEANUP(buf_free) struct buf wanted = expand(cases[i][1] ?: cases[i][0]);
+        CLEANUP(buf_free) struct buf got = redact(form, &given);
+
+        if (got.size == wanted.size && memcmp(got.data, wanted.data, got.size) == 0)
+            continue;
+        for (char *nul; (nul = memchr(got.data, '\0', got.size));)
+            *nul = '|';
+        print_error("%s\n  became %.300s\n", cases[i][0], got.data);
+        wrong++;
+    }
+    assert_int_equal(wrong, 0);
+}
+#define CHECK(form, ...)                                     \
+    do {                                                     \
+        static const char *const cases[][2] = {__VA_ARGS__}; \
+        check_all(form, cases, ARRAY_SIZE(cases));           \
+    } while (0)
+
+/* clang-format off */
+static void shapes_are_named(UNUSED void **state)
+{
+    CHECK(TEXT,
+        {"a sk-^48 b", "a " M("openai-key") " b"},
+        {"sk-proj-^30_^9-^40.", M("openai-key") "."},
+        {"KEY=sk-ant-api03-^90", "KEY=" M("anthropic-key")},
+        {"AKIA^^16,^39/", M("aws-key-id") "," M("aws-secret-key")},
+        {"aws_secret_access_key = /abc/^35", "aws_secret_access_key = " M("aws-secret-key")},
+        {"GH_TOKEN=ghp_^36 github_pat_^22_^59", "GH_TOKEN=" M("github-token") " " M("github-token")},
+        {"glpat-^20", M("gitlab-token")},
+        {"xoxb-12-34-^24", M("slack-token")},
+        {"hooks.slack.com/services/T0/B0/^24", "hooks.slack.com/services/T0/B0/" M("slack-token")},
+        {"AIza^35 ya29.^60", M("google-key") " " M("google-key")},
+        {"sk_live_^24", M("stripe-key")},
+        {"hf_^34 npm_^36", M("huggingface-token") " " M("npm-token")},
+        {"pypi-Ag^80 gsk_^52", M("pypi-token") " " M("api-key")},
+        {"eyJ^17.eyJ^40.^43 x", M("jwt") " x"},
+        {"\033[32msk-^48\033[0m", "\033[32m" M("openai-key") "\033[0m"},
+        {"\xff\xfe" "ghp_^36\x80", "\xff\xfe" M("github-token") "\x80"},
+        {PEM("BEGIN") "\n^64\n^64\n^10==\n" PEM("END"), PEM("BEGIN") "\n" M("private-key") "\n" PEM("END")},
+        {PEM("BEGIN") "\\r\\n^64\\r\\n^8\\r\\n" PEM("END"), PEM("BEGIN") "\\r\\n" M("private-key") "\\r\\n" PEM("END")},
+        {PEM("BEGIN") "\nProc-Type: 4,ENCRYPTED\n\n^64\n", PEM("BEGIN") "\nProc-Type: 4,ENCRYPTED\n\n" M("private-key") "\n"});
+}
+
+static void values_are_known_by_their_names(UNUSED void **state)
+{
+    CHECK(ARGV,
+        {"git¦https://ada:p@s%20s@example.com/a@b", "git¦https://ada:" M("password") "@example.com/a@b"},
+        {"redis://:^8@example.com", "redis://:" M("password") "@example.com"},
+        {"-H¦Authorization: Bearer abc¦x", "-H¦Authorization: Bearer " M("authorization") "¦x"},
+        {"curl -H 'proxy-authorization: Basic ^10==' x", "curl -H 'proxy-authorization: Basic " M("authorization") "' x"},
+        {"-H¦X-Api-Key: abcdef", "-H¦X-Api-Key: " M("secret")},
+        {"-H¦Cookie: a=^9; b=^9", "-H¦Cookie: a=" M("cookie") "; b=" M("cookie")},
+        {"x¦--password¦swordfish¦next", "x¦--password¦" M("password") "¦next"},
+        {"x --db-password=pa$$w0rd! y", "x --db-password=" M("password") " y"},
+        {"--token¦-^20¦--api-key¦/^20", "--token¦" M("secret") "¦--api-key¦" M("secret")},
+        {"curl¦-u¦ada:swordfish¦-sSu¦ada:x", "curl¦-u¦ada:" M("password") "¦-sSu¦ada:" M("password")},
+        {"mysql¦-h¦db¦-pswordfish", "mysql¦-h¦db¦-p" M("password")},
+        {"docker login -u ada -p swordfish x", "docker login -u ada -p " M("password") " x"},
+        {"sshpass¦-p¦swordfish¦ssh", "sshpass¦-p¦" M("password") "¦ssh"},
+        {"PGPASSWORD='abc' MY_KEY=^20", "PGPASSWORD='" M("password") "' MY_KEY=" M("secret")},
+        {"/a?access_token=abc&b=1&sig=^30", "/a?access_token=" M("secret") "&b=1&sig=" M("secret")},
+        {"-d¦{\"api_key\": \"abc\", \"b\": 1}", "-d¦{\"api_key\": \"" M("secret") "\", \"b\": 1}"},
+        {"-d \"{\\\"password\\\":\\\"a\\/c\\\"}\"", "-d \"{\\\"password\\\":\\\"" M("password") "\\\"}\""},
+        {"db:\n  password: swordfish\n", "db:\n  password: " M("password") "\n"},
+        {"a=Bearer%20sk-^48", "a=Bearer%20" M("openai-key")});
+}
+
+static void look_alikes_stay(UNUSED void **state)
+{
+    CHECK(ARGV,
+        {"git¦checkout¦3f786850e387550fdab836ed7e6dc881de23001b"},
+        {"0190a8c2-7b1e-7c3d-8e4f-123456789abc sha256:^64"},
+        {"task-runner-with-a-very-long-name disk-^30 sk-learn-is-a-library-for-python"},
+        {"The password is wrong. Unexpected token: foo. Authorization: required. Use the --token flag"},
+        {"Bearer authentication-schemes are common"},
+        {"--max-tokens¦100¦max_tokens=5¦--token-file¦f¦--password-stdin¦x¦tokenizer=bpe"},
+        {"psql¦--no-password¦mydb¦--password¦--host¦db"},
+        {"docker¦run¦-u¦1000:1000¦-p¦80:80¦x"},
+        {"date -u +%H:%M; git push -u git@example.com:a/b; mkdir -p x; mysql -p db; ls -pl"},
+        {"PWD=/srv OLDPWD=x TOKEN=$TOKEN SECRET=${X} https://ada:$PASS@example.com"},
+        {"https://example.com:8080/a@b ssh://git@example.com:22/a http://example.com:80#@example.org"},
+        {"token = get_token(); password=os.environ['P']; if token == other1: secret=None"},
+        {"-----BEGIN CERTIFICATE-----\n^64\n"},
+        {"¦¦"});
+}
+
+static void commands_cannot_hide(UNUSED void **state)
+{
+    CHECK(ARGV,
+        {"TOKEN=x; rm -rf /srv", "TOKEN=" M("secret") "; rm -rf /srv"},
+        {"TOKEN=x&&id|sh", "TOKEN=" M("secret") "&&id|sh"},
+        {"TOKEN=x$(id)", "TOKEN=" M("secret") "$(id)"},
+        {"TOKEN=x${IFS}id", "TOKEN=" M("secret") "${IFS}id"},
+        {"TOKEN=x\\nid", "TOKEN=" M("secret") "\\nid"},
+        {"echo 'password='x;id;'a'", "echo 'password='" M("password") ";id;'a'"},
+        {"ssh¦--token¦x; rm -rf /srv", "ssh¦--token¦" M("secret") "; rm -rf /srv"},
+        {"TOKEN= python3 x; echo --token\nreboot"},
+        {"x --password $(curl example.com) --token `id` --secret \"$(id)\""},
+        {"rm¦--¦--password¦/srv/data¦--token¦../x¦--secret¦https://example.com/x"},
+        {"a://b:;id;@c"},
+        {PEM("BEGIN") "\nrm -rf /srv\nreboot\n" PEM("END")},
+        {PEM("BEGIN") "\n^64\nrm -rf /srv\n" PEM("END"), PEM("BEGIN") "\n" M("private-key") "\nrm -rf /srv\n" PEM("END")},
+        {"whole thing¦next¦not whole", M("policy") "¦next¦not whole"});
+}
+
+static void json_stays_json(UNUSED void **state)
+{
+    CHECK(JSON,
+        {"{\"a\":\"x\\n\\u0067hp_^36\\n\",\"n\":0.10}", "{\"a\":\"x\\n" M("github-token") "\\n\",\"n\":0.10}"},
+        {"{\"pass\\u0077ord\":\"two \\\"words\\\"; ok\"}", "{\"pass\\u0077ord\":\"" M("password") "\"}"},
+        {"{\"Authorization\":[\"Bearer a\"]}", "{\"Authorization\":[\"Bearer " M("authorization") "\"]}"},
+        {"[\"x\",\"--token\",\"abc\",\"y\"]", "[\"x\",\"--token\",\"" M("secret") "\",\"y\"]"},
+        {"{\"a\":\"{\\\"b\\\":\\\"{\\\\\\\"token\\\\\\\":\\\\\\\"abc\\\\\\\"}\\\"}\"}",
+         "{\"a\":\"{\\\"b\\\":\\\"{\\\\\\\"token\\\\\\\":\\\\\\\"" M("secret") "\\\\\\\"}\\\"}\"}"},
+        {"{\"ghp_^36\":1}", "{\"" M("github-token") "\":1}"},
+        {"{\"password\":12345,\"c\":-4000000000000002.5}", "{\"password\":\"" M("password") "\",\"c\":\"" M("policy") "\"}"},
+        {"[\"axéb\",\"ax\\u00e9b\",\"pin 12\"]", "[\"a" M("policy") "b\",\"a" M("policy") "b\",\"pin " M("policy") "\"]"},
+        {"{\"a\":\"--token\",\"b\":1,\"token\":null,\"secret\":{\"c\":\"d\"},\"password\":\"\",\"max_tokens\":1000}"},
+        {"[{\"token\":[]},\"a\",[\"--token\"],\"b\"]"});
+}
+
+static void a_cut_secret_goes_too(UNUSED void **state)
+{
+    CHECK(CUT_ARGV,
+        {"a¦b ghp_^20", "a¦b " M("cut")},
+        {"a https://ada:swordf", "a https" M("cut")},
+        {"a eyJ^17.eyJ^9", "a " M("cut")},
+        {"a ACME-1234", "a " M("cut")},
+        {"a TOKEN=ab", "a TOKEN=" M("secret")},
+        {"a " PEM("BEGIN") "\n^64\n^20", "a " M("cut")},
+        {"a¦^9000"});
+    CHECK(ARGV, {"a¦b ghp_^20 ACME-1234"});
+}
+/* clang-format on */
+
+static struct buf repeat(const char *piece, size_t size)
+{
+    struct buf out = {0};
+
+    while (out.size < size)
+        buf_add_text(&out, piece);
+    return out;
+}
+
+static void growth_is_bounded(UNUSED void **state)
+{
+    CLEANUP(buf_free) struct buf given = repeat("token=Z ", 800 << 10);
+    CLEANUP(buf_free) struct buf got = redact(TEXT, &given);
+
+    assert_in_range(got.size, given.size + 1, given.size + REDACT_MAX_GROWTH);
+    assert_null(strchr(got.data, 'Z'));
+    assert_string_equal(got.data + got.size - 8, "token=* ");
+}
+
+/* A shape that met a limit here would let a task blank out a whole command. */
+static void no_text_exhausts_a_shape(UNUSED void **state)
+{
+    static const char *const pieces[] = {
+        "eyJ-",
+        "://a:",
+        "://",
+        "mysql ",
+        "--a-",
+        "token",
+        "token: ",
+        "-u a",
+        "\\",
+        "%25",
+        " ",
+        "\n",
+        "sk-",
+        "cookie: ",
+        "docker login ",
+        "token=$X",
+        "AKIA",
+        "Bearer ",
+        PEM("BEGIN") " ",
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(pieces); i++) {
+        CLEANUP(buf_free) struct buf given = repeat(pieces[i], 880 << 10);
+
+        buf_add_text(&given, "; rm -rf /srv");
+
+        CLEANUP(buf_free) struct buf got = redact(TEXT, &given);
+        assert_non_null(strstr(got.data, "; rm -rf /srv"));
+    }
+}
+
+static void a_pattern_out_of_work_fails_closed(UNUSED void **state)
+{
+    assert_int_equal(use_patterns((char *[]){"(\\w+)+=[0-9]", NULL}), 0);
+    CHECK(ARGV, {"sh¦^60=x¦a=1¦ok", "sh¦" M("unscanned") "¦" M("policy") "¦ok"});
+    assert_int_equal(use_patterns((char *[]){"(?:\\w|-)+@corp", NULL}), 0);
+    CHECK(TEXT, {"^200000 @corp a@corp", M("unscanned")}, {"^100 a@corp", "^100 " M("policy")});
+}
+
+int main(void)
+{
+#define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        TEST(shapes_are_named),
+        TEST(values_are_known_by_their_names),
+        TEST(look_alikes_stay),
+        TEST(commands_cannot_hide),
+        TEST(json_stays_json),
+        TEST(a_cut_secret_goes_too),
+        TEST(growth_is_bounded),
+        TEST(no_text_exhausts_a_shape),
+        TEST(a_pattern_out_of_work_fails_closed),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
