@@ -28,6 +28,7 @@ OBJECTS := $(SOURCES:.c=.o) $(notdir $(PROTO_SOURCES:.c=.o))
 PROGRAMS := $(BUILD)/tasktrail $(BUILD)/tasktrail-full \
 	$(if $(wildcard userspace/gateway/main.c),$(BUILD)/tasktrail-gateway)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
+FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 UNIT_HELPERS := $(filter-out tests/unit/test_%,$(wildcard tests/unit/*.c))
 
 .DELETE_ON_ERROR:
@@ -95,6 +96,10 @@ $(BUILD)/unit/%: $(BUILD)/asan/tests/unit/%.o $(UNIT_HELPERS:%.c=$(BUILD)/asan/%
 		$(BUILD)/asan/libtasktrail.a
 	@mkdir -p $(@D)
 	$(CLANG) $(SANITIZE) -pthread -Wl,--as-needed $^ $(LIBS) -lcmocka -o $@
+
+$(BUILD)/fuzz/%: $(BUILD)/asan/tests/fuzz/%.o $(BUILD)/asan/libtasktrail.a
+	@mkdir -p $(@D)
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -pthread -Wl,--as-needed $^ $(LIBS) -o $@
 
 clean: ## Remove what was built
 	rm -rf $(BUILD)

@@ -4,9 +4,10 @@ PYTHON := /usr/bin/python3
 VENV := .deps/venv/bin
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+FUZZ_SECONDS ?= 60
 
 GUESTS := guest-6.1 guest-6.12 guest-6.12-nobpf
-WORKFLOWS := demo bench test unit e2e guests $(GUESTS) lint format
+WORKFLOWS := demo bench test unit fuzz e2e guests $(GUESTS) lint format
 # Every core, unless the caller chose a number. Write it as +$(SUBMAKE), to hand that number on.
 SUBMAKE = $(MAKE) -s --output-sync=target $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
@@ -53,11 +54,15 @@ define run_tests
 	@$(PYTHON) -m tools.run_tests $(1) $(2) -- $(PYTEST_ARGS)
 endef
 
-test: ## Run every test: unit, e2e and guests, and those of the tools (root)
+test: ## Run every test: unit, e2e and guests, a little fuzzing, and those of the tools (root)
 	@$(need_root)
-	$(call run_tests,$(UNIT_TESTS),tools e2e $(GUESTS))
+	$(call run_tests,$(UNIT_TESTS) $(FUZZERS),tools e2e $(GUESTS))
 unit: ## Run the unit tests under ASan and UBSan
 	$(call run_tests,$(UNIT_TESTS))
+fuzz: ## Run each fuzz target for FUZZ_SECONDS
+	@tools/setup.sh fuzz
+	+@$(SUBMAKE) $(FUZZERS)
+	@$(PYTHON) -m tools.run_tests $(FUZZERS:=@$(FUZZ_SECONDS))
 e2e: ## Run the end-to-end tests on this kernel (root); takes PYTEST_ARGS
 	@$(need_root)
 	$(call run_tests,,e2e)

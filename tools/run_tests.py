@@ -2,8 +2,9 @@
 
 usage: python3 -m tools.run_tests PART... [-- PYTEST_ARGUMENT...]
 
-A part is tools, e2e, guest-PROFILE, or the path of a unit test's executable. A skipped test counts
-as failed, and so does a part that crashes or runs no test.
+A part is tools, e2e, guest-PROFILE, or the path of a unit test's or a fuzzer's executable. A fuzzer
+runs briefly, or as PATH@SECONDS for that long. A skipped test counts as failed, and so does a part
+that crashes or runs no test.
 """
 
 import contextlib
@@ -24,6 +25,10 @@ LOGS = Path("build/test-logs")
 PYTEST = [".deps/venv/bin/python", "-m", "pytest", "-ra", "--color=no", "--durations=5"]
 IN_GUESTS = "kernel or guest_only"
 UNIT_SECONDS = 600  # a guard against hangs
+SEEDS = Path("tests/fuzz/seeds")
+FUZZ_RUNS = 20_000
+SLOW_FUZZ_RUNS = {"bundle": 4000, "glob": 5000, "redact": 5000, "verify": 2000}
+FUZZ_INPUT_SECONDS = 60  # a guard against hangs
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,33 @@ def count_pytest(output: str) -> Counts:
     )
 
 
+def count_fuzzer(output: str) -> Counts:
+    finished = re.search(r"^Done [1-9]\d* runs", output, re.MULTILINE) is not None
+    return Counts(int(finished), int(not finished))
+
+
+def fuzzer_part(program: Path, seconds: str) -> Part:
+    """A brief run starts from the seeds alone. Longer ones build on each other."""
+    seeds = sorted(str(seed) for seed in (SEEDS / program.name).glob("*"))
+    if not seeds:
+        sys.exit(f"run_tests: {program} needs a first input in {SEEDS / program.name}/")
+    command = [
+        str(program),
+        f"-seed_inputs={','.join(seeds)}",
+        f"-timeout={FUZZ_INPUT_SECONDS}",
+        f"-artifact_prefix={program}-",
+    ]
+    if not seconds:
+        command += ["-seed=1", f"-runs={SLOW_FUZZ_RUNS.get(program.name, FUZZ_RUNS)}"]
+    elif seconds.isdecimal() and int(seconds):
+        corpus = program.with_suffix(".corpus")
+        corpus.mkdir(exist_ok=True)
+        command += [f"-max_total_time={seconds}", str(corpus)]
+    else:
+        sys.exit(f"run_tests: a fuzzer runs for a whole number of seconds from 1, not {seconds}")
+    return Part(f"fuzz-{program.name}", command, count_fuzzer)
+
+
 def make_part(name: str, extra: list[str]) -> Part:
     profile = name.removeprefix("guest-")
     if name == "tools":
@@ -75,6 +107,9 @@ def make_part(name: str, extra: list[str]) -> Part:
         guest = ["tools/guest.py", profile, "--", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"]
         pytest = [*PYTEST, "-p", "pytest_timeout", "-m", IN_GUESTS, *extra]
         return Part(name, guest + pytest, count_pytest)
+    program, _, seconds = name.partition("@")
+    if Path(program).parent.name == "fuzz" and os.path.isfile(program):
+        return fuzzer_part(Path(program), seconds)
     if os.path.isfile(name):
         command = ["timeout", "--foreground", "--verbose", str(UNIT_SECONDS), name]
         return Part(os.path.basename(name), command, count_cmocka)

@@ -9,7 +9,8 @@ usage() {
 
 		  build   compilers and libraries
 		  demo    build, and Python
-		  test    demo, and the test programs, Python packages, Kafka and the guests' kernels
+		  fuzz    demo, and libFuzzer
+		  test    fuzz, and the test programs, Python packages, Kafka and the guests' kernels
 		  lint    demo, and the linters
 
 		example: tools/setup.sh test lint
@@ -21,7 +22,8 @@ BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-
 	libprotobuf-c-dev protobuf-c-compiler librdkafka-dev libsqlite3-dev libzstd-dev libssl-dev
 	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev)
 DEMO=(python3)
-TEST=(python3-venv libclang-rt-dev libcmocka-dev protobuf-compiler strace kcat git curl
+FUZZ=(libclang-rt-dev)
+TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	nodejs:/usr/bin/node dnsmasq-base iproute2 util-linux procps openssl
 	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
 	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
@@ -84,7 +86,8 @@ for level; do
 	case $level in
 	build) ;;
 	demo) packages+=("${DEMO[@]}") ;;
-	test) packages+=("${DEMO[@]}" "${TEST[@]}") venv=true downloads=true ;;
+	fuzz) packages+=("${DEMO[@]}" "${FUZZ[@]}") ;;
+	test) packages+=("${DEMO[@]}" "${FUZZ[@]}" "${TEST[@]}") venv=true downloads=true ;;
 	lint) packages+=("${DEMO[@]}" "${LINT[@]}") venv=true ;;
 	-h | --help) usage && exit 0 ;;
 	*) echo "setup: unknown level '$level'" >&2 && usage >&2 && exit 2 ;;

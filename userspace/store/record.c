@@ -85,6 +85,9 @@ int record_peek(ProtobufCBinaryData record, struct record_head *head)
         else if (field >= RECORD_FIRST_KIND && field <= RECORD_LAST_KIND)
             head->kind = field;
     }
+    /* The decoder would end the stream's name at a NUL, and so read another stream. */
+    if (head->stream.len && memchr(head->stream.data, '\0', head->stream.len))
+        return -EBADMSG;
     /* SQLite's integers are signed. */
     return head->stream.len && head->seq && head->seq < INT64_MAX ? 0 : -EBADMSG;
 }

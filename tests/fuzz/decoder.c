@@ -1,0 +1,57 @@
+/* A run of kernel records. Each is refused, or gives events of its process that can be stored. */
+#include "collectors/sandbox/decoder.h"
+#include "tests/fuzz/fuzz.h"
+
+static int check_event(Tt__Event *event, void *context)
+{
+    const struct tt_record *record = context;
+    AUTO_BUF struct buf packed = {0};
+
+    REQUIRE(event->process->pid == record->pid && *event->process->id);
+    REQUIRE(event_layer(event->kind_case) ==
+            (record->kind == TT_CONNECT ? TT__LAYER__LAYER_NETWORK : TT__LAYER__LAYER_SANDBOX));
+    fuzz_pack(&event->base, &packed);
+
+    CLEANUP(event_destroyp)
+    Tt__Event *again = tt__event__unpack(NULL, packed.size, (uint8_t *)packed.data);
+    REQUIRE(again && again->kind_case == event->kind_case);
+    return 0;
+}
+
+static struct task_rules make_rules(void)
+{
+    static struct rule rules[] = {
+        {.kind = RULE_WRITE, .text = "/a", .label = "write", .path = "/a"},
+        {.kind = RULE_DENY, .text = "/a/*.b", .label = "deny", .path = "/a", .glob = "*.b"},
+    };
+    static struct policy policy = {.rules = rules, .rule_count = ARRAY_SIZE(rules)};
+    static struct file_automaton *automaton;
+    struct error err;
+
+    REQUIRE(automaton || files_compile(&policy, &automaton, &err) == 0);
+    return (struct task_rules){&policy, automaton, false};
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    CLEANUP(decoder_free) struct decoder decoder = {.rules = make_rules(), .sink = check_event};
+
+    while (size) {
+        struct tt_record head;
+
+        fuzz_take(&data, &size, &head, sizeof(head));
+
+        /* Parts may run on past the input, in zeroes, so that long ones are tried too. */
+        uint64_t claimed = (uint64_t)head.size[0] + head.size[1] + head.size[2];
+        size_t parts = claimed <= 4 * TT_PATH_REPORTED ? claimed : 0;
+        AUTO_FREE struct tt_record *record = malloc(sizeof(head) + parts);
+
+        *record = head;
+        fuzz_take(&data, &size, record + 1, parts);
+        decoder.context = record;
+
+        int r = decoder_feed(&decoder, record, sizeof(head) + parts, 1, 1);
+        REQUIRE(r == -EBADMSG || (r == 0 && parts == claimed));
+    }
+    return 0;
+}

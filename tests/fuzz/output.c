@@ -1,0 +1,64 @@
+/* Any text and any event print as valid JSON, and as text that cannot steer a terminal. */
+#include <jansson.h>
+
+#include "tests/fuzz/fuzz.h"
+#include "userspace/view/flat.h"
+#include "userspace/view/json.h"
+#include "userspace/view/timeline.h"
+
+static json_t *load(const struct buf *json)
+{
+    REQUIRE(fuzz_is_safe(json) && !memchr(json->data, '\n', json->size - 1));
+    return json_loadb(json->data, json->size,
+                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+}
+
+static void check_text(const uint8_t *data, size_t size)
+{
+    AUTO_BUF struct buf escaped = {0};
+    AUTO_BUF struct buf string = {0};
+    AUTO_BUF struct buf encoded = {0};
+
+    text_escape(&escaped, data, size);
+    REQUIRE(fuzz_is_safe(&escaped) && (!escaped.size || !strchr(escaped.data, '\n')));
+
+    bool is_exact = json_add_string(&string, bytes_of(data, size));
+    json_auto_t *value = load(&string);
+    REQUIRE(json_is_string(value) && is_exact == text_is_utf8(data, size));
+    REQUIRE(!is_exact ||
+            fuzz_same(json_string_value(value), json_string_length(value), data, size));
+    if (json_add_encoded(&encoded, bytes_of(data, size))) {
+        json_auto_t *printed = load(&encoded);
+        json_auto_t *given =
+            json_loadb((const char *)data, size,
+                       JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+
+        REQUIRE(json_equal(printed, given));
+    }
+}
+
+static void check_event(const Tt__Event *event)
+{
+    CLEANUP(timeline_free) struct timeline timeline = {.fold = true, .whole = event->seq % 2};
+    AUTO_BUF struct buf flat = {0};
+    AUTO_BUF struct buf lines = {0};
+
+    flat_add_event(&flat, event);
+
+    json_auto_t *object = load(&flat);
+    REQUIRE(json_is_string(json_object_get(object, "kind")));
+    timeline_add(&timeline, &lines, event);
+    timeline_add(&timeline, &lines, event);
+    timeline_flush(&timeline, &lines);
+    REQUIRE(fuzz_is_safe(&lines));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, size, data);
+
+    check_text(data, size);
+    if (event)
+        check_event(event);
+    return 0;
+}
