@@ -58,11 +58,26 @@ static int find_seal(struct sql *sql, int64_t block, struct buf *run, ProtobufCB
     return found;
 }
 
-/* A stream that keeps some events is cut just before a seal, from which the rest can be checked. */
-static int choose_cut(struct journal *journal, const struct stream_info *stream, int64_t horizon,
-                      struct cut *cut)
+/* Cuts just before the last seal of the block that the query finds. Returns 1 if anything goes. */
+static int cut_at_seal(struct sql *sql, const struct stream_info *stream, const char *query,
+                       const struct sql_value *values, struct cut *cut)
 {
     CLEANUP(buf_free) struct buf run = {0};
+    ProtobufCBinaryData from;
+    uint64_t seq = 0;
+    int r = sql_number(sql, &cut->split_block, query, values);
+
+    if (r > 0)
+        r = find_seal(sql, cut->split_block, &run, &from, &seq);
+    cut->last_seq = seq - 1;
+    return r > 0 ? cut->last_seq > stream->pruned_seq : r;
+}
+
+/* A stream that keeps some events is cut just before a seal, from which the rest can be checked. */
+static int choose_cut(struct journal *journal, const struct prune_plan *plan,
+                      const struct stream_info *stream, int64_t horizon, struct cut *cut)
+{
+    const int64_t seals = EVENT_KIND_BIT(TT__EVENT__KIND_SEAL);
     int64_t later = 0;
     int r = sql_number(journal->sql, &later,
                        "SELECT id FROM open_stream WHERE id = ?1 UNION ALL "
@@ -72,18 +87,23 @@ static int choose_cut(struct journal *journal, const struct stream_info *stream,
     *cut = (struct cut){.stream_id = stream->id, .last_seq = stream->summary.last_seq};
     if (r <= 0)
         return r < 0 ? r : 1;
-    r = sql_number(journal->sql, &cut->split_block,
-                   "SELECT id FROM block WHERE stream_id = ? AND +id <= ? AND kinds & ? "
-                   "ORDER BY first_seq DESC LIMIT 1",
-                   SQL_VALUES(SQL_INT(stream->id), SQL_INT(horizon),
-                              SQL_INT(EVENT_KIND_BIT(TT__EVENT__KIND_SEAL))));
-
-    ProtobufCBinaryData from;
-    uint64_t seq = 0;
-    if (r > 0)
-        r = find_seal(journal->sql, cut->split_block, &run, &from, &seq);
-    cut->last_seq = seq - 1;
-    return r > 0 ? cut->last_seq > stream->pruned_seq : r;
+    r = cut_at_seal(journal->sql, stream,
+                    "SELECT id FROM block WHERE stream_id = ? AND +id <= ? AND kinds & ? "
+                    "ORDER BY first_seq DESC LIMIT 1",
+                    SQL_VALUES(SQL_INT(stream->id), SQL_INT(horizon), SQL_INT(seals)), cut);
+    if (r != 0 || !plan->bytes)
+        return r;
+    /*
+     * A flood can fill the journal between two seals. For room, it is cut at the next one, or its
+     * task would stay paused for good. Where all that it has this old is a seal, it is left.
+     */
+    return cut_at_seal(journal->sql, stream,
+                       "SELECT id FROM block WHERE stream_id = ?1 AND +id > ?2 AND +id <= ?3 "
+                       "AND kinds & ?4 AND EXISTS (SELECT 1 FROM block WHERE stream_id = ?1 "
+                       "AND +id <= ?2 AND kinds != ?4) ORDER BY first_seq LIMIT 1",
+                       SQL_VALUES(SQL_INT(stream->id), SQL_INT(horizon), SQL_INT(plan->last_block),
+                                  SQL_INT(seals)),
+                       cut);
 }
 
 static bool is_spared(const struct prune_plan *plan, int64_t stream_id)
@@ -114,7 +134,7 @@ int journal_prune(struct journal *journal, const struct prune_plan *plan,
 
         r = is_spared(plan, id) ? 0 : tables_stream(journal->sql, id, &stream);
         if (r > 0)
-            r = choose_cut(journal, &stream, horizon, &cut);
+            r = choose_cut(journal, plan, &stream, horizon, &cut);
         if (r <= 0)
             continue;
         /* Nothing goes without its note. */
