@@ -341,6 +341,8 @@ static int probe(struct sender *sender, struct error *err)
     /* librdkafka is slow to believe that a topic has appeared, so start afresh. */
     if (r == -ENOENT || r == -EACCES)
         return error_set(err, r, "%s", sender->problem.text);
+    if (r < 0 && sender->kafka.login_refused)
+        return error_set(err, EACCES, "%s", sender->problem.text);
     if (r < 0)
         return 0;
     *sender->problem.text = '\0';

@@ -30,6 +30,8 @@ struct shipper {
     struct error failure;
     uint64_t restart_ms;
     unsigned pause_ms;
+    /* The last step was refused for a cause that waiting will not mend. */
+    bool refused;
 
     /* The caller's own. */
     struct sql *journal;
@@ -93,6 +95,7 @@ static int step(struct shipper *shipper)
     uint64_t now = clock_ms(), before = acknowledged(shipper);
     int r = 0;
 
+    shipper->refused = false;
     if (now < shipper->restart_ms)
         return (int)(shipper->restart_ms - now);
     if (!shipper->sender)
@@ -107,6 +110,7 @@ static int step(struct shipper *shipper)
         return r;
     }
     sender_close(TAKE(shipper->sender));
+    shipper->refused = r == -ENOENT || r == -EACCES;
     shipper->pause_ms = MIN(MAX(2 * shipper->pause_ms, FIRST_PAUSE_MS), LONGEST_PAUSE_MS);
     shipper->restart_ms = clock_ms() + shipper->pause_ms;
     return 0;
@@ -119,11 +123,13 @@ static void *ship(void *argument)
     eventfd_t count;
 
     for (;;) {
+        bool stopping = shipper->deadline_ms;
         int wait_ms = step(shipper);
         uint64_t deadline = shipper->deadline_ms, now = clock_ms();
 
         publish(shipper);
-        if (deadline && (now >= deadline || is_caught_up(shipper)))
+        if (deadline &&
+            (now >= deadline || (stopping && shipper->refused) || is_caught_up(shipper)))
             break;
         if (deadline)
             wait_ms = (int)MIN((uint64_t)wait_ms, deadline - now);
