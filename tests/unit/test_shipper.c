@@ -115,6 +115,36 @@ static void refused_writes_are_sent_again(UNUSED void **state)
     assert_kafka_equals_journal();
 }
 
+static void break_the_sequence(void)
+{
+    rd_kafka_mock_push_request_errors(cluster, PRODUCE_REQUEST, 1,
+                                      RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER);
+}
+
+static void a_fatal_idempotence_error_loses_nothing(UNUSED void **state)
+{
+    struct kafka bare;
+
+    /* First, that this error is the end of a producer. */
+    OK(kafka_open(&bare, &settings, KAFKA_PRODUCER, NULL, &err));
+    break_the_sequence();
+    assert_int_equal(rd_kafka_produce(bare.topics[0], 0, 0, "x", 1, NULL, 0, NULL), 0);
+    for (int waited = 0; waited < PATIENCE_MS && !rd_kafka_fatal_error(bare.client, NULL, 0);
+         waited += 10)
+        rd_kafka_poll(bare.client, 10);
+    assert_int_equal(rd_kafka_fatal_error(bare.client, NULL, 0),
+                     RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER);
+    kafka_close(&bare);
+
+    OK(shipper_start(dir, &settings, &shipper, &err));
+    write_task("a", 100);
+    await(0, "");
+    break_the_sequence();
+    write_task("b", 100);
+    await(0, "");
+    assert_kafka_equals_journal();
+}
+
 static void a_full_queue_loses_nothing(UNUSED void **state)
 {
     settings.properties = (char *[]){"queue.buffering.max.messages=50", NULL};
@@ -270,6 +300,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         KAFKA_TEST(refused_writes_are_sent_again),
+        KAFKA_TEST(a_fatal_idempotence_error_loses_nothing),
         KAFKA_TEST(a_full_queue_loses_nothing),
         KAFKA_TEST(an_outage_beyond_the_delivery_timeout_loses_nothing),
         KAFKA_TEST(the_cursor_lasts_for_one_prefix_and_cluster),
