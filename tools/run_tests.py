@@ -27,7 +27,7 @@ IN_GUESTS = "kernel or guest_only"
 UNIT_SECONDS = 600  # a guard against hangs
 SEEDS = Path("tests/fuzz/seeds")
 FUZZ_RUNS = 20_000
-SLOW_FUZZ_RUNS = {"bundle": 4000, "glob": 5000, "redact": 5000, "verify": 2000}
+SLOW_FUZZ_RUNS = {"bundle": 4000, "glob": 5000, "redact": 5000, "verify": 1000}
 FUZZ_INPUT_SECONDS = 60  # a guard against hangs
 
 

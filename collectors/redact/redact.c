@@ -28,7 +28,7 @@ static void *copy_of(struct redaction *redaction, const void *data, size_t size)
 {
     void *copy = allocate(redaction, size);
 
-    return copy && size ? memcpy(copy, data, size) : copy;
+    return copy && data ? memcpy(copy, data, size) : copy;
 }
 
 void redaction_free(struct redaction *redaction)
