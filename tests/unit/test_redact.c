@@ -104,6 +104,8 @@ static void check_all(enum form form, const char *const (*cases)[2], size_t coun
         CLEANUP(buf_free) struct buf wanted = expand(cases[i][1] ?: cases[i][0]);
         CLEANUP(buf_free) struct buf got = redact(form, &given);
 
+        if (!got.data || !wanted.data)
+            abort();
         if (got.size == wanted.size && memcmp(got.data, wanted.data, got.size) == 0)
             continue;
         for (char *nul; (nul = memchr(got.data, '\0', got.size));)
