@@ -169,21 +169,37 @@ static bool is_chosen_by_notes(const struct verifier *verifier, const struct str
                                notes->ended_by ? notes->ended_time : UINT64_MAX);
 }
 
-/* The same by what the source says, which may be forged. The labels are not known yet. */
+/*
+ * A task without an end runs on, unless all that is left of it is older than what is left of its
+ * host's stream: Kafka's topics expire at different moments.
+ */
+static uint64_t end_of(const struct verifier *verifier, const struct stream_info *stream,
+                       const struct stream_notes *notes)
+{
+    uint64_t latest = stream->summary.max_time;
+
+    if (stream->summary.kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END))
+        return latest;
+    if (notes && notes->ended_by)
+        return MAX(notes->ended_time, latest);
+    for (const struct host_proof *host = verifier->hosts; host; host = host->next)
+        if (verifier->source->kind == SOURCE_KAFKA && host->has_expired &&
+            host->whole_since > latest && strcmp(host->stream.host, stream->host) == 0)
+            return latest;
+    return UINT64_MAX;
+}
+
+/* Whether what the source says, which may be forged, makes it one. Labels come later. */
 static bool is_chosen_by_source(const struct verifier *verifier, const struct stream_info *stream,
                                 const struct stream_notes *notes)
 {
     const struct filter *filter = verifier->request.filter;
-    const struct summary *summary = &stream->summary;
-    uint64_t end = summary->kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END) ? summary->max_time
-                   : notes && notes->ended_by ? MAX(notes->ended_time, summary->max_time)
-                                              : UINT64_MAX;
 
     if (verifier->request.task)
         return strcmp(stream->task, verifier->request.task) == 0 &&
                filter_match_host(filter, stream);
     return filter_match_identity(filter, stream) &&
-           filter_match_period(filter, summary->min_time, end);
+           filter_match_period(filter, stream->summary.min_time, end_of(verifier, stream, notes));
 }
 
 static int report_task(struct verifier *verifier, const struct stream_notes *notes,

@@ -209,8 +209,8 @@ bool verify_judge_task(struct verifier *verifier, const struct stream_notes *not
 {
     struct stream_check *check = &verifier->check;
 
-    stream_check_reach(check, check->stream->pruned_seq);
     judge_notes(check, notes);
+    stream_check_reach(check, check->stream->pruned_seq);
     judge_holes(verifier, notes);
 
     bool is_unnamed = judge_naming(verifier, notes);

@@ -1,0 +1,152 @@
+"""`export`, and reading what it writes."""
+
+import json
+import os
+import resource
+import signal
+
+import pytest
+from histories import (
+    FIXTURES,
+    Host,
+    Result,
+    Stores,
+    framed,
+    read_bundle,
+    tasktrail,
+    varint,
+    without,
+    zipped,
+)
+
+
+@pytest.fixture
+def stores(tmp_path):
+    return Stores(tmp_path)
+
+
+@pytest.fixture
+def host():
+    made = Host()
+    made.run("mine", labels={"team": "red"})
+    made.run("theirs", user="bob")
+    return made.stop()
+
+
+@pytest.fixture
+def trust(stores, host):
+    return ["--trust", stores.file(host.trust)]
+
+
+def export(stores, *words):
+    path = stores.file("")
+    done = tasktrail("export", *words, "-o", path)
+    assert (done.returncode, done.stderr) == (0, "")
+    return path
+
+
+def test_it_holds_the_stored_bytes_with_hosts_first(stores, host):
+    path = export(stores, *stores.journal(host.records[12:] + host.records[:12]))
+    assert [r.data for r in read_bundle(path)] == [r.data for r in host.records]
+    assert path.read_bytes()[10:].startswith(b"tasktrail bundle 1\0")
+    assert path.stat().st_mode & 0o777 == 0o600
+    piped = tasktrail("export", "--bundle", "-", "-o", "-", input=path.read_bytes(), text=False)
+    assert (piped.stdout, piped.stderr) == (path.read_bytes(), b"")
+
+
+def test_one_task_goes_alone_and_proves_nothing_of_others(stores, host, trust):
+    path = export(stores, "mine", *stores.journal(host.records))
+    assert read_bundle(path) == host.streams[1].records
+    done = tasktrail("verify", "--bundle", path, *trust)
+    assert done.returncode == 0 and "nothing about other tasks" in done.stdout
+    assert Result("--bundle", path, *trust, "--since", "7d").code == 3
+    two = stores.bundle(without(host.records, "@worker-17"))
+    assert (Result(*two, *trust).code, Result("mine", *two, *trust).code) == (3, 0)
+
+
+@pytest.mark.parametrize("filters", ["--user alice", "--label team=red", "--path /work/mine-3"])
+def test_filters_choose_whole_tasks_and_their_hosts(stores, host, trust, filters):
+    idle = Host("worker-18")
+    path = export(stores, *stores.journal(host.records + idle.records), *filters.split())
+    assert read_bundle(path) == without(host.records, "theirs")
+    assert Result("--bundle", path, *trust, "--user", "alice").code == 0
+    assert Result("--bundle", path, *trust).verdicts == {"mine": "complete", "theirs": "missing"}
+
+
+def test_a_failed_export_leaves_the_old_file(stores, host):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    words, path = stores.bundle(host.records), stores.file("old")
+    before = set(os.listdir(stores.folder))
+    for more, options, cause in [
+        ([], {"preexec_fn": limit_files}, "too large"),
+        (["unknown"], {}, "no task unknown"),
+        (["--user", "nobody"], {}, "nothing was written"),
+    ]:
+        done = tasktrail("export", *words, *more, "-o", path, **options)
+        assert done.returncode == 1 and cause in done.stderr
+        assert path.read_text() == "old" and set(os.listdir(stores.folder)) == before
+
+
+def test_an_export_of_a_tampered_source_fails_and_is_not_complete(stores, host, trust):
+    path = stores.file("")
+    done = tasktrail("export", *stores.journal(without(host.records, "mine", 3)), "-o", path)
+    assert done.returncode == 1 and "task mine: events 3 to 3" in done.stderr
+    assert Result("--bundle", path, *trust).code == 3
+
+
+def test_the_mark_only_softens_absence(stores, host, trust):
+    def codes(records):
+        comments = None, "tasktrail bundle 1", "tasktrail bundle 1 partial"
+        return [Result(*stores.bundle(records, comment), *trust).code for comment in comments]
+
+    assert codes(host.records) == [0, 0, 0]
+    assert codes(without(host.records, "mine", 3)) == [4, 4, 3]
+    assert codes(without(host.records, "mine", 10, 11)) == [4, 4, 3]
+    assert codes(host.records[:-1] + [host.records[-1].changed(count=2)]) == [4, 4, 4]
+    assert codes(host.records + host.records[-1:]) == [4, 4, 4]
+
+
+def test_damage_is_reported_and_the_rest_is_read(stores, host, trust):
+    head, tail = framed(host.records[:-11]), framed(host.records[-11:])
+    whole, huge = zipped(head + tail), (16 << 20) + 1
+    for content, words, tasks in [
+        (whole[:-60], "cut off", ["mine"]),
+        (whole[:-1], "cut off", ["mine", "theirs"]),
+        (zipped(head + tail[:-1]), "cut off", ["mine", "theirs"]),
+        (whole[:-8] + bytes(8), "corrupt", ["mine", "theirs"]),
+        (whole + whole, "goes on", ["mine", "theirs"]),
+        (zipped(head + b"\x04junk" + tail), "no tasktrail event in record 24", ["mine", "theirs"]),
+        (zipped(head + bytes(100_000) + tail), "yet more damage", ["mine", "theirs"]),
+        (zipped(head + varint(huge) + bytes(huge) + tail), "too long", ["mine", "theirs"]),
+        (zipped(head + varint(1 << 62) + tail), "too long", ["mine"]),
+        (zipped(head + b"\xff" * 11 + tail), "no valid length", ["mine"]),
+    ]:
+        path = stores.file(content)
+        done = tasktrail("tasks", "--bundle", path, "--format", "json")
+        assert done.returncode == 1 and words in done.stderr and done.stderr.count("\n") <= 20
+        listed = [json.loads(line)["task"] for line in done.stdout.splitlines()]
+        assert listed[: len(tasks)] == tasks
+        assert Result("--bundle", path, *trust).code == 4
+
+
+def test_what_is_no_bundle_of_this_version_is_refused(stores, host):
+    for content, words in [
+        (b"", "not a bundle"),
+        (framed(host.records), "not a bundle"),
+        (zipped(framed(host.records), "tasktrail bundle 2"), "newer tasktrail"),
+    ]:
+        result = Result("--bundle", stores.file(content))
+        assert (result.code, result.lines) == (1, []) and words in result.stderr
+    words = stores.bundle(host.records)
+    for command in ["log", "--follow"], ["log", "--kafka", "127.0.0.1:1"], ["export"]:
+        assert tasktrail(*command, *words).returncode == 2
+
+
+def test_the_version_1_bundle_opens_and_verifies():
+    words = ["--bundle", FIXTURES / "bundle-v1.gz"]
+    result = Result(*words, "--trust", FIXTURES / "worker-17.trust")
+    assert (result.code, result.verdicts) == (0, {"first": "complete", "second": "complete"})
+    assert "/usr/bin/true" in tasktrail("log", "first", *words).stdout
