@@ -1,5 +1,4 @@
 /* Reads the hosts' streams, then the chosen tasks, and reports on each. */
-#include <stdio.h>
 #include <sys/param.h>
 #include <utlist.h>
 
@@ -150,58 +149,6 @@ static int check_host(struct verifier *verifier, const struct stream_info *strea
     return check_memory(verifier, err);
 }
 
-/* Whether the hosts' notes alone make it one of the tasks that were asked for. */
-static bool is_chosen_by_notes(const struct verifier *verifier, const struct stream_notes *notes)
-{
-    const struct filter *filter = verifier->request.filter;
-
-    if (!notes || !notes->named_by || notes->task[0] == HOST_STREAM_MARK)
-        return false;
-
-    struct stream_info named = {
-        .user = notes->user, .agent = notes->agent, .host = notes->named_by->stream.host};
-    if (verifier->request.task)
-        return strcmp(notes->task, verifier->request.task) == 0 &&
-               filter_match_host(filter, &named);
-    return notes->user && filter_match_identity(filter, &named) &&
-           (!notes->begun_by || notes->labels_match) &&
-           filter_match_period(filter, notes->begun_time,
-                               notes->ended_by ? notes->ended_time : UINT64_MAX);
-}
-
-/*
- * A task without an end runs on, unless all that is left of it is older than what is left of its
- * host's stream: Kafka's topics expire at different moments.
- */
-static uint64_t end_of(const struct verifier *verifier, const struct stream_info *stream,
-                       const struct stream_notes *notes)
-{
-    uint64_t latest = stream->summary.max_time;
-
-    if (stream->summary.kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END))
-        return latest;
-    if (notes && notes->ended_by)
-        return MAX(notes->ended_time, latest);
-    for (const struct host_proof *host = verifier->hosts; host; host = host->next)
-        if (verifier->source->kind == SOURCE_KAFKA && host->has_expired &&
-            host->whole_since > latest && strcmp(host->stream.host, stream->host) == 0)
-            return latest;
-    return UINT64_MAX;
-}
-
-/* Whether what the source says, which may be forged, makes it one. Labels come later. */
-static bool is_chosen_by_source(const struct verifier *verifier, const struct stream_info *stream,
-                                const struct stream_notes *notes)
-{
-    const struct filter *filter = verifier->request.filter;
-
-    if (verifier->request.task)
-        return strcmp(stream->task, verifier->request.task) == 0 &&
-               filter_match_host(filter, stream);
-    return filter_match_identity(filter, stream) &&
-           filter_match_period(filter, stream->summary.min_time, end_of(verifier, stream, notes));
-}
-
 static int report_task(struct verifier *verifier, const struct stream_notes *notes,
                        const struct verify_report *report, struct error *err)
 {
@@ -264,7 +211,7 @@ static int report_absent_tasks(struct verifier *verifier, struct error *err)
     int r = 0;
 
     for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next) {
-        if (notes->is_seen || !is_chosen_by_notes(verifier, notes))
+        if (notes->is_seen || !verify_is_chosen_by_notes(verifier, notes))
             continue;
 
         struct stream_info named = {
@@ -319,60 +266,6 @@ static int check_hosts(struct verifier *verifier, struct error *err)
     return r;
 }
 
-/* Calls `visit` for each task's stream that may have been asked for. */
-static int visit_tasks(struct verifier *verifier,
-                       int (*visit)(struct verifier *, const struct stream_info *, struct error *),
-                       struct error *err)
-{
-    CLEANUP(stream_info_free) struct stream_info stream = {0};
-    int r;
-
-    while ((r = verifier->source->next_stream(verifier->source, &stream, err)) > 0) {
-        const struct stream_notes *notes = verify_notes_find(verifier, stream.stream);
-
-        if (stream_is_hosts(&stream) ||
-            !(is_chosen_by_notes(verifier, notes) || is_chosen_by_source(verifier, &stream, notes)))
-            continue;
-        r = visit(verifier, &stream, err);
-        if (r < 0)
-            break;
-    }
-    return r;
-}
-
-static int note_task_host(struct verifier *verifier, const char *host, struct error *err)
-{
-    if (verifier->task_host && strcmp(verifier->task_host, host) != 0)
-        return error_set(err, ENOTUNIQ,
-                         "several hosts used the task ID %s, among them %s and %s: choose one "
-                         "with --host",
-                         verifier->request.task, verifier->task_host, host);
-    verifier->task_host = verifier->task_host ?: strdup(host);
-    return verifier->task_host ? 0 : error_sys(err, ENOMEM, "cannot verify");
-}
-
-static int note_unnamed_host(struct verifier *verifier, const struct stream_info *stream,
-                             struct error *err)
-{
-    return is_chosen_by_notes(verifier, verify_notes_find(verifier, stream->stream))
-               ? 0
-               : note_task_host(verifier, stream->host, err);
-}
-
-static int find_task(struct verifier *verifier, struct error *err)
-{
-    int r = visit_tasks(verifier, note_unnamed_host, err);
-
-    for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next)
-        if (is_chosen_by_notes(verifier, notes))
-            r = note_task_host(verifier, notes->named_by->stream.host, err);
-    if (r < 0 || verifier->task_host || verifier->findings.worst)
-        return r;
-    return error_set(err, ESRCH, "%s has no task %s%s, and no host's stream in it names one",
-                     verifier->source->name, verifier->request.task,
-                     verifier->request.filter->counts[FILTER_HOST] ? " from that host" : "");
-}
-
 static bool is_alone(const struct verifier *verifier)
 {
     const size_t *counts = verifier->request.filter->counts;
@@ -392,9 +285,9 @@ int verifier_run(struct verifier *verifier, struct source *source, struct verify
     int r = check_hosts(verifier, err);
     verifier->totals.is_alone = is_alone(verifier);
     if (r == 0 && verifier->request.task)
-        r = find_task(verifier, err);
+        r = verify_find_task(verifier, err);
     if (r == 0)
-        r = visit_tasks(verifier, check_task, err) ?: report_absent_tasks(verifier, err);
+        r = verify_visit_tasks(verifier, check_task, err) ?: report_absent_tasks(verifier, err);
     if (r == 0 && !verifier->request.task)
         r = report_hosts(verifier, err);
     for (int proof = 0; proof < PROOF_COUNT; proof++)

@@ -69,6 +69,15 @@ struct stream_notes *verify_notes_find(const struct verifier *verifier, const ch
 void verify_notes_take(struct verifier *verifier, const Tt__Event *event, uint64_t sealed_before);
 void verify_notes_free(struct verifier *verifier);
 
+/* Whether the hosts' notes alone make it one of the tasks that were asked for. */
+bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct stream_notes *notes);
+/* Calls `visit` for each task's stream that may have been asked for. */
+int verify_visit_tasks(struct verifier *verifier,
+                       int (*visit)(struct verifier *, const struct stream_info *, struct error *),
+                       struct error *err);
+/* Fails where the one task that was asked for is unknown, or on several hosts. */
+int verify_find_task(struct verifier *verifier, struct error *err);
+
 /* These add the findings that need more than the stream. They return whether it is partial. */
 bool verify_judge_host(struct verifier *verifier, const struct stream_notes *notes);
 bool verify_judge_task(struct verifier *verifier, const struct stream_notes *notes);
