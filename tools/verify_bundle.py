@@ -17,8 +17,13 @@ from typing import Any
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf import (  # type: ignore[import-untyped]
+    descriptor_pb2,
+    descriptor_pool,
+    message,
+    message_factory,
+    unknown_fields,
+)
 
 VERDICTS = "tampered untrusted missing reordered expired lost silent unsealed complete".split()
 CONTROL = 4
@@ -121,7 +126,7 @@ def read_records(data: bytes, streams: dict[str, Stream]) -> bool:
 
 def layer_fits(event: Any) -> bool:
     numbers = [known.number for known, _ in event.ListFields()]
-    numbers += [unknown.field_number for unknown in UnknownFieldSet(event)]
+    numbers += [unknown.field_number for unknown in unknown_fields.UnknownFieldSet(event)]
     return all(LAYERS[n // 16] == event.layer for n in numbers if n // 16 in LAYERS)
 
 
@@ -145,6 +150,12 @@ def check_records(stream: Stream, trust: Trust) -> list[Any]:
     seq, skipped, closed, previous = 0, False, False, ""
     pending: list[Any] = []
     counted = []
+    seqs = [event.seq for _, event in stream.records]
+    if seqs != sorted(set(seqs)):
+        stream.findings.add("tampered")
+    # Chains go in order of seq. Of two records with one seq, the first in the file counts.
+    by_seq = {pair[1].seq: pair for pair in reversed(stream.records)}
+    stream.records = [by_seq[number] for number in sorted(by_seq)]
     for record, event in stream.records:
         kind = event.WhichOneof("kind")
         same = all(
@@ -152,9 +163,9 @@ def check_records(stream: Stream, trust: Trust) -> list[Any]:
             for name in ("task", "user", "agent", "host")
         )
         valid = kind == "seal" and seal_is_valid(record, event)
-        if event.seq <= seq or closed or not same or not layer_fits(event):
+        if closed or not same or not layer_fits(event):
             stream.findings.add("tampered")
-        skipped, seq = skipped or event.seq > seq + 1, max(seq, event.seq)
+        skipped, seq = skipped or event.seq > seq + 1, event.seq
         if valid:
             sealed = {chain.layer: (chain.count, chain.head) for chain in event.seal.chains}
             for layer in {CONTROL, *chains, *sealed}:
@@ -226,6 +237,10 @@ def worst(findings: set[str]) -> str:
     return min(findings, key=VERDICTS.index, default="complete")
 
 
+def exit_code(verdict: str) -> int:
+    return {"complete": 0, "tampered": 4}.get(verdict, 3)
+
+
 def verify(bundle: Path, trust_file: Path) -> tuple[str, dict[str, tuple[str, str]]]:
     """The verdict of the whole, and each stream's task and verdict."""
     trust, data = read_trust(trust_file), bundle.read_bytes()
@@ -268,7 +283,7 @@ def main(arguments: list[str]) -> int:
     for name, (task, verdict) in streams.items():
         print(verdict, ascii(task), ascii(name))
     print(whole, "as a whole")
-    return {"complete": 0, "tampered": 4}.get(whole, 3)
+    return exit_code(whole)
 
 
 if __name__ == "__main__":
