@@ -73,12 +73,20 @@ static bool prune_by(struct daemon *daemon, struct prune_plan plan, const char *
     plan.last_block = shipping.block;
     plan.spared = spared;
     plan.spared_count = shipping.aside_count;
+    plan.note = note_pruned;
+    plan.context = &(struct pruning){daemon, reason};
 
-    int r = journal_prune(daemon->journal, &plan, note_pruned, &(struct pruning){daemon, reason});
+    int r = journal_prune(daemon->journal, &plan);
     if (r < 0 && r != daemon->prune_result)
         report("cannot prune the journal: %s", strerror(-r));
     daemon->prune_result = r;
     return r > 0;
+}
+
+/* The streams of the host's earlier names stay: only a stream itself can vouch for its pruning. */
+static int64_t own_stream(const struct daemon *daemon)
+{
+    return journal_info(daemon->host_stream)->id;
 }
 
 static bool prune_by_age(struct daemon *daemon)
@@ -91,7 +99,8 @@ static bool prune_by_age(struct daemon *daemon)
     uint64_t day_start = (now - keep) / HOST_SLACK_NS * HOST_SLACK_NS;
     return prune_by(daemon, (struct prune_plan){.before_time = now - keep}, "keep") ||
            prune_by(daemon,
-                    (struct prune_plan){.before_time = day_start - HOST_SLACK_NS, .of_hosts = true},
+                    (struct prune_plan){.before_time = day_start - HOST_SLACK_NS,
+                                        .host_stream = own_stream(daemon)},
                     "keep");
 }
 
@@ -113,7 +122,7 @@ static bool prune_by_size(struct daemon *daemon)
     struct shipper_status shipping;
     shipper_status(daemon->shipper, &shipping);
     /* The host's stream goes last, and never just because tasks' events wait for Kafka. */
-    plan.of_hosts = true;
+    plan.host_stream = own_stream(daemon);
     return daemon->is_full && !daemon->tasks && !shipping.backlog &&
            prune_by(daemon, plan, "max_size");
 }

@@ -106,18 +106,16 @@ int journal_size(struct journal *journal, uint64_t *bytes);
 struct prune_plan {
     uint64_t before_time;
     uint64_t bytes;
-    /* The hosts' own streams, or else the tasks'. */
-    bool of_hosts;
+    /* The id of the host's stream to prune, or 0 for the tasks'. */
+    int64_t host_stream;
     /* Blocks after this one stay, and so do these streams. */
     int64_t last_block;
     const int64_t *spared;
     size_t spared_count;
+    /* Called for each stream with the last event to go. Where it fails, the events stay. */
+    int (*note)(const struct stream_info *stream, uint64_t last_seq, void *context);
+    void *context;
 };
 
-/*
- * Chooses some of them for the next commit to remove, and returns how many streams that touches.
- * Calls back for each with the last event to go; one whose callback fails keeps its events.
- */
-int journal_prune(struct journal *journal, const struct prune_plan *plan,
-                  int (*note)(const struct stream_info *stream, uint64_t last_seq, void *context),
-                  void *context);
+/* Chooses some of them for the next commit to remove. Returns how many streams that touches. */
+int journal_prune(struct journal *journal, const struct prune_plan *plan);

@@ -1,7 +1,9 @@
 /* Retention: which of the oldest events may go, and removing them. */
+#include <sys/param.h>
+
 #include "userspace/store/journal_parts.h"
 
-/* One round's work, so that a long-overdue pruning starves nothing else. */
+/* One round's usual work, so that a long-overdue pruning starves nothing else. */
 #define BLOCKS_PER_ROUND 4096
 #define CUTS_PER_ROUND 256
 
@@ -17,25 +19,55 @@ int journal_size(struct journal *journal, uint64_t *bytes)
     return r < 0 ? r : 0;
 }
 
-/* The last of the oldest blocks that the plan wants gone, or 0. */
-static int find_horizon(struct journal *journal, const struct prune_plan *plan, int64_t *horizon)
+/* The oldest blocks that a round looks at. */
+struct window {
+    /* It ends after this many, or once they are young enough and hold this many bytes. */
+    uint64_t blocks;
+    uint64_t bytes;
+    /* Its last block, and whether a wider window would go further. */
+    int64_t horizon;
+    bool can_widen;
+    /* The id of each block's stream. */
+    struct buf streams;
+};
+
+static bool is_spared(const struct prune_plan *plan, int64_t stream_id)
+{
+    for (size_t i = 0; i < plan->spared_count; i++) {
+        if (plan->spared[i] == stream_id)
+            return true;
+    }
+    return false;
+}
+
+static int fill_window(struct journal *journal, const struct prune_plan *plan,
+                       struct window *window)
 {
     AUTO_ROW sqlite3_stmt *row = NULL;
-    uint64_t freed = 0;
-    int r = sql_query(
-        journal->sql, &row,
-        "SELECT block.id, block.max_time, length(data) FROM block CROSS JOIN stream "
-        "ON stream.id = stream_id WHERE block.id <= ? AND (task LIKE '@%') = ? "
-        "ORDER BY block.id LIMIT ?",
-        SQL_VALUES(SQL_INT(plan->last_block), SQL_INT(plan->of_hosts), SQL_INT(BLOCKS_PER_ROUND)));
+    uint64_t blocks = 0, bytes = 0;
+    int r = sql_query(journal->sql, &row,
+                      "SELECT block.id, block.max_time, length(data), stream_id FROM block "
+                      "CROSS JOIN stream ON stream.id = stream_id WHERE block.id <= ?1 AND "
+                      "iif(?2, +stream_id = ?2, task NOT LIKE '@%') ORDER BY block.id",
+                      SQL_VALUES(SQL_INT(plan->last_block), SQL_INT(plan->host_stream)));
 
-    for (*horizon = 0; r > 0; r = sql_next(journal->sql, row)) {
-        if ((uint64_t)sqlite3_column_int64(row, 1) >= plan->before_time && freed >= plan->bytes)
+    buf_reset(&window->streams);
+    window->can_widen = false;
+    for (; r > 0; r = sql_next(journal->sql, row)) {
+        bool is_old = (uint64_t)sqlite3_column_int64(row, 1) < plan->before_time;
+        int64_t stream_id = sqlite3_column_int64(row, 3);
+
+        if (is_spared(plan, stream_id))
+            continue;
+        if (blocks++ == window->blocks || (!is_old && bytes >= window->bytes)) {
+            window->can_widen = is_old || window->bytes;
             break;
-        *horizon = sqlite3_column_int64(row, 0);
-        freed += sqlite3_column_int64(row, 2);
+        }
+        window->horizon = sqlite3_column_int64(row, 0);
+        bytes += sqlite3_column_int64(row, 2);
+        buf_add(&window->streams, &stream_id, sizeof(stream_id));
     }
-    return r < 0 ? r : 0;
+    return window->streams.failed ? -ENOMEM : MIN(r, 0);
 }
 
 /* Finds the last seal in a block. Returns 1, or 0 where it has none that can be read. */
@@ -106,45 +138,66 @@ static int choose_cut(struct journal *journal, const struct prune_plan *plan,
                        cut);
 }
 
-static bool is_spared(const struct prune_plan *plan, int64_t stream_id)
+static int compare_ids(const void *left, const void *right)
 {
-    for (size_t i = 0; i < plan->spared_count; i++) {
-        if (plan->spared[i] == stream_id)
-            return true;
-    }
-    return false;
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+
+    return (a > b) - (a < b);
 }
 
-int journal_prune(struct journal *journal, const struct prune_plan *plan,
-                  int (*note)(const struct stream_info *stream, uint64_t last_seq, void *context),
-                  void *context)
+/* Returns 1 where the stream is cut. Nothing goes without its note. */
+static int cut_stream(struct journal *journal, const struct prune_plan *plan, int64_t id,
+                      int64_t horizon)
 {
     CLEANUP(stream_info_free) struct stream_info stream = {0};
-    int64_t horizon = 0, id = 0;
-    int count = 0, r = journal->cuts.size ? 0 : find_horizon(journal, plan, &horizon);
+    struct cut cut;
+    int r = tables_stream(journal->sql, id, &stream);
 
-    while (r >= 0 && horizon && count < CUTS_PER_ROUND &&
-           (r = sql_number(journal->sql, &id,
-                           "SELECT stream_id FROM block CROSS JOIN stream ON stream.id = stream_id "
-                           "WHERE +stream_id > ? AND block.id <= ? AND (task LIKE '@%') = ? "
-                           "ORDER BY +stream_id LIMIT 1",
-                           SQL_VALUES(SQL_INT(id), SQL_INT(horizon), SQL_INT(plan->of_hosts)))) >
-               0) {
-        struct cut cut;
+    if (r <= 0 || (r = choose_cut(journal, &stream, horizon, &cut)) <= 0)
+        return r;
+    if (!buf_reserve(&journal->cuts, sizeof(cut)))
+        return -ENOMEM;
+    r = plan->note(&stream, cut.last_seq, plan->context);
+    if (r < 0)
+        return r;
+    buf_add(&journal->cuts, &cut, sizeof(cut));
+    return 1;
+}
 
-        r = is_spared(plan, id) ? 0 : tables_stream(journal->sql, id, &stream);
-        if (r > 0)
-            r = choose_cut(journal, plan, &stream, horizon, &cut);
-        if (r <= 0)
-            continue;
-        /* Nothing goes without its note. */
-        if (!buf_reserve(&journal->cuts, sizeof(cut)))
-            r = -ENOMEM;
-        else if ((r = note(&stream, cut.last_seq, context)) == 0)
-            buf_add(&journal->cuts, &cut, sizeof(cut));
-        count++;
+static int cut_window(struct journal *journal, const struct prune_plan *plan, struct window *window)
+{
+    int64_t *ids = (int64_t *)window->streams.data;
+    size_t id_count = window->streams.size / sizeof(*ids);
+    int count = 0;
+
+    if (id_count)
+        qsort(ids, id_count, sizeof(*ids), compare_ids);
+    for (size_t i = 0; i < id_count && count < CUTS_PER_ROUND; i++) {
+        int r = i && ids[i] == ids[i - 1] ? 0 : cut_stream(journal, plan, ids[i], window->horizon);
+
+        if (r < 0)
+            return r;
+        count += r;
     }
-    return r < 0 ? r : count;
+    return count;
+}
+
+/* Where many tasks ran at once, the oldest blocks may hold no seal to cut at. Then more are taken.
+ */
+int journal_prune(struct journal *journal, const struct prune_plan *plan)
+{
+    struct window window = {BLOCKS_PER_ROUND, plan->bytes, .can_widen = !journal->cuts.size};
+    int r = 0;
+
+    while (r == 0 && window.can_widen) {
+        r = fill_window(journal, plan, &window);
+        if (r == 0)
+            r = cut_window(journal, plan, &window);
+        window.blocks *= 2;
+        window.bytes *= 2;
+    }
+    buf_free(&window.streams);
+    return r;
 }
 
 static int split_block(struct journal *journal, const struct cut *cut)

@@ -173,7 +173,7 @@ static int supervise(pid_t command, int control_fd, int signal_fd)
 void init_main(const struct sandbox_spec *spec, int control_fd)
 {
     struct init_report setup = {0};
-    int fds[INIT_FD_COUNT], go;
+    int fds[INIT_FD_COUNT] = {0}, go;
     sigset_t children;
 
     setup.result = set_up(spec, fds, &setup.err);
