@@ -16,6 +16,8 @@
 #define CHAR "[^" NOT_IN_WORD "]"
 /* It leaves the $ of a $( or a ${. */
 #define WORD CHAR "+(?!(?<=\\$)[({])"
+/* A URL's password may hold brackets and one ; or &. A command in it would need two. */
+#define IN_USERINFO "(?:[^/@" NOT_IN_WORD "]|(?<!\\$)\\(|\\))"
 #define QUOTE "[\"']"
 #define GAP "(?:[ \\t]{1,8}+|\\x00)"
 /* After a character that cannot be part of a token, or after a terminal's colour code. */
@@ -24,7 +26,7 @@
 #define VARIABLE "\\$[A-Z_]{2}"
 #define PATH "(?:~|\\.\\.?)/|/(?:[a-z]{3,32}+/|[a-z*]{0,32}+(?!" CHAR "))"
 #define URL "[a-z]{2,12}+://"
-#define CALL "[A-Za-z_][\\w.]{0,64}+(?:\\(|\\[" QUOTE ")"
+#define CALL "[a-z_][\\w.]{0,64}+(?:\\(|\\[" QUOTE ")"
 #define FLAG "--?[A-Za-z][a-z-]{0,32}+(?![\\w-])"
 #define PLAIN "(?i:true|false|null|none|option|flag|and|or|is|to)(?!" CHAR ")"
 #define VALUE "(?-i)(?!=|\\[REDACTED:|" VARIABLE "|" PATH "|" URL "|" CALL "|" PLAIN ")\\K" WORD
@@ -73,11 +75,14 @@ const struct shape secret_shapes[] = {
         "(?=(?:" BREAK "=" BASE64 "{4})?[\\s\\x00]{0,40}+-----END))?"},
     {SECRET_PRIVATE_KEY, "AGE-SECRET-KEY-1[A-Z0-9]{58}"},
     {SECRET_AUTHORIZATION, "(?i)authorization" QUOTE "? ?[:=][ \\x00]{0,8}+" QUOTE
-        "?(?:(?:bearer|basic|token|negotiate|ntlm|api-?key|key|bot|oauth)" GAP "|" RANDOM ")" VALUE},
+        "?(?:(?:bearer|basic|token|negotiate|ntlm|api-?key|key|bot|oauth)" GAP "|[a-z]{2,16}+" GAP RANDOM
+        "|" RANDOM ")" VALUE},
     {SECRET_AUTHORIZATION, "Bearer" GAP RANDOM "\\K[\\w.~+/=-]{16,}+"},
     {SECRET_COOKIE, "(?i)(?:cookie" QUOTE "?: ?" QUOTE "?|--cookie" GAP QUOTE "?|\\G(?!\\A); ?)[\\w.-]{1,64}+=" VALUE},
-    /* Digits and then ? or # are a port, and what follows is not the host. */
-    {SECRET_PASSWORD, "://[^/:?#" NOT_IN_WORD "]*+:(?![0-9]*+[?#]|" VARIABLE ")\\K[^/" NOT_IN_WORD "]+(?=@)"},
+    /* Digits and then ? or # are a port, and what follows is not the host. Nor is it after an @. */
+    {SECRET_PASSWORD, "://[^/:?#" NOT_IN_WORD "]*+:(?![0-9]*+[?#]|" VARIABLE ")\\K"
+        "(?:" IN_USERINFO "++(?:[;&]" IN_USERINFO "*+)?(?:@[^/@?#" NOT_IN_WORD "]*+)*(?=@)|"
+        "[^/@" NOT_IN_WORD "]++(?=[;&][^/@\\x00-\\x20]*+@))"},
     {SECRET_PASSWORD, "(?i)" PASSWORD ASSIGNED},
     {SECRET_PASSWORD, "(?i)" OPTION(PASSWORD)},
     /* A line of a settings file. */

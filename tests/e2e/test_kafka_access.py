@@ -321,3 +321,9 @@ def test_check_catches_a_broker_that_allows_everyone(cluster):
     cluster.kafka.properties[EVERYONE] = "true"
     cluster.kafka.restart()
     assert brief(cluster.check()) == [("unknown", "allow_everyone", None)]
+
+
+def test_a_short_retention_does_not_pass_for_looking_chosen(cluster):
+    flag = cluster.init("brief", "--retention", "1h", "--partitions", "1")
+    assert {fault["check"] for fault in cluster.check(*flag)} == {"retention"}
+    assert cluster.check(*flag, "--retention", "1h") == []

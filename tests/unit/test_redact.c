@@ -150,6 +150,9 @@ static void values_are_known_by_their_names(UNUSED void **state)
 {
     CHECK(ARGV,
         {"git¦https://ada:p@s%20s@example.com/a@b", "git¦https://ada:" M("password") "@example.com/a@b"},
+        {"pg://u:hunter2&Xy9@db¦https://u:Pa(ss);0rd@example.com", "pg://u:" M("password") "@db¦https://u:" M("password") "@example.com"},
+        {"-H¦Authorization: SSWS 00^20¦x", "-H¦Authorization: SSWS " M("authorization") "¦x"},
+        {"DB_PASSWORD=S3cret9(x)", "DB_PASSWORD=" M("password") "(x)"},
         {"redis://:^8@example.com", "redis://:" M("password") "@example.com"},
         {"-H¦Authorization: Bearer abc¦x", "-H¦Authorization: Bearer " M("authorization") "¦x"},
         {"curl -H 'proxy-authorization: Basic ^10==' x", "curl -H 'proxy-authorization: Basic " M("authorization") "' x"},
@@ -193,6 +196,10 @@ static void commands_cannot_hide(UNUSED void **state)
 {
     CHECK(ARGV,
         {"TOKEN=x; rm -rf /srv", "TOKEN=" M("secret") "; rm -rf /srv"},
+        {"http://u:p@evil.example?@example.com", "http://u:" M("password") "@evil.example?@example.com"},
+        {"http://u:p@evil.example#@example.com", "http://u:" M("password") "@evil.example#@example.com"},
+        {"http://u:x;id;@example.com", "http://u:" M("password") ";id;@example.com"},
+        {"http://u:$(id)@example.com"},
         {"TOKEN=x&&id|sh", "TOKEN=" M("secret") "&&id|sh"},
         {"TOKEN=x$(id)", "TOKEN=" M("secret") "$(id)"},
         {"TOKEN=x${IFS}id", "TOKEN=" M("secret") "${IFS}id"},

@@ -16,17 +16,21 @@ static struct finding mended_by(const struct topic_state *state, const char *che
     return (struct finding){FINDING_WEAK, check, state->name, .remedy = remedy};
 }
 
+/* Whoever can shorten a retention can also make it look chosen, so a short one never passes so. */
+#define SHORTEST_CHOSEN_MS (30 * 86400000LL)
+
 static void judge_retention(const struct erasure *check, const struct topic_state *state)
 {
     char has[TOPICS_RETENTION_SIZE], wants[TOPICS_RETENTION_SIZE], setting[128],
         remedy[REMEDY_SIZE];
     const char *source = state->retention_inherited ? " (the brokers' default)" : "";
     int64_t wanted = check->query->retention_ms;
+    bool is_chosen = state->retention_chosen && state->retention_ms >= SHORTEST_CHOSEN_MS;
 
     if (state->retention_ms < 0)
         return;
     topics_retention_text(state->retention_ms, has);
-    if (wanted ? wanted > 0 && state->retention_ms >= wanted : state->retention_chosen) {
+    if (wanted ? wanted > 0 && state->retention_ms >= wanted : is_chosen) {
         erasure_say(check, (struct finding){FINDING_NOTE, "retention", .topic = state->name},
                     "%s drops events after %s%s, %s", state->name, has, source,
                     wanted ? "which is long enough" : "as `kafka init` set it");

@@ -153,7 +153,7 @@ static int cut_stream(struct journal *journal, const struct prune_plan *plan, in
     struct cut cut;
     int r = tables_stream(journal->sql, id, &stream);
 
-    if (r <= 0 || (r = choose_cut(journal, &stream, horizon, &cut)) <= 0)
+    if (r <= 0 || (r = choose_cut(journal, plan, &stream, horizon, &cut)) <= 0)
         return r;
     if (!buf_reserve(&journal->cuts, sizeof(cut)))
         return -ENOMEM;
