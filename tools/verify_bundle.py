@@ -30,27 +30,34 @@ CONTROL = 4
 LAYERS = {2: 2, 3: 3, 4: 1, 5: CONTROL}  # By a kind's field number, divided by 16.
 EMPTY_CHAIN = (0, "00" * 32)
 MAX_RECORD = 16 << 20
+MAX_SIGNERS = 64
 
 Trust = set[tuple[str, str]]  # A key, and its host or "" for any.
 
 
 @dataclass
-class Stream:
-    records: list[tuple[bytes, Any]] = field(default_factory=list)
-    seals: list[Any] = field(default_factory=list)  # The valid ones.
+class Notes:
+    """What one key says of a stream, or several that speak for it together."""
+
+    host: str = ""
+    trusted: bool = False
     begun: list[Any] = field(default_factory=list)
     ended: list[Any] = field(default_factory=list)
     pruned: int = 0
+
+
+@dataclass
+class Stream:
+    records: list[tuple[bytes, Any]] = field(default_factory=list)
+    first: Any = None  # The record that gives its identity.
+    task: str = ""
+    seals: list[Any] = field(default_factory=list)  # The valid ones.
+    notes: dict[str, Notes] = field(default_factory=dict)  # By key.
     findings: set[str] = field(default_factory=set)
     expired_hole: bool = False
 
-    @property
-    def first(self) -> Any:
-        return self.records[0][1]
-
-    @property
-    def task(self) -> str:
-        return str((self.first if self.records else (self.begun + self.ended)[0]).task)
+    def heeds(self, key: str, trust: Trust) -> bool:
+        return any(s.seal.key == key for s in self.seals) or trusts(trust, key, self.first.host)
 
     def holes(self) -> list[tuple[int, int]]:
         seqs = sorted({0, *(event.seq for _, event in self.records)})
@@ -58,8 +65,20 @@ class Stream:
 
     def whole_since(self, time: int) -> bool:
         holes = self.holes()
-        starts = [s for s in self.seals if s.seq > holes[-1][1]] if holes else [self.first]
+        starts = [s for s in self.seals if s.seq > holes[-1][1]] if holes else [self.records[0][1]]
         return bool(starts) and starts[0].time <= time
+
+
+def trusts(trust: Trust, key: str, host: str) -> bool:
+    return bool(trust & {(key, ""), (key, host)})
+
+
+def merged(parts: list[Notes]) -> Notes:
+    return Notes(
+        begun=[note for part in parts for note in part.begun],
+        ended=[note for part in parts for note in part.ended],
+        pruned=max((part.pruned for part in parts), default=0),
+    )
 
 
 @functools.cache
@@ -118,7 +137,9 @@ def read_records(data: bytes, streams: dict[str, Stream]) -> bool:
         except message.DecodeError:
             event = None
         if event is not None and event.stream and event.seq:
-            streams.setdefault(event.stream, Stream()).records.append((record, event))
+            streams.setdefault(event.stream, Stream(first=event, task=event.task)).records.append(
+                (record, event)
+            )
         else:
             intact = False
     return intact
@@ -127,7 +148,7 @@ def read_records(data: bytes, streams: dict[str, Stream]) -> bool:
 def layer_fits(event: Any) -> bool:
     numbers = [known.number for known, _ in event.ListFields()]
     numbers += [unknown.field_number for unknown in unknown_fields.UnknownFieldSet(event)]
-    return all(LAYERS[n // 16] == event.layer for n in numbers if n // 16 in LAYERS)
+    return {LAYERS[n // 16] for n in numbers if n // 16 in LAYERS} == {event.layer}
 
 
 def seal_is_valid(record: bytes, event: Any) -> bool:
@@ -141,11 +162,14 @@ def seal_is_valid(record: bytes, event: Any) -> bool:
     except InvalidSignature:
         return False
     layers = {chain.layer for chain in seal.chains}
+    heads = all(re.fullmatch("[0-9a-f]{64}", chain.head) for chain in seal.chains)
+    if not heads or not layers <= set(LAYERS.values()):
+        return False
     return len(layers) == len(counts) and all(counts) and sum(counts) == event.seq - 1
 
 
-def check_records(stream: Stream, trust: Trust) -> list[Any]:
-    """Rules 1 to 5. Returns the heartbeats whose notes count."""
+def check_records(stream: Stream, trust: Trust) -> list[tuple[str, Any]]:
+    """Rules 1 to 4. Returns the heartbeats whose notes count, each after its seal's key."""
     chains: dict[int, tuple[int, str]] = {}
     seq, skipped, closed, previous = 0, False, False, ""
     pending: list[Any] = []
@@ -155,15 +179,19 @@ def check_records(stream: Stream, trust: Trust) -> list[Any]:
         stream.findings.add("tampered")
     # Chains go in order of seq. Of two records with one seq, the first in the file counts.
     by_seq = {pair[1].seq: pair for pair in reversed(stream.records)}
-    stream.records = [by_seq[number] for number in sorted(by_seq)]
-    for record, event in stream.records:
+    stream.records = []
+    for record, event in (by_seq[number] for number in sorted(by_seq)):
+        if closed or not layer_fits(event):
+            stream.findings.add("tampered")
+            continue
+        stream.records.append((record, event))
         kind = event.WhichOneof("kind")
         same = all(
             getattr(event, name) == getattr(stream.first, name)
             for name in ("task", "user", "agent", "host")
         )
         valid = kind == "seal" and seal_is_valid(record, event)
-        if closed or not same or not layer_fits(event):
+        if not same:
             stream.findings.add("tampered")
         skipped, seq = skipped or event.seq > seq + 1, event.seq
         if valid:
@@ -175,11 +203,11 @@ def check_records(stream: Stream, trust: Trust) -> list[Any]:
                 if ours != theirs or (layer == CONTROL and event.seal.previous != previous):
                     stream.findings.add("tampered")
                 elif layer == CONTROL:
-                    counted += pending
-            if not trust & {(event.seal.key, ""), (event.seal.key, stream.first.host)}:
+                    counted += [(event.seal.key, beat) for beat in pending]
+            if not trusts(trust, event.seal.key, stream.first.host):
                 stream.findings.add("untrusted")
             stream.seals.append(event)
-            chains, pending, skipped, closed = sealed, [], False, closed or event.seal.last
+            chains, pending, skipped, closed = sealed, [], False, event.seal.last
             previous = hashlib.sha256(record).hexdigest()
         elif kind == "seal":
             stream.findings.add("tampered")
@@ -188,46 +216,90 @@ def check_records(stream: Stream, trust: Trust) -> list[Any]:
         elif kind in ("heartbeat", "host_stop"):
             pending.append(getattr(event, kind))
         count, head = chains.get(event.layer, EMPTY_CHAIN)
-        link = head.encode() if not re.fullmatch("[0-9a-f]{64}", head) else bytes.fromhex(head)
-        link += len(record).to_bytes(8, "big") + record
+        link = bytes.fromhex(head) + len(record).to_bytes(8, "big") + record
         chains[event.layer] = (count + 1, hashlib.sha256(link).hexdigest())
     return counted
 
 
-def judge_hole(stream: Stream, hole: tuple[int, int], partial: bool, forgotten: bool) -> None:
+def take_notes(streams: dict[str, Stream], host: str, key: str, beat: Any, trust: Trust) -> None:
+    """Rule 5."""
+    trusted = trusts(trust, key, host)
+    for kind in "begun", "ended", "pruned", "withheld":
+        for note in getattr(beat, kind):
+            signers = streams.setdefault(note.stream, Stream()).notes
+            if key not in signers and len(signers) >= MAX_SIGNERS and not trusted:
+                continue
+            notes = signers.setdefault(key, Notes(host))
+            notes.trusted |= trusted
+            if kind == "begun" and not notes.begun:
+                notes.host = host
+            if kind == "pruned":
+                notes.pruned = max(notes.pruned, note.last_seq)
+            elif kind != "withheld":
+                getattr(notes, kind).append(note)
+
+
+def applying(stream: Stream, trust: Trust) -> Notes:
+    return merged([notes for key, notes in stream.notes.items() if stream.heeds(key, trust)])
+
+
+def check_absent(stream: Stream, trust: Trust) -> bool:
+    """Judge the notes that no task's stream answers to. True where they name a task."""
+    found = False
+    for key, own in stream.notes.items():
+        named = own.begun + own.ended
+        if not named or named[0].task.startswith("@"):
+            continue
+        if stream.first is not None and (
+            not own.trusted or (not stream.task.startswith("@") and stream.heeds(key, trust))
+        ):
+            continue
+        notes = merged([own, *(n for k, n in stream.notes.items() if trusts(trust, k, own.host))])
+        expired = notes.ended and notes.pruned >= max(notes.ended[0].last_seq, 1)
+        stream.findings.add("expired" if expired else "missing")
+        stream.task, found = stream.task or named[0].task, True
+    return found
+
+
+def judge_hole(
+    stream: Stream, hole: tuple[int, int], pruned: int, partial: bool, forgotten: bool
+) -> None:
     """Rule 6. `forgotten`: the notes about this task may have expired themselves."""
-    if stream.pruned >= hole[1] or (hole[0] == 1 and (forgotten or partial)):
+    if pruned >= hole[1] or (hole[0] == 1 and (forgotten or partial)):
         stream.findings.add("expired")
         stream.expired_hole = True
     else:
         stream.findings.add("missing" if partial else "tampered")
 
 
-def check_task(task: Stream, hosts: list[Stream], partial: bool, alone: bool) -> None:
+def check_task(task: Stream, hosts: list[Stream], trust: Trust, partial: bool, alone: bool) -> None:
     """Rules 6 to 10."""
     if not task.records:
-        expired = task.ended and task.pruned >= task.ended[-1].last_seq
-        task.findings.add("expired" if expired else "missing")
-        return
+        return  # Rule 1 has left them all out.
     first, (record, final), holes = task.first, task.records[-1], task.holes()
-    hosts = [host for host in hosts if host.first.host == first.host]
+    start, notes = task.records[0][1], applying(task, trust)
+    hosts = [host for host in hosts if host.first.host == first.host and host.seals]
+    hosts = [host for host in hosts if task.heeds(host.seals[-1].seal.key, trust)]
+    if len({(note.last_seq, note.last_seal) for note in notes.ended}) > 1:
+        task.findings.add("tampered")
     closed = any(event.seal.last for event in task.seals)
-    for note in task.begun + task.ended:
+    for note in notes.begun + notes.ended:
         if (note.task, note.user, note.agent) != (first.task, first.user, first.agent):
             task.findings.add("tampered")
     ending = (final.seq, hashlib.sha256(record).hexdigest())
-    for note in task.ended:
+    for note in notes.ended:
         if not closed and final.seq < note.last_seq:
             holes.append((final.seq + 1, note.last_seq))
         elif not closed or ending != (note.last_seq, note.last_seal):
             task.findings.add("tampered")
     for hole in holes:
-        judge_hole(task, hole, partial, not task.begun and any(h.expired_hole for h in hosts))
-    if not task.ended and not closed:
+        forgotten = not notes.begun and any(host.expired_hole for host in hosts)
+        judge_hole(task, hole, notes.pruned, partial, forgotten)
+    if not notes.ended and not closed:
         task.findings.add("unsealed")
-    if not task.ended and (closed or not task.begun):
+    if not notes.ended and (closed or not notes.begun):
         sound = [host for host in hosts if not host.findings & {"tampered", "missing"}]
-        if not partial and first.seq == 1 and any(h.whole_since(first.time) for h in sound):
+        if not partial and start.seq == 1 and any(h.whole_since(start.time) for h in sound):
             task.findings.add("tampered")
         elif not alone:
             task.findings.add("missing")
@@ -248,26 +320,22 @@ def verify(bundle: Path, trust_file: Path) -> tuple[str, dict[str, tuple[str, st
     streams: dict[str, Stream] = {}
     findings = set() if read_records(data, streams) else {"tampered"}
     hosts = [stream for stream in streams.values() if stream.task.startswith("@")]
-    for stream in list(streams.values()):
-        beats = check_records(stream, trust)
-        for beat in beats if stream.task.startswith("@") else []:
-            for note in beat.begun:
-                streams.setdefault(note.stream, Stream()).begun.append(note)
-            for note in beat.ended:
-                streams.setdefault(note.stream, Stream()).ended.append(note)
-            for note in beat.pruned:
-                named = streams.setdefault(note.stream, Stream())
-                named.pruned = max(named.pruned, note.last_seq)
-    streams = {name: s for name, s in streams.items() if s.records or s.begun or s.ended}
     tasks = [stream for stream in streams.values() if not stream.task.startswith("@")]
     for host in hosts:
+        for key, beat in check_records(host, trust):
+            take_notes(streams, host.first.host, key, beat, trust)
         for hole in host.holes():
-            judge_hole(host, hole, partial, forgotten=False)
+            judge_hole(host, hole, applying(host, trust).pruned, partial, forgotten=False)
         if not host.seals or host.seals[-1] is not host.records[-1][1]:
             host.findings.add("unsealed")
     for task in tasks:
-        check_task(task, hosts, partial, alone=len(streams) == 1)
-    findings = findings.union(*(s.findings for s in streams.values()), [] if tasks else ["missing"])
+        check_records(task, trust)
+        check_task(task, hosts, trust, partial, alone=len(tasks) == 1 and not hosts)
+    absent = [stream for stream in streams.values() if check_absent(stream, trust)]
+    streams = {name: s for name, s in streams.items() if s.first is not None or s.findings}
+    findings = findings.union(*(stream.findings for stream in streams.values()))
+    if not tasks and not absent:
+        findings.add("missing")
     return worst(findings), {name: (s.task, worst(s.findings)) for name, s in streams.items()}
 
 

@@ -59,18 +59,49 @@ def test_one_task_goes_alone_and_proves_nothing_of_others(stores, host, trust):
     assert read_bundle(path) == host.streams[1].records
     done = tasktrail("verify", "--bundle", path, *trust)
     assert done.returncode == 0 and "nothing about other tasks" in done.stdout
-    assert Result("--bundle", path, *trust, "--since", "7d").code == 3
+    for filters in (
+        "--since 7d",
+        "--user alice",
+        "--agent coder",
+        "--host worker-17",
+        "--label team",
+    ):
+        assert Result("--bundle", path, *trust, *filters.split()).verdicts == {"mine": "missing"}
     two = stores.bundle(without(host.records, "@worker-17"))
     assert (Result(*two, *trust).code, Result("mine", *two, *trust).code) == (3, 0)
 
 
-@pytest.mark.parametrize("filters", ["--user alice", "--label team=red", "--path /work/mine-3"])
+@pytest.mark.parametrize("filters", ["--user alice", "--label team=red"])
 def test_filters_choose_whole_tasks_and_their_hosts(stores, host, trust, filters):
     idle = Host("worker-18")
     path = export(stores, *stores.journal(host.records + idle.records), *filters.split())
     assert read_bundle(path) == without(host.records, "theirs")
     assert Result("--bundle", path, *trust, "--user", "alice").code == 0
     assert Result("--bundle", path, *trust).verdicts == {"mine": "complete", "theirs": "missing"}
+
+
+def test_export_refuses_a_choice_that_cannot_be_proved(stores, host):
+    path = stores.folder / "bundle"
+    for filters in ["--denied"], ["--path", "/work/mine-3"], ["--kind", "open"]:
+        done = tasktrail("export", *stores.journal(host.records), *filters, "-o", path)
+        assert done.returncode == 2 and "--user" in done.stderr and not path.exists()
+
+
+def test_export_says_what_became_of_a_task(stores, host):
+    host.begin("running")
+    host.beat(pruned=[host.streams[1].range(1, 11)])
+    words = [*stores.journal(host.records, {"mine": 11}), "-o", stores.folder / "bundle"]
+    done = tasktrail("export", "running", *words)
+    assert done.returncode == 0 and "will verify as unsealed" in done.stderr
+    done = tasktrail("export", "mine", *words)
+    assert done.returncode == 1 and "retention" in done.stderr
+
+
+def test_a_forgotten_flag_is_suggested(stores, host):
+    path = stores.bundle(host.records)[1]
+    for word in path, path.name:
+        done = tasktrail("verify", word, cwd=path.parent)
+        assert done.returncode in (1, 2) and "use --bundle" in done.stderr
 
 
 def test_a_failed_export_leaves_the_old_file(stores, host):
@@ -93,7 +124,7 @@ def test_a_failed_export_leaves_the_old_file(stores, host):
 def test_an_export_of_a_tampered_source_fails_and_is_not_complete(stores, host, trust):
     path = stores.file("")
     done = tasktrail("export", *stores.journal(without(host.records, "mine", 3)), "-o", path)
-    assert done.returncode == 1 and "task mine: events 3 to 3" in done.stderr
+    assert done.returncode == 1 and "task mine: event 3: removed" in done.stderr
     assert Result("--bundle", path, *trust).code == 3
 
 

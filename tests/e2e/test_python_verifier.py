@@ -12,6 +12,7 @@ import sys
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from harness import ROOT, TASKTRAIL, Trail, wait_for
+from histories import Host, Stores
 from stress import children, kill
 
 from tools import verify_bundle
@@ -153,6 +154,7 @@ def edit(records, rng):
     values = {"task": "x", "user": "x", "host": "x", "stream": "x", "time": 1, "layer": 3}
     values |= {"seq": rng.randrange(40), "rule": b"x"}
     changes = [lambda event, pair=pair: setattr(event, *pair) for pair in values.items()]
+    changes.append(lambda event: event.ClearField("kind"))
     return change(records, rng.choice(pick(records, rng)), rng, changes)
 
 
@@ -197,6 +199,8 @@ def sign_a_seal_again(records, rng):
         lambda event: setattr(event.seal, "last", not event.seal.last),
         lambda event: setattr(event.seal, "previous", "00" * 32),
         lambda event: event.seal.chains.add(layer=3),
+        lambda event: [setattr(chain, "layer", 5) for chain in event.seal.chains[:1]],
+        lambda event: [setattr(chain, "head", chain.head.upper()) for chain in event.seal.chains],
     ]
     records = change(records, at, rng, changes)
     records[at] = sign(decode(records[at]), rng.choice([FRIEND, STRANGER]))
@@ -241,7 +245,9 @@ MUTATIONS = [
 def by_product(bundle, trust):
     words = [TASKTRAIL, "verify", "--bundle", bundle, "--trust", trust, "--format", "json"]
     done = subprocess.run(words, capture_output=True)
-    rows = map(json.loads, done.stdout.splitlines())
+    rows = list(map(json.loads, done.stdout.splitlines()))[:-1]
+    # Where several hosts name one stream, the worst verdict stays.
+    rows.sort(key=lambda row: -verify_bundle.VERDICTS.index(row["verdict"]))
     return done.returncode, {row["stream"]: row["verdict"] for row in rows if "stream" in row}
 
 
@@ -265,6 +271,8 @@ def test_real_bundles(folder, name):
     [
         ("\ufeff# The farm\r\n\r\ned25519 {key} {host} # ours\r\n", 0),
         ("ed25519 {key}", 0),
+        ("ed25519 {upper}", 0),
+        ("", 3),
         ("ed25519 {key} {host}#2\n", 3),
         ("ed25519 {other} {host}\n", 3),
         ("ed25519 {key}\nrsa {key}\n", 1),
@@ -273,7 +281,7 @@ def test_real_bundles(folder, name):
 def test_trust_files_and_the_command_line(folder, tmp_path, text, code):
     bundle, trust = folder / "several", tmp_path / "trust"
     key = (folder / "trust").read_text().split()[1]
-    trust.write_text(text.format(key=key, other=public(STRANGER), host=HOST))
+    trust.write_text(text.format(key=key, upper=key.upper(), other=public(STRANGER), host=HOST))
     words = [sys.executable, ROOT / "tools/verify_bundle.py", bundle, trust]
     done = subprocess.run(words, capture_output=True, text=True)
     printed = {row[2].strip("'"): row[0] for row in map(str.split, done.stdout.splitlines()[:-1])}
@@ -288,6 +296,8 @@ def test_damaged_files(folder, tmp_path):
     cases = {
         "no comment": (gzip.compress(body), 0),
         "somebody else's comment": (pack(records, "holiday"), 0),
+        "a comment with no version": (pack(records, "tasktrail bundle +2"), 0),
+        "a comment with more words": (pack(records, "tasktrail bundle 1 of 2"), 0),
         "sealed anew": (pack(reseal(records, FRIEND)), 0),
         "newer": (pack(records, "tasktrail bundle 2"), 1),
         "not gzip": (body, 1),
@@ -319,22 +329,36 @@ def test_a_pruned_note_excuses_only_the_hole_that_it_reaches(folder, tmp_path):
         assert by_page(bundle, trust) == by_product(bundle, trust)
 
 
-@pytest.mark.xfail(reason="verify compares a task only with the first note that names it")
 def test_an_ended_note_of_another_task(folder, tmp_path):
     events, bundle = list(map(decode, unpack(folder / "several"))), tmp_path / "bundle"
     next(event for event in events if event.heartbeat.ended).heartbeat.ended[0].task = "x"
     bundle.write_bytes(pack(reseal([event.SerializeToString() for event in events], FRIEND)))
     assert by_page(bundle, folder / "trust") == by_product(bundle, folder / "trust")
+    assert by_page(bundle, folder / "trust")[0] == 4
+
+
+@pytest.mark.parametrize("trusted_for", [None, "other", HOST])
+def test_the_notes_of_a_second_signer(tmp_path, trusted_for):
+    host, stores = Host(HOST), Stores(tmp_path)
+    task = host.run("a")
+    for notes in [
+        {"begun": [task.note(task="@z")]},
+        {"begun": [task.note(user="x")]},
+        {"ended": [task.note(last_seq=12, last_seal=task.previous)]},
+        {"pruned": [task.range(1, 99)]},
+    ]:
+        other = Host("other", age=7200)
+        other.beat(**notes)
+        line = f"ed25519 {other.signer.key} {trusted_for}" if trusted_for else ""
+        trust = stores.file(host.trust + line)
+        for kept in task.records, task.records[4:], task.records[:4], []:
+            bundle = stores.bundle(other.records + host.own.records + kept)[1]
+            assert by_page(bundle, trust) == by_product(bundle, trust), (notes, len(kept))
 
 
 def only_the_exit_code_is_defined(bundle):
-    """The page leaves open whose a broken record is, and whether the notes in a host's record
-    count where it is in a wrong layer or after a last seal. All of these are tampering."""
-    streams = {}
-    if not verify_bundle.read_records(bundle.read_bytes(), streams):
-        return True
-    events = [event for stream in streams.values() for _, event in stream.records]
-    return any(e.task.startswith("@") and (e.layer != 4 or e.seal.last) for e in events)
+    """The page leaves each stream's verdict open in a damaged file."""
+    return not verify_bundle.read_records(bundle.read_bytes(), {})
 
 
 @pytest.mark.parametrize("mutate", MUTATIONS)

@@ -8,7 +8,18 @@ import subprocess
 
 import pytest
 from harness import TASKTRAIL, wait_for
-from histories import FIXTURES, SECOND, Host, Result, Signer, Stores, moment, tasktrail, without
+from histories import (
+    FIXTURES,
+    SECOND,
+    Host,
+    Result,
+    Signer,
+    Stores,
+    Stream,
+    moment,
+    tasktrail,
+    without,
+)
 from hostile import TEXT
 
 
@@ -116,6 +127,90 @@ def test_filters_choose_which_missing_tasks_count(stores, source):
     proof = Result(*words, "--since", after).hosts["worker-17"]
     assert (proof["proved_from"], proof["proved_to"]) == (after, moment(host.time))
     assert Result(*words, "late", "--user", "bob").code == 2
+
+
+def test_an_event_filter_chooses_an_unsealed_task(stores):
+    host = Host()
+    host.run("whole")
+    host.begin("running")
+    result = verify(stores, host, stores.bundle(host.records), "--denied")
+    assert (result.code, result.verdicts) == (3, {"running": "unsealed"})
+
+
+@pytest.mark.parametrize("source", ["bundle", "journal"])
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_one_hosts_notes_do_not_bend_anothers_tasks(stores, source, is_trusted):
+    host = Host()
+    host.run("one")
+    two = host.run("two")
+    host.stop()
+
+    def check(records, *words, name="other", **notes):
+        other = Host(name, age=7200)
+        other.beat(**notes)
+        trust = host.trust + (f"ed25519 {other.signer.key} other" if is_trusted else "")
+        stored = getattr(stores, source)(other.stop().records + records)
+        result = Result(*stored, *words, "--trust", stores.file(trust))
+        ours = [o for o in result.lines if o.get("task") == "two" and o["host"] == host.name]
+        return result.code, [line["verdict"] for line in ours]
+
+    gone, only = without(host.records, "two"), ["--host", host.name]
+    assert check(gone, *only, begun=[two.note()]) == (3, ["missing"])
+    assert check(gone, begun=[two.note(task="@z")]) == (3, ["missing"])
+    assert check(gone, *only, pruned=[two.range(1, 99)]) == (3, ["missing"])
+    holed = without(host.records, "two", 3)
+    # A journal has room for one stream of a name.
+    for name in ["other", host.name] if source == "bundle" else ["other"]:
+        assert check(holed, "two", *only, name=name, pruned=[two.range(1, 99)]) == (4, ["tampered"])
+        ended = [two.note(user="x", last_seq=7)]
+        assert check(host.records, "two", *only, name=name, ended=ended) == (0, ["complete"])
+
+
+@pytest.mark.parametrize("task", ["two", "@other"])
+def test_another_hosts_stream_does_not_stand_in_for_a_task(stores, task):
+    host, other = Host(), Host("other")
+    host.run("one")
+    two = host.run("two")
+    double = Stream(other.signer, task=task, host="other", stream=two.identity["stream"])
+    other.add(double, seal={})
+    words = stores.bundle(without(host.records, "two") + double.records)
+    result = Result(*words, "--host", host.name, "--trust", stores.file(host.trust + other.trust))
+    assert (result.code, result.verdicts) == (3, {"one": "complete", "two": "missing"})
+
+
+def test_a_host_that_is_renamed_while_a_task_runs(stores):
+    old, new = Host("old"), Host("new", age=3000)
+    new.signer = old.signer
+    new.own = Stream(old.signer, task="@new", host="new")
+    new.streams = [new.own]
+    task = old.begin("a")
+    old.stop()
+    new.beat()
+    new.end(task)
+    trust = ["--trust", stores.file(old.trust + new.trust)]
+    words = stores.bundle(new.records + old.records)
+    assert Result(*words, *trust).code == Result(*words, "a", *trust).code == 0
+    (found,) = verify(stores, old, words).hosts["new"]["findings"]
+    assert found["detail"].endswith("the trust file has it for old")
+    new.beat(pruned=[task.range(1, 11)])
+    result = Result(*stores.bundle(new.records + old.own.records), *trust)
+    assert result.lines[-1]["tasks"] == {"expired": 1} and result.tasks["a"]["host"] == "old"
+
+
+def test_an_emptied_row_is_no_tampering_where_its_host_is_untrusted(stores):
+    host = Host()
+    host.beat(pruned=[host.run("a").range(1, 11)])
+    result = Result(*stores.journal(host.stop().records, {"a": 11}))
+    assert (result.code, result.verdicts) == (3, {"a": "expired"})
+
+
+def test_what_is_not_there_is_said_plainly(stores):
+    host = Host()
+    host.run("a")
+    done = tasktrail("verify", *stores.bundle(host.own.records), "--trust", stores.file(host.trust))
+    assert "its own stream is whole, but 1 of the tasks that it names is not here" in done.stdout
+    done = tasktrail("hosts", *stores.bundle(host.streams[1].records))
+    assert (done.returncode, done.stdout) == (0, "") and "no host's stream" in done.stderr
 
 
 def test_an_id_that_several_hosts_used_needs_host(stores):

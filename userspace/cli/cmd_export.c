@@ -19,6 +19,7 @@ static const struct cli_syntax syntax = {
             "\n"
             "Writes a bundle, which `verify`, `log` and `tasks` read with --bundle. It holds TASK\n"
             "alone, or the whole of each task that the filters choose and their hosts' streams.\n"
+            "Filters that choose events, such as --denied, are refused.\n"
             "\n"
             "  -o, --output FILE    Where to write it; - is standard output\n" READING_HELP "\n"
             "Examples\n"
@@ -38,7 +39,7 @@ struct export
     /* The chosen streams' ids. */
     struct buf ids;
     uint64_t tasks, hosts, events;
-    bool is_partial;
+    bool is_partial, has_expired;
     struct bundle_writer *writer;
 };
 
@@ -62,7 +63,9 @@ static void report_tampering(struct export *self, const char *task, const struct
         if (finding->proof != PROOF_TAMPERED && finding->proof != PROOF_REORDERED)
             continue;
         self->reading.damaged |= finding->proof == PROOF_TAMPERED;
-        if (task && where->first_seq)
+        if (task && where->first_seq && where->first_seq == where->last_seq)
+            report("task %s: event %" PRIu64 ": %s", task, where->first_seq, finding->words);
+        else if (task && where->first_seq)
             report("task %s: events %" PRIu64 " to %" PRIu64 ": %s", task, where->first_seq,
                    where->last_seq, finding->words);
         else if (task)
@@ -88,7 +91,13 @@ static int on_task(void *context, const struct verify_report *item, struct error
 {
     struct export *self = context;
 
-    return item->is_wanted ? choose(self, item, &self->tasks, err) : 0;
+    if (!item->is_wanted)
+        return 0;
+    self->has_expired |= item->findings->worst == PROOF_EXPIRED;
+    if (item->events && item->findings->counts[PROOF_UNSEALED])
+        report("task %s is still running, or its end is not here: it will verify as unsealed",
+               item->task);
+    return choose(self, item, &self->tasks, err);
 }
 
 static int on_host(void *context, const struct verify_report *item, struct error *err)
@@ -265,11 +274,12 @@ static int export(struct export *self, struct error *err)
         return r;
     report_tampering(self, NULL, totals.findings);
     if (!self->tasks)
-        return error_set(err, ESRCH, "%s has no events of such a task, so nothing was written",
-                         source->name);
+        return error_set(err, ESRCH, "%s has no events of such a task%s, so nothing was written",
+                         source->name, self->has_expired ? " (retention has removed them)" : "");
     r = write_output(self, source, err);
     if (r == 0 && self->is_partial)
-        report("%s lacks some events, and so does the bundle: `tasktrail verify` says which",
+        report("%s lacks some events, so what was written is marked as partial: `tasktrail verify` "
+               "says which",
                source->name);
     if (r == 0 && strcmp(self->path, "-") != 0 && strncmp(self->path, "/dev/", 5) != 0)
         describe(self);
@@ -292,6 +302,11 @@ int cmd_export(int argc, char **argv)
         return cli_exit_code(option);
     if (!self.path || !*self.path)
         return cli_usage(&syntax, "-o FILE is needed");
+    if (filter_picks_events(&self.reading.query.filter))
+        return cli_usage(
+            &syntax,
+            "a host's stream cannot prove a choice by events: find the tasks with `tasktrail "
+            "tasks`, and export by TASK, --user, --agent, --label, --host or a period");
     if (strcmp(self.path, "-") == 0 && isatty(STDOUT_FILENO))
         return cli_usage(&syntax, "a bundle is not for a terminal: redirect it, or use -o FILE");
     return reading_take_whole_task(&self.reading, &syntax, argc, argv)

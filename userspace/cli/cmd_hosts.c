@@ -183,15 +183,20 @@ static int list_hosts(struct listing *self, struct error *err)
     CLEANUP(stream_info_free) struct stream_info stream = {0};
     CLEANUP(source_closep) struct source *source = NULL;
     int r = reader_open_source(&self->reading.query, &request, &source, err);
+    bool has_host = false;
 
     while (r == 0 && (r = source->next_stream(source, &stream, err)) > 0) {
         bool is_listed =
             stream_is_hosts(&stream) && filter_match_host(filter, &stream) &&
             filter_match_period(filter, stream.summary.min_time, stream.summary.max_time);
 
+        has_host |= is_listed;
         r = is_listed ? list_host(self, source, &stream, err) : 0;
     }
     add_table(self);
+    if (r == 0 && source && !has_host)
+        report("%s has no host's stream%s", source->name,
+               reading_has_filter(&self->reading, 0) ? " that matches" : "");
     return r;
 }
 

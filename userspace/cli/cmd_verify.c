@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "userspace/base/io.h"
 #include "userspace/cli/reading.h"
@@ -161,8 +162,11 @@ static void add_proof_text(struct verification *self, const struct verify_report
         buf_printf(out, ": no %stask is missing from %s to %s", is_narrowed ? "matching " : "",
                    words_time(report->proved_from, from), words_time(report->proved_to, to));
     else if (report->absent_tasks)
-        buf_printf(out, ": %" PRIu64 " of the tasks that it names %s gone", report->absent_tasks,
-                   report->absent_tasks == 1 ? "is" : "are");
+        buf_printf(out, ": %s%" PRIu64 " of the tasks that it names %s not here",
+                   report->findings->worst ? "" : "its own stream is whole, but ",
+                   report->absent_tasks, report->absent_tasks == 1 ? "is" : "are");
+    else if (!report->findings->worst)
+        buf_add_text(out, ": its own stream is whole, but covers no part of the period");
     else
         buf_add_text(out, ": it proves no part of the period");
 }
@@ -318,6 +322,14 @@ static int verify(struct verification *self)
                                           : EXIT_OK;
 }
 
+static void suggest_bundle(const char *word)
+{
+    struct stat status;
+
+    if (stat(word, &status) == 0 && S_ISREG(status.st_mode))
+        report("%s is a file: to verify a bundle, use --bundle FILE", word);
+}
+
 int cmd_verify(int argc, char **argv)
 {
     CLEANUP(verification_free) struct verification self = {0};
@@ -332,6 +344,10 @@ int cmd_verify(int argc, char **argv)
     }
     if (option != CLI_END)
         return cli_exit_code(option);
-    return reading_take_whole_task(&self.reading, &syntax, argc, argv)
-               ?: reading_prepare(&self.reading, &syntax) ?: verify(&self);
+
+    int code = reading_take_whole_task(&self.reading, &syntax, argc, argv)
+                   ?: reading_prepare(&self.reading, &syntax) ?: verify(&self);
+    if ((code == EXIT_FAILED || code == EXIT_USAGE) && optind < argc && !self.reading.query.bundle)
+        suggest_bundle(argv[optind]);
+    return code;
 }

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -73,7 +74,8 @@ static int read_comment(struct bundle_parser *parser, struct error *err)
     char *rest;
 
     parser->headed = true;
-    if (strncmp(parser->comment, BUNDLE_COMMENT, lead) != 0)
+    if (strncmp(parser->comment, BUNDLE_COMMENT, lead) != 0 ||
+        !isdigit((unsigned char)parser->comment[lead]))
         return 0;
 
     unsigned long version = strtoul(parser->comment + lead, &rest, 10);
@@ -82,7 +84,7 @@ static int read_comment(struct bundle_parser *parser, struct error *err)
                          "the bundle %s has format version %lu, and this tasktrail knows up to "
                          "%d: use a newer tasktrail",
                          parser->name, version, BUNDLE_VERSION);
-    parser->is_partial = strcmp(rest, BUNDLE_PARTIAL) == 0;
+    parser->is_partial = parser->comment[lead] != '0' && strcmp(rest, BUNDLE_PARTIAL) == 0;
     return 0;
 }
 

@@ -76,6 +76,18 @@ bool trust_allows(const struct trust *trust, const char *key, const char *host)
     return false;
 }
 
+const char *trust_host_of(const struct trust *trust, const char *key)
+{
+    for (size_t at = 0; at < trust->lines.size;) {
+        const char *line = trust->lines.data + at, *only = line + KEY_TEXT_SIZE;
+
+        if (strcmp(line, key) == 0)
+            return only;
+        at += KEY_TEXT_SIZE + strlen(only) + 1;
+    }
+    return NULL;
+}
+
 void trust_free(struct trust *trust)
 {
     buf_free(&trust->lines);

@@ -18,4 +18,6 @@ struct trust {
 int trust_parse(struct trust *trust, const char *name, const char *text, size_t size,
                 struct error *err);
 bool trust_allows(const struct trust *trust, const char *key, const char *host);
+/* The host of the key's first line, or null without one. */
+const char *trust_host_of(const struct trust *trust, const char *key);
 void trust_free(struct trust *trust);

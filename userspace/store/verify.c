@@ -86,27 +86,28 @@ static void take_trouble(struct source_sink *sink, const struct trouble *trouble
     if (trouble->kind != TROUBLE_DAMAGE)
         return;
 
-    struct stream_notes *notes =
-        trouble->stream ? verify_notes_of(verifier, trouble->stream->stream) : NULL;
-    findings_add(notes ? &notes->findings : &verifier->findings, PROOF_TAMPERED,
+    struct known_stream *known =
+        trouble->stream ? verify_known_of(verifier, trouble->stream->stream) : NULL;
+    findings_add(known ? &known->findings : &verifier->findings, PROOF_TAMPERED,
                  (struct where){0, trouble->first_seq, trouble->last_seq}, "%s",
-                 notes && trouble->predicate ? trouble->predicate : trouble->words);
+                 known && trouble->predicate ? trouble->predicate : trouble->words);
 }
 
 static int read_stream(struct verifier *verifier, const struct stream_info *stream,
-                       struct stream_notes *notes, struct error *err)
+                       struct known_stream *known, struct error *err)
 {
     stream_check_free(&verifier->check);
     verifier->check = (struct stream_check){
         .stream = stream,
         .source = verifier->source->kind,
         .trust = verifier->request.trust,
-        .withheld = &notes->withheld,
-        .findings = &notes->findings,
+        .withheld = &verifier->withheld,
+        .findings = &known->findings,
     };
     verifier->has_match = !filter_picks_events(verifier->request.filter);
     verifier->has_start = verifier->labels_match = false;
-    notes->is_seen = true;
+    known->is_present = true;
+    verify_notes_apply(verifier, known, false);
     return verifier->source->read(verifier->source, stream, err);
 }
 
@@ -125,26 +126,28 @@ static int check_host(struct verifier *verifier, const struct stream_info *strea
                       struct error *err)
 {
     const struct stream_check *check = &verifier->check;
-    struct stream_notes *notes = verify_notes_of(verifier, stream->stream);
+    struct known_stream *known = verify_known_of(verifier, stream->stream);
     struct host_proof *host = calloc(1, sizeof(*host));
 
     if (host)
         DL_APPEND(verifier->hosts, host);
-    if (!notes || !host || !copy_stream(&host->stream, stream))
+    if (!known || !host || !copy_stream(&host->stream, stream))
         return error_sys(err, ENOMEM, "cannot verify");
     verifier->host = host;
 
-    int r = read_stream(verifier, &host->stream, notes, err);
+    int r = read_stream(verifier, &host->stream, known, err);
     settle_heartbeats(verifier, false, 0);
     if (r < 0)
         return r;
+
+    struct stream_notes notes = verify_notes_apply(verifier, known, true);
     memcpy(host->key, check->key, sizeof(host->key));
-    host->is_partial = verify_judge_host(verifier, notes);
+    host->is_partial = verify_judge_host(verifier, &notes);
     host->events = check->events;
     host->sealed_seq = check->chains.sealed_seq;
     host->whole_since = check->whole_since;
     host->heard = check->sealed_time;
-    host->findings = TAKE_VALUE(notes->findings, (struct findings){0});
+    host->findings = TAKE_VALUE(known->findings, (struct findings){0});
     verifier->host = NULL;
     return check_memory(verifier, err);
 }
@@ -183,26 +186,49 @@ static struct verify_report report_of(const struct stream_info *stream,
 static int check_task(struct verifier *verifier, const struct stream_info *stream,
                       struct error *err)
 {
-    struct stream_notes *notes = verify_notes_of(verifier, stream->stream);
-    int r = notes ? read_stream(verifier, stream, notes, err) : check_memory(verifier, err);
+    struct known_stream *known = verify_known_of(verifier, stream->stream);
+    int r = known ? read_stream(verifier, stream, known, err) : check_memory(verifier, err);
 
-    if (r < 0 || !notes)
+    if (r < 0 || !known)
         return r;
 
-    struct verify_report report = report_of(stream, &notes->findings);
-    bool is_labelled = verifier->labels_match || notes->labels_match ||
+    struct stream_notes notes = verify_notes_apply(verifier, known, true);
+    struct verify_report report = report_of(stream, &known->findings);
+    bool is_labelled = verifier->labels_match || notes.labels_match ||
                        !verifier->request.filter->counts[FILTER_LABEL] ||
-                       (!verifier->has_start && !notes->begun_by);
-    report.is_partial = verify_judge_task(verifier, notes);
-    report.is_wanted = is_labelled && verifier->has_match;
+                       (!verifier->has_start && !notes.begun_by);
+    bool is_chosen = is_labelled && verify_is_chosen(verifier, stream, &notes);
+    report.is_partial = verify_judge_task(verifier, &notes);
+    report.is_wanted = is_chosen && verifier->has_match;
     report.events = verifier->check.events;
     report.sealed_seq = verifier->check.chains.sealed_seq;
     report.key = verifier->check.key;
     /* What was changed or is not there might have matched. */
-    if (report.is_wanted || (is_labelled && notes->findings.worst > PROOF_UNSEALED) ||
-        (!notes->begun_by && notes->findings.worst == PROOF_TAMPERED))
-        r = report_task(verifier, notes, &report, err);
-    findings_free(&notes->findings);
+    if (report.is_wanted || (is_chosen && known->findings.worst >= PROOF_UNSEALED) ||
+        ((is_labelled || !notes.begun_by) && known->findings.worst == PROOF_TAMPERED))
+        r = report_task(verifier, &notes, &report, err);
+    findings_free(&known->findings);
+    return r;
+}
+
+static int report_absent_task(struct verifier *verifier, struct known_stream *known,
+                              const struct stream_notes *own, struct error *err)
+{
+    struct stream_notes notes = verify_notes_widen(verifier, known, own);
+    struct stream_info named = {
+        .stream = known->stream,
+        .task = notes.task,
+        .user = notes.user ?: "",
+        .agent = notes.agent ?: "",
+        .host = notes.named_by->stream.host,
+    };
+    struct verify_report report = report_of(&named, &known->findings);
+
+    report.is_partial = report.is_wanted = true;
+    verify_judge_absent(verifier, &notes, &known->findings);
+
+    int r = report_task(verifier, &notes, &report, err);
+    findings_free(&known->findings);
     return r;
 }
 
@@ -210,22 +236,17 @@ static int report_absent_tasks(struct verifier *verifier, struct error *err)
 {
     int r = 0;
 
-    for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next) {
-        if (notes->is_seen || !verify_is_chosen_by_notes(verifier, notes))
-            continue;
+    for (struct known_stream *known = verifier->known; known; known = known->hh.next) {
+        /* A host whose key was replaced has notes under both. */
+        const struct host_proof *reported = NULL;
 
-        struct stream_info named = {
-            .stream = notes->stream,
-            .task = notes->task,
-            .user = notes->user ?: "",
-            .agent = notes->agent ?: "",
-            .host = notes->named_by->stream.host,
-        };
-        struct verify_report report = report_of(&named, &notes->findings);
-        report.is_partial = report.is_wanted = true;
-        verify_judge_absent(verifier, notes);
-        r = report_task(verifier, notes, &report, err);
-        findings_free(&notes->findings);
+        for (const struct stream_notes *own = known->notes; own && r == 0; own = own->next) {
+            if (own->named_by == reported || !verify_notes_stand_alone(known, own) ||
+                !verify_is_chosen_by_notes(verifier, known, own))
+                continue;
+            reported = own->named_by;
+            r = report_absent_task(verifier, known, own, err);
+        }
     }
     return r;
 }
@@ -270,9 +291,13 @@ static bool is_alone(const struct verifier *verifier)
 {
     const size_t *counts = verifier->request.filter->counts;
 
-    return verifier->request.task ||
-           (verifier->source->kind == SOURCE_BUNDLE && verifier->task_streams == 1 &&
-            !verifier->hosts && !counts[FILTER_SINCE] && !counts[FILTER_UNTIL]);
+    if (verifier->request.task)
+        return true;
+    for (int key = 0; key < FILTER_KEYS; key++)
+        if (counts[key])
+            return false;
+    return verifier->source->kind == SOURCE_BUNDLE && verifier->task_streams == 1 &&
+           !verifier->hosts;
 }
 
 int verifier_run(struct verifier *verifier, struct source *source, struct verify_totals *totals,

@@ -3,11 +3,11 @@
 
 #include "userspace/store/verify_parts.h"
 
-bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct stream_notes *notes)
+static bool is_named(const struct verifier *verifier, const struct stream_notes *notes)
 {
     const struct filter *filter = verifier->request.filter;
 
-    if (!notes || !notes->named_by || notes->task[0] == HOST_STREAM_MARK)
+    if (!notes->named_by || notes->task[0] == HOST_STREAM_MARK)
         return false;
 
     struct stream_info named = {
@@ -19,6 +19,24 @@ bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct str
            (!notes->begun_by || notes->labels_match) &&
            filter_match_period(filter, notes->begun_time,
                                notes->ended_by ? notes->ended_time : UINT64_MAX);
+}
+
+bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct known_stream *known,
+                               const struct stream_notes *own)
+{
+    struct stream_notes notes = verify_notes_widen(verifier, known, own);
+
+    return (own->user || verifier->request.task) && is_named(verifier, &notes);
+}
+
+static bool is_chosen_by_any_notes(const struct verifier *verifier,
+                                   const struct known_stream *known, bool must_be_trusted)
+{
+    for (const struct stream_notes *own = known ? known->notes : NULL; own; own = own->next)
+        if ((own->is_trusted || !must_be_trusted) &&
+            verify_is_chosen_by_notes(verifier, known, own))
+            return true;
+    return false;
 }
 
 /*
@@ -36,7 +54,8 @@ static uint64_t end_of(const struct verifier *verifier, const struct stream_info
         return MAX(notes->ended_time, latest);
     for (const struct host_proof *host = verifier->hosts; host; host = host->next)
         if (verifier->source->kind == SOURCE_KAFKA && host->has_expired &&
-            host->whole_since > latest && strcmp(host->stream.host, stream->host) == 0)
+            host->whole_since > latest && strcmp(host->stream.host, stream->host) == 0 &&
+            verify_trusts(verifier, host->key, stream->host, stream->host))
             return latest;
     return UINT64_MAX;
 }
@@ -54,6 +73,13 @@ static bool is_chosen_by_source(const struct verifier *verifier, const struct st
            filter_match_period(filter, stream->summary.min_time, end_of(verifier, stream, notes));
 }
 
+bool verify_is_chosen(const struct verifier *verifier, const struct stream_info *stream,
+                      const struct stream_notes *applied)
+{
+    return is_named(verifier, applied) || is_chosen_by_source(verifier, stream, applied);
+}
+
+/* Which notes apply is known only once a stream is read, so here any of them can choose it. */
 int verify_visit_tasks(struct verifier *verifier,
                        int (*visit)(struct verifier *, const struct stream_info *, struct error *),
                        struct error *err)
@@ -62,9 +88,16 @@ int verify_visit_tasks(struct verifier *verifier,
     int r;
 
     while ((r = verifier->source->next_stream(verifier->source, &stream, err)) > 0) {
-        const struct stream_notes *notes = verify_notes_find(verifier, stream.stream);
+        struct known_stream *known = verify_known_find(verifier, stream.stream);
+        const struct stream_notes *notes = known ? known->notes : NULL;
 
-        if (stream_is_hosts(&stream) || !(verify_is_chosen_by_notes(verifier, notes) ||
+        if (known)
+            known->is_present = true;
+        while (notes &&
+               !(notes->ended_by &&
+                 verify_trusts(verifier, notes->key, notes->named_by->stream.host, stream.host)))
+            notes = notes->next;
+        if (stream_is_hosts(&stream) || !(is_chosen_by_any_notes(verifier, known, false) ||
                                           is_chosen_by_source(verifier, &stream, notes)))
             continue;
         r = visit(verifier, &stream, err);
@@ -88,7 +121,7 @@ static int note_task_host(struct verifier *verifier, const char *host, struct er
 static int note_unnamed_host(struct verifier *verifier, const struct stream_info *stream,
                              struct error *err)
 {
-    return verify_is_chosen_by_notes(verifier, verify_notes_find(verifier, stream->stream))
+    return is_chosen_by_any_notes(verifier, verify_known_find(verifier, stream->stream), true)
                ? 0
                : note_task_host(verifier, stream->host, err);
 }
@@ -97,9 +130,11 @@ int verify_find_task(struct verifier *verifier, struct error *err)
 {
     int r = verify_visit_tasks(verifier, note_unnamed_host, err);
 
-    for (struct stream_notes *notes = verifier->notes; notes && r == 0; notes = notes->hh.next)
-        if (verify_is_chosen_by_notes(verifier, notes))
-            r = note_task_host(verifier, notes->named_by->stream.host, err);
+    for (const struct known_stream *known = verifier->known; known; known = known->hh.next)
+        for (const struct stream_notes *own = known->notes; own && r == 0; own = own->next)
+            if (verify_notes_stand_alone(known, own) &&
+                verify_is_chosen_by_notes(verifier, known, own))
+                r = note_task_host(verifier, own->named_by->stream.host, err);
     if (r < 0 || verifier->task_host || verifier->findings.worst)
         return r;
     return error_set(err, ESRCH, "%s has no task %s%s, and no host's stream in it names one",

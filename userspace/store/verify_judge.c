@@ -12,7 +12,11 @@ struct reason {
 
 static bool is_own_host(const struct verifier *verifier, const struct host_proof *host)
 {
-    return strcmp(host->stream.host, verifier->check.stream->host) == 0;
+    const char *name = verifier->check.stream->host;
+
+    return strcmp(host->stream.host, name) == 0 &&
+           (stream_check_has_key(&verifier->check, host->key) ||
+            verify_trusts(verifier, host->key, name, name));
 }
 
 /* On Kafka several state folders may share a host's name, so the key must agree too. */
@@ -153,6 +157,9 @@ static void judge_notes(struct stream_check *check, const struct stream_notes *n
          strcmp(notes->agent, stream->agent) != 0))
         findings_add(check->findings, PROOF_TAMPERED, (struct where){0},
                      "its host noted another task, user or agent for this stream");
+    else if (notes->is_contradictory)
+        findings_add(check->findings, PROOF_TAMPERED, (struct where){0},
+                     "its host's notes of it contradict each other");
     if (!notes->ended_by)
         return;
     if (!check->is_closed && check->seq < notes->last_seq)
@@ -219,16 +226,17 @@ bool verify_judge_task(struct verifier *verifier, const struct stream_notes *not
     return check->holes.size || is_unnamed;
 }
 
-void verify_judge_absent(const struct verifier *verifier, struct stream_notes *notes)
+void verify_judge_absent(const struct verifier *verifier, const struct stream_notes *notes,
+                         struct findings *findings)
 {
     const struct source *source = verifier->source;
     struct where where = {0, notes->last_seq > 0, notes->last_seq};
 
     if (notes->pruned_seq && notes->pruned_seq >= notes->last_seq &&
         (notes->ended_by || !notes->begun_by))
-        findings_add(&notes->findings, PROOF_EXPIRED, where, "removed by the journal's retention");
+        findings_add(findings, PROOF_EXPIRED, where, "removed by the journal's retention");
     else
-        findings_add(&notes->findings, PROOF_MISSING, where,
+        findings_add(findings, PROOF_MISSING, where,
                      "its host names this task, and %s has nothing of it%s", source->name,
                      source->is_shortened[TT__LAYER__LAYER_CONTROL - 1]
                          ? "; it may have gone with the oldest records"

@@ -6,61 +6,105 @@
 
 /* Each record on Kafka is compared with them all. Past this, the last range grows instead. */
 #define MAX_WITHHELD_RANGES 1024
+/* Each signer's notes of a stream are compared with the others'. Trusted ones are always kept. */
+#define MAX_SIGNERS 64
 
-struct stream_notes *verify_notes_find(const struct verifier *verifier, const char *stream)
+struct known_stream *verify_known_find(const struct verifier *verifier, const char *stream)
 {
-    struct stream_notes *notes;
+    struct known_stream *known;
 
-    HASH_FIND_STR(verifier->notes, stream, notes);
-    return notes;
+    HASH_FIND_STR(verifier->known, stream, known);
+    return known;
 }
 
-struct stream_notes *verify_notes_of(struct verifier *verifier, const char *stream)
+struct known_stream *verify_known_of(struct verifier *verifier, const char *stream)
 {
-    struct stream_notes *notes = verify_notes_find(verifier, stream);
+    struct known_stream *known = verify_known_find(verifier, stream);
     size_t size = strlen(stream);
 
-    if (notes)
-        return notes;
-    notes = calloc(1, sizeof(*notes) + size + 1);
-    if (notes) {
-        memcpy(notes->stream, stream, size + 1);
-        HASH_ADD_KEYPTR(hh, verifier->notes, notes->stream, size, notes);
+    if (known)
+        return known;
+    known = calloc(1, sizeof(*known) + size + 1);
+    if (known) {
+        memcpy(known->stream, stream, size + 1);
+        HASH_ADD_KEYPTR(hh, verifier->known, known->stream, size, known);
     }
-    if (notes && notes->hh.tbl)
-        return notes;
-    free(notes);
+    if (known && known->hh.tbl)
+        return known;
+    free(known);
     verifier->out_of_memory = true;
     return NULL;
 }
 
-static void keep_text(struct verifier *verifier, char **kept, const char *text)
-{
-    if (!*kept)
-        *kept = strdup(text);
-    verifier->out_of_memory |= !*kept;
-}
-
+/* The notes of the key that has just vouched for a heartbeat. */
 static struct stream_notes *name_stream(struct verifier *verifier, const char *stream,
                                         const char *task)
 {
-    struct stream_notes *notes = verify_notes_of(verifier, stream);
+    const struct stream_check *check = &verifier->check;
+    struct known_stream *known = verify_known_of(verifier, stream);
+    size_t signers = 0;
 
-    if (!notes)
+    if (!known)
         return NULL;
-    keep_text(verifier, &notes->task, task);
-    notes->named_by = notes->named_by ?: verifier->host;
-    return notes;
+
+    struct stream_notes **at = &known->notes;
+    for (; *at && strcmp((*at)->key, check->key) != 0; at = &(*at)->next)
+        signers++;
+    if (*at) {
+        (*at)->is_trusted |= check->is_trusted;
+        return *at;
+    }
+    if (signers >= MAX_SIGNERS && !(check->trust && check->is_trusted))
+        return NULL;
+
+    AUTO_FREE char *copy = strdup(task);
+    struct stream_notes *notes = copy ? malloc(sizeof(*notes)) : NULL;
+    if (!notes) {
+        verifier->out_of_memory = true;
+        return NULL;
+    }
+    *notes = (struct stream_notes){
+        .task = TAKE(copy), .named_by = verifier->host, .is_trusted = check->is_trusted};
+    memcpy(notes->key, check->key, sizeof(notes->key));
+    return *at = notes;
+}
+
+static bool names_another(const struct stream_notes *notes, const char *task, const char *user,
+                          const char *agent)
+{
+    return strcmp(notes->task, task) != 0 || strcmp(notes->user, user) != 0 ||
+           strcmp(notes->agent, agent) != 0;
+}
+
+static bool ends_otherwise(const struct stream_notes *notes, uint64_t last_seq,
+                           const char *last_seal)
+{
+    return notes->ended_by &&
+           (notes->last_seq != last_seq || strcmp(notes->last_seal, last_seal) != 0);
 }
 
 static struct stream_notes *name_task(struct verifier *verifier, const Tt__TaskNote *note)
 {
     struct stream_notes *notes = name_stream(verifier, note->stream, note->task);
 
-    if (notes) {
-        keep_text(verifier, &notes->user, note->user);
-        keep_text(verifier, &notes->agent, note->agent);
+    if (!notes)
+        return NULL;
+    if (notes->user) {
+        notes->is_contradictory |= names_another(notes, note->task, note->user, note->agent);
+        return notes;
     }
+
+    AUTO_FREE char *task = strdup(note->task);
+    AUTO_FREE char *user = strdup(note->user);
+    AUTO_FREE char *agent = strdup(note->agent);
+    if (!task || !user || !agent) {
+        verifier->out_of_memory = true;
+        return NULL;
+    }
+    free(notes->task);
+    notes->task = TAKE(task);
+    notes->user = TAKE(user);
+    notes->agent = TAKE(agent);
     return notes;
 }
 
@@ -73,7 +117,7 @@ static void take_begun(struct verifier *verifier, const Tt__TaskNote *note, uint
 
     if (!notes || notes->begun_by)
         return;
-    notes->begun_by = verifier->host;
+    notes->begun_by = notes->named_by = verifier->host;
     notes->begun_time = time;
     notes->labels_match = filter_match_labels(verifier->request.filter, &start);
 }
@@ -82,7 +126,11 @@ static void take_ended(struct verifier *verifier, const Tt__TaskNote *note, uint
 {
     struct stream_notes *notes = name_task(verifier, note);
 
-    if (!notes || notes->ended_by)
+    if (!notes)
+        return;
+    notes->is_contradictory |= strlen(note->last_seal) >= sizeof(notes->last_seal) ||
+                               ends_otherwise(notes, note->last_seq, note->last_seal);
+    if (notes->ended_by)
         return;
     notes->ended_by = verifier->host;
     notes->ended_time = time;
@@ -139,18 +187,109 @@ void verify_notes_take(struct verifier *verifier, const Tt__Event *event, uint64
         take_withheld(verifier, beat->withheld[i]);
 }
 
+bool verify_trusts(const struct verifier *verifier, const char *key, const char *signed_as,
+                   const char *host)
+{
+    const struct trust *trust = verifier->request.trust;
+
+    return trust ? trust_allows(trust, key, host) : *key && strcmp(signed_as, host) == 0;
+}
+
+static void merge(struct stream_notes *all, const struct stream_notes *more)
+{
+    all->is_contradictory |=
+        more->is_contradictory ||
+        (all->user && more->user && names_another(all, more->task, more->user, more->agent)) ||
+        (more->ended_by && ends_otherwise(all, more->last_seq, more->last_seal));
+    all->pruned_seq = MAX(all->pruned_seq, more->pruned_seq);
+    if (!all->task || (!all->user && more->user)) {
+        all->named_by = more->named_by;
+        all->task = more->task;
+        all->user = more->user;
+        all->agent = more->agent;
+    }
+    if (!all->begun_by) {
+        all->begun_by = more->begun_by;
+        all->begun_time = more->begun_time;
+        all->labels_match = more->labels_match;
+    }
+    if (!all->ended_by) {
+        all->ended_by = more->ended_by;
+        all->ended_time = more->ended_time;
+        all->last_seq = more->last_seq;
+        memcpy(all->last_seal, more->last_seal, sizeof(all->last_seal));
+    }
+}
+
+static bool applies(const struct verifier *verifier, const struct stream_notes *notes)
+{
+    const struct stream_check *check = &verifier->check;
+    const char *signed_as = notes->named_by->stream.host;
+
+    return stream_check_has_key(check, notes->key) ||
+           verify_trusts(verifier, notes->key, signed_as, check->stream->host);
+}
+
+struct stream_notes verify_notes_apply(struct verifier *verifier, struct known_stream *known,
+                                       bool is_read)
+{
+    const struct stream_check *check = &verifier->check;
+    struct stream_notes all = {0};
+
+    buf_reset(&verifier->withheld);
+    for (struct stream_notes *notes = known->notes; notes; notes = notes->next) {
+        /* A row that retention has emptied has no key left, and its host's word must do. */
+        bool is_emptied = is_read && !check->events &&
+                          strcmp(notes->named_by->stream.host, check->stream->host) == 0;
+
+        if (!is_emptied && !applies(verifier, notes))
+            continue;
+        merge(&all, notes);
+        notes->is_applied = !stream_is_hosts(check->stream);
+        if (notes->withheld.size)
+            buf_add(&verifier->withheld, notes->withheld.data, notes->withheld.size);
+    }
+    verifier->out_of_memory |= verifier->withheld.failed || check->keys.failed;
+    return all;
+}
+
+struct stream_notes verify_notes_widen(const struct verifier *verifier,
+                                       const struct known_stream *known,
+                                       const struct stream_notes *own)
+{
+    struct stream_notes all = {0};
+
+    merge(&all, own);
+    for (const struct stream_notes *notes = known->notes; notes; notes = notes->next)
+        if (verify_trusts(verifier, notes->key, notes->named_by->stream.host,
+                          own->named_by->stream.host))
+            merge(&all, notes);
+    return all;
+}
+
+/* Another host's stream under the same number must not stand in for a trusted host's task. */
+bool verify_notes_stand_alone(const struct known_stream *known, const struct stream_notes *notes)
+{
+    return !notes->is_applied && (notes->is_trusted || !known->is_present);
+}
+
 void verify_notes_free(struct verifier *verifier)
 {
-    struct stream_notes *notes = verifier->notes;
+    struct known_stream *known = verifier->known;
 
-    HASH_CLEAR(hh, verifier->notes);
-    for (struct stream_notes *next; notes; notes = next) {
-        next = notes->hh.next;
-        free(notes->task);
-        free(notes->user);
-        free(notes->agent);
-        buf_free(&notes->withheld);
-        findings_free(&notes->findings);
-        free(notes);
+    HASH_CLEAR(hh, verifier->known);
+    for (struct known_stream *next; known; known = next) {
+        next = known->hh.next;
+        for (struct stream_notes *notes = known->notes, *rest; notes; notes = rest) {
+            rest = notes->next;
+            free(notes->task);
+            free(notes->user);
+            free(notes->agent);
+            buf_free(&notes->withheld);
+            free(notes);
+        }
+        findings_free(&known->findings);
+        free(known);
     }
+    buf_free(&verifier->withheld);
 }

@@ -21,10 +21,11 @@ struct host_proof {
     uint64_t absent_tasks;
 };
 
-/* What is known of a stream before it is read. */
+/* What one key has signed about a stream, or a merger of such that borrows their texts. */
 struct stream_notes {
-    UT_hash_handle hh;
-    /* As the first note has them; null without one. */
+    struct stream_notes *next;
+    char key[KEY_TEXT_SIZE];
+    /* As the first `begun` or `ended` note has them. Without one there is at most a task. */
     char *task, *user, *agent;
     /* Whose `begun` and `ended` notes name it, and when. */
     struct host_proof *begun_by, *ended_by, *named_by;
@@ -32,11 +33,23 @@ struct stream_notes {
     bool labels_match;
     uint64_t last_seq, pruned_seq;
     char last_seal[DIGEST_TEXT_SIZE];
-    /* Of struct withheld. */
+    /* Of struct withheld. A merger has none. */
     struct buf withheld;
+    /* The key is trusted for a host that it signed these notes as. */
+    bool is_trusted;
+    bool is_contradictory;
+    /* A task's stream was held to them. */
+    bool is_applied;
+};
+
+/* What is known of a stream before it is read. */
+struct known_stream {
+    UT_hash_handle hh;
+    /* Kept apart by key, so that no signer can hide or bend what another has said. */
+    struct stream_notes *notes;
     /* Starts with what the source has said of it. */
     struct findings findings;
-    bool is_seen;
+    bool is_present;
     char stream[];
 };
 
@@ -45,7 +58,7 @@ struct verifier {
     struct source_sink sink;
     struct verify_request request;
     struct source *source;
-    struct stream_notes *notes;
+    struct known_stream *known;
     struct host_proof *hosts;
     struct findings findings;
     struct verify_totals totals;
@@ -59,18 +72,36 @@ struct verifier {
     struct host_proof *host;
     /* A host's heartbeats since its last seal, as pointers. */
     struct buf unsealed;
+    /* Of struct withheld, from the notes that apply. */
+    struct buf withheld;
     bool has_match, has_start, labels_match;
 };
 
-/* Makes them where there are none. Null without memory. */
-struct stream_notes *verify_notes_of(struct verifier *verifier, const char *stream);
-struct stream_notes *verify_notes_find(const struct verifier *verifier, const char *stream);
+/* Makes it where there is none. Null without memory. */
+struct known_stream *verify_known_of(struct verifier *verifier, const char *stream);
+struct known_stream *verify_known_find(const struct verifier *verifier, const char *stream);
 /* Takes a heartbeat that a seal has vouched for. `sealed_before` is the previous seal's time. */
 void verify_notes_take(struct verifier *verifier, const Tt__Event *event, uint64_t sealed_before);
+/* Whether `key`, which signed as the host `signed_as`, is trusted for `host`. */
+bool verify_trusts(const struct verifier *verifier, const char *key, const char *signed_as,
+                   const char *host);
+/* Merges the notes that apply to the stream being checked. Reading it shows its own keys. */
+struct stream_notes verify_notes_apply(struct verifier *verifier, struct known_stream *known,
+                                       bool is_read);
+/* One signer's notes, filled in by those of the keys that are trusted for its host. */
+struct stream_notes verify_notes_widen(const struct verifier *verifier,
+                                       const struct known_stream *known,
+                                       const struct stream_notes *own);
+/* Whether they stand for a task of their own, once the source's streams have been visited. */
+bool verify_notes_stand_alone(const struct known_stream *known, const struct stream_notes *notes);
 void verify_notes_free(struct verifier *verifier);
 
-/* Whether the hosts' notes alone make it one of the tasks that were asked for. */
-bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct stream_notes *notes);
+/* Whether one signer's notes alone make it one of the tasks that were asked for. */
+bool verify_is_chosen_by_notes(const struct verifier *verifier, const struct known_stream *known,
+                               const struct stream_notes *own);
+/* Whether a stream that has been read was asked for, given the notes that apply to it. */
+bool verify_is_chosen(const struct verifier *verifier, const struct stream_info *stream,
+                      const struct stream_notes *applied);
 /* Calls `visit` for each task's stream that may have been asked for. */
 int verify_visit_tasks(struct verifier *verifier,
                        int (*visit)(struct verifier *, const struct stream_info *, struct error *),
@@ -82,7 +113,8 @@ int verify_find_task(struct verifier *verifier, struct error *err);
 bool verify_judge_host(struct verifier *verifier, const struct stream_notes *notes);
 bool verify_judge_task(struct verifier *verifier, const struct stream_notes *notes);
 /* For a task of which the source has no stream. */
-void verify_judge_absent(const struct verifier *verifier, struct stream_notes *notes);
+void verify_judge_absent(const struct verifier *verifier, const struct stream_notes *notes,
+                         struct findings *findings);
 /* Judges the period, and says which part of it is proved. */
 void verify_judge_period(const struct verifier *verifier, struct host_proof *host,
                          struct verify_report *report);

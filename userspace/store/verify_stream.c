@@ -153,11 +153,15 @@ static void check_signer(struct stream_check *check, const Tt__Seal *seal)
     if (strcmp(check->key, seal->key) == 0)
         return;
     snprintf(check->key, sizeof(check->key), "%s", seal->key);
+    buf_add(&check->keys, check->key, sizeof(check->key));
     check->is_trusted = !check->trust || trust_allows(check->trust, seal->key, check->stream->host);
-    if (!check->is_trusted)
-        findings_add(check->findings, PROOF_UNTRUSTED, (struct where){0},
-                     "signed by the key %s, which is not trusted for the host %s", seal->key,
-                     check->stream->host);
+    if (check->is_trusted)
+        return;
+
+    const char *other = trust_host_of(check->trust, seal->key);
+    findings_add(check->findings, PROOF_UNTRUSTED, (struct where){0},
+                 "signed by the key %s, which is not trusted for the host %s%s%s", seal->key,
+                 check->stream->host, other ? ": the trust file has it for " : "", other ?: "");
 }
 
 /* Whatever went before, checking goes on from what a valid seal says. */
@@ -253,7 +257,16 @@ enum check_step stream_check_add(struct stream_check *check, ProtobufCBinaryData
     return step;
 }
 
+bool stream_check_has_key(const struct stream_check *check, const char *key)
+{
+    for (size_t at = 0; at < check->keys.size; at += KEY_TEXT_SIZE)
+        if (strcmp(check->keys.data + at, key) == 0)
+            return true;
+    return false;
+}
+
 void stream_check_free(struct stream_check *check)
 {
     buf_free(&check->holes);
+    buf_free(&check->keys);
 }

@@ -48,6 +48,8 @@ struct stream_check {
     /* Of struct hole, and how many of them a seal has followed. */
     struct buf holes;
     size_t sealed_holes;
+    /* The keys of its valid seals, each with its NUL. */
+    struct buf keys;
     /* Of the latest valid seal. */
     char key[KEY_TEXT_SIZE];
     bool is_trusted, is_closed;
@@ -75,4 +77,5 @@ const struct hole *stream_check_hole(const struct stream_check *check, size_t in
 /* Null where none of these events was withheld. */
 const struct withheld *stream_check_withheld(const struct stream_check *check, uint64_t first_seq,
                                              uint64_t last_seq);
+bool stream_check_has_key(const struct stream_check *check, const char *key);
 void stream_check_free(struct stream_check *check);
