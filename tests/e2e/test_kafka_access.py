@@ -209,6 +209,12 @@ def test_a_chosen_retention_passes_until_it_is_shortened(cluster):
     assert brief(cluster.check(*flag)) == [("weak", "retention", "chosen.agent")]
 
 
+def test_a_short_retention_does_not_pass_for_looking_chosen(cluster):
+    flag = cluster.init("brief", "--retention", "1h", "--partitions", "1")
+    assert {fault["check"] for fault in cluster.check(*flag)} == {"retention"}
+    assert cluster.check(*flag, "--retention", "1h") == []
+
+
 DENY = {"permission": "deny"}
 CLUSTER = "kafka-cluster"
 
@@ -321,9 +327,3 @@ def test_check_catches_a_broker_that_allows_everyone(cluster):
     cluster.kafka.properties[EVERYONE] = "true"
     cluster.kafka.restart()
     assert brief(cluster.check()) == [("unknown", "allow_everyone", None)]
-
-
-def test_a_short_retention_does_not_pass_for_looking_chosen(cluster):
-    flag = cluster.init("brief", "--retention", "1h", "--partitions", "1")
-    assert {fault["check"] for fault in cluster.check(*flag)} == {"retention"}
-    assert cluster.check(*flag, "--retention", "1h") == []
