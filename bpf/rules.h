@@ -28,6 +28,14 @@ enum tt_reason {
     TT_RULE_HOLDS_RESTRICTED,
     TT_RULE_NO_FILE,
     TT_RULE_FOREIGN_SOCKET,
+    /* network.max_bytes_out */
+    TT_RULE_BYTE_CAP,
+    /* A family or protocol that no rule can allow. */
+    TT_RULE_PROTOCOL,
+    /* A name rule granted the address, and the look-up's lifetime is over. */
+    TT_RULE_EXPIRED,
+    /* The task has as many direct connections as can be counted. */
+    TT_RULE_TOO_MANY_FLOWS,
 };
 
 /*
@@ -217,16 +225,47 @@ TT_INLINE struct tt_judgement tt_judge_address(const struct tt_address *address,
     return tt_refuse(TT_RULE_NONE, audit);
 }
 
-/*
- * The relay asks getsockopt(TT_SOL, TT_SO_DESTINATION) on a socket that it accepted, once, to learn
- * where the task meant to connect. No protocol has this level, so only the hook answers.
- */
-#define TT_SOL 0x7474
-#define TT_SO_DESTINATION 1
-
 struct tt_destination {
     struct tt_address address;
     /* In host byte order. */
     __u16 port;
     __u16 reserved;
+};
+
+/* The thread that last connected or sent on a socket, or else made it. */
+struct tt_actor {
+    /* With `pid`, this names the process for good. */
+    __u64 start;
+    __u32 pid;
+    __u32 tid;
+    __u32 ns_pid;
+    __u32 uid;
+};
+
+/* What the kernel knows of a connection or a datagram that reached the gateway. */
+struct tt_client {
+    struct tt_actor actor;
+    /* Where the task meant it to go. */
+    struct tt_destination to;
+    __u16 rule;
+    __u8 verdict;
+    /* Only a name rule allows it: no address rule covers it too. */
+    __u8 by_name;
+};
+
+/*
+ * A gateway asks the kernel by getsockopt(TT_SOL, ...), so it needs no access to any map. No
+ * protocol has this level, and only the hook answers.
+ */
+#define TT_SOL 0x7474
+enum tt_option {
+    /* struct tt_client, once, on a socket that it accepted. */
+    TT_SO_CLIENT = 1,
+    /* A __u64: the bytes that count against the task's cap so far. */
+    TT_SO_CHARGED,
+    /* The same, and declares that the cap has been reached. */
+    TT_SO_CAP_REACHED,
+    /* struct tt_client for a datagram. Add the sender's port, and the next for IPv6. */
+    TT_SO_SENDER = 1 << 17,
+    TT_SO_SENDER_V6 = 1 << 16,
 };

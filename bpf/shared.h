@@ -6,7 +6,7 @@
 
 #include "bpf/rules.h"
 
-#define TT_LAYOUT_VERSION 1
+#define TT_LAYOUT_VERSION 2
 
 #define TT_MAX_TASKS 1024
 #define TT_RING_SIZE (32U << 20)
@@ -55,6 +55,8 @@ enum tt_task_flag {
     /* It runs on when its share of the ring is full, and the loss is counted. */
     TT_TASK_DROPS = 1 << 3,
     TT_TASK_LISTS_EXEC = 1 << 4,
+    /* It shares the host's network namespace, and its traffic goes direct. */
+    TT_TASK_DIRECT = 1 << 5,
 };
 
 /* The value of `tasks`, which the collector and the supervisors map into memory. */
@@ -116,6 +118,15 @@ struct tt_range_key {
 };
 #define TT_RANGE_FIXED_BITS 64
 
+#define TT_SOCKET_NAME_SIZE 252
+
+/* The key of `unix_rules`, whose values are struct tt_judgement, as in enforce mode. */
+struct tt_socket_key {
+    __u32 serial;
+    /* A path, or @ and an abstract name; then zeros. */
+    char name[TT_SOCKET_NAME_SIZE];
+};
+
 enum tt_kind {
     /* Parts: struct tt_parent. */
     TT_FORK = 1,
@@ -127,8 +138,13 @@ enum tt_kind {
     TT_OPEN,
     /* Parts: path, new path. Detail: enum tt_op. */
     TT_CHANGE,
-    /* Parts: struct tt_destination, or a unix socket's path. Detail: enum tt_protocol. */
+    /*
+     * Parts: struct tt_destination, a unix socket's name, or nothing where the socket itself was
+     * refused. Detail: enum tt_protocol.
+     */
     TT_CONNECT,
+    /* The same, with the task's own address. */
+    TT_LISTEN,
 };
 
 /* These two have the schema's numbers. */

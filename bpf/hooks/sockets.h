@@ -185,13 +185,13 @@ int on_tcp_connect(struct bpf_sock_ops *ctx)
 SEC("cgroup/getsockopt")
 int on_getsockopt(struct bpf_sockopt *ctx)
 {
-    struct tt_destination *out = ctx->optval;
+    struct tt_client *out = ctx->optval;
     struct tt_member *member = ctx->level == TT_SOL ? member_current() : NULL;
     struct tt_task *task = member && member->is_gateway ? task_of(member) : NULL;
     const struct tt_destination *to = NULL;
     struct client_key key = {0};
 
-    if (task && ctx->optname == TT_SO_DESTINATION) {
+    if (task && ctx->optname == TT_SO_CLIENT) {
         key = (struct client_key){task->serial, ctx->sk->dst_ip4, bpf_ntohs(ctx->sk->dst_port)};
         to = bpf_map_lookup_elem(&clients, &key);
     }
@@ -200,7 +200,7 @@ int on_getsockopt(struct bpf_sockopt *ctx)
         ctx->optlen = 0;
         return 1;
     }
-    *out = *to;
+    *out = (struct tt_client){.to = *to, .verdict = TT_ALLOWED};
     ctx->optlen = sizeof(*out);
     barrier();
     ctx->retval = 0;

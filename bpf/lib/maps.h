@@ -62,6 +62,8 @@ MAP(members, BPF_MAP_TYPE_HASH, 2 * TT_MAX_TASKS, 0, __u64, struct tt_member);
 MAP(pages, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_page_key, struct tt_page);
 MAP(ranges, BPF_MAP_TYPE_LPM_TRIE, 1 << 24, BPF_F_NO_PREALLOC, struct tt_range_key,
     struct tt_match);
+MAP(unix_rules, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_socket_key,
+    struct tt_judgement);
 /* By thread ID. */
 MAP(notes, BPF_MAP_TYPE_HASH, 4096, BPF_F_NO_PREALLOC, __u32, struct verdict_note);
 /* The loader sizes this by the number of CPUs. */

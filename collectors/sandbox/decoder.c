@@ -184,13 +184,16 @@ static int decode_connect(struct draft *draft)
     connect.protocol = (Tt__Protocol)draft->record->detail;
     if (draft->record->detail == TT_UNIX) {
         connect.address = take_field(draft, 0, "address");
-    } else {
+    } else if (draft->parts[0].len) {
         if (take_struct(draft, &to, sizeof(to)) < 0)
             return -EBADMSG;
         connect.address = bytes_of_text(address_format(&to.address, text));
         connect.port = to.port;
-        connect.name = bytes_of_text(names_get(&draft->decoder->names, &to.address));
+        if (draft->record->kind == TT_CONNECT)
+            connect.name = bytes_of_text(names_get(&draft->decoder->names, &to.address));
     }
+    if (draft->record->kind == TT_LISTEN)
+        return deliver(draft, TT__EVENT__KIND_LISTEN, &connect);
     return judge(draft) ? deliver(draft, TT__EVENT__KIND_CONNECT, &connect) : 0;
 }
 
@@ -211,8 +214,9 @@ int decoder_feed(struct decoder *decoder, const struct tt_record *record, size_t
                  uint64_t time, uint64_t count)
 {
     static int (*const decoders[])(struct draft *) = {
-        [TT_FORK] = decode_fork, [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
-        [TT_OPEN] = decode_open, [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
+        [TT_FORK] = decode_fork,      [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
+        [TT_OPEN] = decode_open,      [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
+        [TT_LISTEN] = decode_connect,
     };
     char paths[2][PART_PATH_MAX];
     struct draft draft = {

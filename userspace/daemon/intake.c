@@ -77,6 +77,25 @@ void intake_replay(struct task *task, const Tt__Event *event)
         learn_addresses(task, event->dns, false);
 }
 
+static bool may_come_from_outside(const Tt__Event *event)
+{
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_DNS:
+    case TT__EVENT__KIND_FLOW:
+    case TT__EVENT__KIND_HTTP:
+        return true;
+    /* The relay can object to a connection. That one was allowed is the kernel's to say. */
+    case TT__EVENT__KIND_CONNECT:
+        return event->verdict == TT__VERDICT__VERDICT_DENIED ||
+               event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+    /* A supervisor's word that its gateway died. Only the kernel knows how many were lost. */
+    case TT__EVENT__KIND_GAP:
+        return !event->gap->size_case;
+    default:
+        return event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT;
+    }
+}
+
 int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
 {
     if (encoded.len > EVENT_MAX_SIZE)
@@ -86,11 +105,7 @@ int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err
     if (!given || !is_clean(&given->base))
         return error_set(err, EBADMSG, "the event is malformed");
 
-    bool is_dns = given->kind_case == TT__EVENT__KIND_DNS;
-    /* A supervisor's word that its gateway died. Only the kernel knows how many were lost. */
-    bool is_gap = given->kind_case == TT__EVENT__KIND_GAP && !given->gap->size_case;
-    if ((!is_dns && !is_gap && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT) ||
-        *given->signature)
+    if (!may_come_from_outside(given) || *given->signature)
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
     *out = TAKE(given);
     return 0;

@@ -12,6 +12,9 @@ struct gateway {
     const struct policy *policy;
     struct channel *channel;
     struct names *names;
+    /* See budget.h. */
+    uint64_t charged;
+    bool is_capped;
 };
 
 static inline struct timeval gateway_interval(unsigned ms)

@@ -6,6 +6,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/wire.h"
+#include "userspace/gateway/budget.h"
 #include "userspace/gateway/channel.h"
 #include "userspace/gateway/confine.h"
 #include "userspace/gateway/emit.h"
@@ -78,6 +79,7 @@ static int open_loop(struct process *process)
     struct gateway *gateway = &process->gateway;
 
     gateway->names = &process->names;
+    budget_open(gateway);
     gateway->base = event_base_new();
     if (!gateway->base)
         return -ENOMEM;

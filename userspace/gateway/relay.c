@@ -5,6 +5,7 @@
 
 #include "userspace/gateway/bridge.h"
 #include "userspace/gateway/listener.h"
+#include "userspace/gateway/peer.h"
 
 /* Each holds one of the host's ports and two sockets' buffers, which other tasks need too. */
 #define MAX_CONNECTIONS 4096UL
@@ -17,14 +18,12 @@ struct relay {
 static bool on_accept(void *context, int fd)
 {
     struct relay *relay = context;
-    struct tt_destination destination;
-    socklen_t size = sizeof(destination);
+    struct tt_client client;
 
     /* A connection straight to the relay's port was never judged, and has no destination. */
-    if (getsockopt(fd, TT_SOL, TT_SO_DESTINATION, &destination, &size) < 0 ||
-        size != sizeof(destination))
+    if (peer_of_connection(fd, &client) < 0)
         return false;
-    return bridge_open(&relay->bridges, fd, &destination) == 0;
+    return bridge_open(&relay->bridges, fd, &client.to) == 0;
 }
 
 static void on_closed(void *context)

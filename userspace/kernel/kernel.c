@@ -44,6 +44,7 @@ static void close_maps(struct kernel *kernel)
     cleanup_close(&kernel->members_fd);
     cleanup_close(&kernel->pages_fd);
     cleanup_close(&kernel->ranges_fd);
+    cleanup_close(&kernel->unix_rules_fd);
     cleanup_close(&kernel->records_fd);
 }
 
@@ -55,9 +56,10 @@ int kernel_open_maps(struct kernel *kernel, struct error *err)
     kernel->members_fd = open_pin(kernel, "members");
     kernel->pages_fd = open_pin(kernel, "pages");
     kernel->ranges_fd = open_pin(kernel, "ranges");
+    kernel->unix_rules_fd = open_pin(kernel, "unix_rules");
     kernel->records_fd = open_pin(kernel, "records");
     if (!kernel->control || !kernel->tasks || kernel->members_fd < 0 || kernel->pages_fd < 0 ||
-        kernel->ranges_fd < 0 || kernel->records_fd < 0)
+        kernel->ranges_fd < 0 || kernel->unix_rules_fd < 0 || kernel->records_fd < 0)
         return error_sys(err, errno, "cannot open the maps in %s", kernel->pins);
     return 0;
 }
@@ -179,8 +181,12 @@ int kernel_open(const char *state_dir, const char *cgroup_parent, struct kernel 
 
     if (!kernel)
         return error_sys(err, ENOMEM, "cannot load the BPF programs");
-    *kernel = (struct kernel){
-        .cgroup_fd = -1, .members_fd = -1, .pages_fd = -1, .ranges_fd = -1, .records_fd = -1};
+    *kernel = (struct kernel){.cgroup_fd = -1,
+                              .members_fd = -1,
+                              .pages_fd = -1,
+                              .ranges_fd = -1,
+                              .unix_rules_fd = -1,
+                              .records_fd = -1};
     if (asprintf(&kernel->pins, "%s/" STATE_PINS, state_dir) < 0) {
         kernel->pins = NULL;
         return error_sys(err, ENOMEM, "cannot load the BPF programs");

@@ -15,6 +15,7 @@ struct kernel {
     int members_fd;
     int pages_fd;
     int ranges_fd;
+    int unix_rules_fd;
     int records_fd;
     struct tt_control *control;
     /* TT_MAX_TASKS of them. */

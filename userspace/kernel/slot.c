@@ -18,6 +18,7 @@ struct slot {
     char cgroups[SLOT_ROLES][24];
     /* Each struct tt_range_key of ours in the kernel. */
     struct buf ranges;
+    bool has_unix_rules;
 };
 
 struct tt_task *slot_task(const struct slot *slot)
@@ -108,6 +109,7 @@ int slot_adopt(struct kernel *kernel, uint32_t serial, struct slot **out)
         if (key.serial == serial)
             buf_add(&slot->ranges, &key, sizeof(key));
     }
+    slot->has_unix_rules = true;
     *out = slot;
     return 0;
 }
@@ -129,6 +131,19 @@ static int remove_cgroup(const struct slot *slot, enum slot_role role)
     return r;
 }
 
+static void remove_unix_rules(const struct slot *slot)
+{
+    int fd = slot->kernel->unix_rules_fd;
+    struct tt_socket_key key, next;
+
+    for (int r = bpf_map_get_next_key(fd, NULL, &next); r == 0;) {
+        key = next;
+        r = bpf_map_get_next_key(fd, &key, &next);
+        if (key.serial == slot->serial)
+            bpf_map_delete_elem(fd, &key);
+    }
+}
+
 void slot_release(struct slot *slot)
 {
     const struct kernel *kernel = slot->kernel;
@@ -139,6 +154,8 @@ void slot_release(struct slot *slot)
             page.page++;
         for (size_t at = 0; at < slot->ranges.size; at += sizeof(struct tt_range_key))
             bpf_map_delete_elem(kernel->ranges_fd, slot->ranges.data + at);
+        if (slot->has_unix_rules)
+            remove_unix_rules(slot);
         slot_task(slot)->serial = 0;
     }
     slot_leave(slot);
@@ -180,6 +197,23 @@ static int add_range(struct slot *slot, enum tt_range_kind kind, const struct tt
     return slot->ranges.failed ? -ENOMEM : map_add(slot->kernel->ranges_fd, &key, &match);
 }
 
+/* A denial wins, whichever comes first. */
+static int add_unix_rule(struct slot *slot, const struct rule *rule, size_t number)
+{
+    struct tt_judgement judgement = {number, rule->kind == RULE_UNIX_DENY ? TT_DENIED : TT_ALLOWED};
+    struct tt_socket_key key = {.serial = slot->serial};
+
+    if (!rule->path || strlen(rule->path) >= sizeof(key.name))
+        return -ENAMETOOLONG;
+    memcpy(key.name, rule->path, strlen(rule->path));
+    slot->has_unix_rules = true;
+    if (judgement.verdict == TT_DENIED)
+        bpf_map_delete_elem(slot->kernel->unix_rules_fd, &key);
+
+    int r = map_add(slot->kernel->unix_rules_fd, &key, &judgement);
+    return r == -EEXIST ? 0 : r;
+}
+
 static int add_automaton(struct slot *slot, const struct file_automaton *automaton)
 {
     struct tt_task *task = slot_task(slot);
@@ -215,6 +249,8 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
             r = add_range(slot, TT_RANGE_ALLOW, &to, rule->prefix, i + 1);
         else if (rule->kind == RULE_NETWORK_DENY && !rule->name)
             r = add_range(slot, TT_RANGE_DENY, &to, rule->prefix, i + 1);
+        else if (rule_is_for_unix(rule))
+            r = add_unix_rule(slot, rule, i + 1);
     }
     for (; r == 0 && *upstreams; upstreams++) {
         struct tt_destination to;

@@ -102,6 +102,14 @@ const char *policy_rule_label(const struct policy *policy, unsigned number)
         return "sandbox: a pipe or memory file, which has no path";
     case TT_RULE_FOREIGN_SOCKET:
         return "sandbox: a unix socket that is not the task's own";
+    case TT_RULE_BYTE_CAP:
+        return policy && policy->cap_label ? policy->cap_label : "network.max_bytes_out";
+    case TT_RULE_PROTOCOL:
+        return "sandbox: no rule can allow this family or protocol";
+    case TT_RULE_EXPIRED:
+        return "network: the look-up that gave this address is too old";
+    case TT_RULE_TOO_MANY_FLOWS:
+        return "sandbox: the task has too many connections";
     default:
         return "unknown rule";
     }
@@ -125,6 +133,7 @@ void policy_free(struct policy *policy)
     strings_free(policy->env_set);
     strings_free(policy->redact);
     buf_free(&policy->locked_redact);
+    free(policy->cap_label);
     free(policy->workdir);
     free(policy->file);
     free(policy);

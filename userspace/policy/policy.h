@@ -17,6 +17,9 @@ enum rule_kind {
     RULE_EXEC_DENY,
     RULE_NETWORK_ALLOW,
     RULE_NETWORK_DENY,
+    /* unix: rules. `path` is the socket's resolved path, or @ and its abstract name. */
+    RULE_UNIX_ALLOW,
+    RULE_UNIX_DENY,
 };
 
 enum rule_origin {
@@ -66,6 +69,11 @@ struct policy {
     /* Names, and NAME=VALUE. Each list ends in null, or is null. */
     char **env_pass;
     char **env_set;
+    /* network.namespace: host */
+    bool host_network;
+    /* network.max_bytes_out, where `cap_label` is not null: "network.max_bytes_out: 10MiB". */
+    uint64_t max_bytes_out;
+    char *cap_label;
     /* record.when_full: drop */
     bool drops;
     /* record.redact, as a list like those above. A pattern may itself be the secret. */
@@ -82,6 +90,11 @@ struct policy {
 static inline bool rule_is_for_files(const struct rule *rule)
 {
     return rule->kind < RULE_NETWORK_ALLOW;
+}
+
+static inline bool rule_is_for_unix(const struct rule *rule)
+{
+    return rule->kind == RULE_UNIX_ALLOW || rule->kind == RULE_UNIX_DENY;
 }
 
 /* Whether a file rule lets a task read something. */

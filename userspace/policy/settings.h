@@ -24,6 +24,8 @@ struct settings {
     struct kafka_settings kafka;
     /* For address_parse_endpoint(), with ports; resolv.conf's by default. Ends in null. */
     char **dns_upstreams;
+    /* dns.min_ttl: a name rule's grant of an address lasts at least this long. */
+    uint32_t dns_min_ttl_seconds;
     /* Beneath the cgroup v2 mount; null for the collector's own cgroup. */
     char *cgroup_parent;
     /* The journal's limits; 0 for none. */

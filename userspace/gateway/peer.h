@@ -1,0 +1,22 @@
+/* Who is at the task's end, as the kernel says. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "bpf/rules.h"
+#include "userspace/base/event.h"
+
+/* Once for each accepted socket. It fails for a connection that the kernel did not lead here. */
+int peer_of_connection(int fd, struct tt_client *out);
+
+/* For a datagram that `fd` has received. */
+int peer_of_datagram(int fd, const struct sockaddr_storage *sender, struct tt_client *out);
+
+/* For an event's `process`, which the collector completes. */
+struct peer_process {
+    Tt__Process process;
+    char id[32];
+};
+
+/* The result points into `space`. Null where the actor is unknown. */
+Tt__Process *peer_describe(const struct tt_actor *actor, struct peer_process *space);
