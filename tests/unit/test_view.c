@@ -4,6 +4,7 @@
 
 #include "userspace/base/text.h"
 #include "userspace/store/field.h"
+#include "userspace/view/describe.h"
 #include "userspace/view/task_table.h"
 #include "userspace/view/timeline.h"
 #include "userspace/view/words.h"
@@ -61,6 +62,72 @@ static void json_is_flat(UNUSED void **state)
                 "\"kind\":\"task_end\",\"lost\":0");
     assert_json(EVENT(task_start, TASK_START, MESSAGE(TaskStart, task_start)),
                 "\"kind\":\"task_start\",\"argv\":[],\"labels\":{}");
+}
+
+static void assert_words(Tt__Event *built, const char *words)
+{
+    CLEANUP(event_destroyp) Tt__Event *event = decoded(built);
+    AUTO_BUF struct buf out = {0};
+
+    describe_event(&out, event, false);
+    assert_string_equal(out.data, words);
+}
+
+static bool matches(const Tt__Event *event, enum filter_key key, const char *value)
+{
+    struct filter filter = {0};
+    struct error err;
+
+    assert_int_equal(filter_add(&filter, key, value, 0, &err), 0);
+    return filter_match_fields(&filter, event);
+}
+
+static void flows_print_and_match(UNUSED void **state)
+{
+    Tt__Event *flow = EVENT(
+        flow, FLOW,
+        MESSAGE(Flow, flow, .protocol = TT__PROTOCOL__PROTOCOL_TCP, .address = TEXT("2001:db8::1"),
+                .port = 443, .name = TEXT("a.example"), .sent_case = TT__FLOW__SENT_BYTES_OUT,
+                .received_case = TT__FLOW__RECEIVED_BYTES_IN, .bytes_in = 2048, .end = "closed",
+                .asked_address = TEXT("192.0.2.1")));
+
+    assert_words(flow, "tcp [2001:db8::1]:443 (a.example) in place of 192.0.2.1, 0 B out, "
+                       "2.0 KiB in, closed");
+    assert_json(flow, "\"kind\":\"flow\",\"protocol\":\"tcp\",\"address\":\"2001:db8::1\","
+                      "\"port\":443,\"name\":\"a.example\",\"bytes_out\":0,\"bytes_in\":2048,"
+                      "\"end\":\"closed\",\"asked_address\":\"192.0.2.1\"");
+    assert_true(matches(flow, FILTER_NAME, "*.example"));
+    assert_true(matches(flow, FILTER_ADDRESS, "2001:db8::/32"));
+    assert_true(matches(flow, FILTER_ADDRESS, "192.0.2.1"));
+    assert_false(matches(flow, FILTER_ADDRESS, "192.0.2.2"));
+}
+
+static void network_events_have_words(UNUSED void **state)
+{
+    assert_words(
+        EVENT(connect, CONNECT, MESSAGE(Connect, connect, .protocol = TT__PROTOCOL__PROTOCOL_ICMP)),
+        "icmp socket (no address)");
+    assert_words(
+        EVENT(connect, CONNECT,
+              MESSAGE(Connect, connect, .address = TEXT("192.0.2.1"), .port = 9, .inbound = true)),
+        "from 192.0.2.1:9");
+    assert_words(
+        EVENT(listen, LISTEN, MESSAGE(Connect, connect, .address = TEXT("::"), .port = 80)),
+        "[::]:80");
+    assert_words(EVENT(http, HTTP,
+                       MESSAGE(Http, http, .method = TEXT("GET"), .url = TEXT("http://a.example/"),
+                               .sent_case = TT__HTTP__SENT_BYTES_OUT, .bytes_out = 40)),
+                 "GET http://a.example/ → no answer, 40 B out");
+    assert_words(EVENT(dns, DNS,
+                       MESSAGE(Dns, dns, .name = TEXT("a.corp"), .type = "A", .ttl = 5,
+                               .search_for = TEXT("a"))),
+                 "a.corp A, ttl 5s  (search for a)");
+    assert_words(EVENT(action, ACTION,
+                       MESSAGE(Action, action, .action = "max_bytes_out", .reason = "1 MiB left")),
+                 "max_bytes_out: 1 MiB left");
+    assert_words(EVENT(task_end, TASK_END,
+                       MESSAGE(TaskEnd, task_end, .sent_case = TT__TASK_END__SENT_BYTES_OUT)),
+                 "ended, 0 B out");
 }
 
 static void json_keeps_exact_bytes(UNUSED void **state)
@@ -254,6 +321,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_is_flat),
+        cmocka_unit_test(flows_print_and_match),
+        cmocka_unit_test(network_events_have_words),
         cmocka_unit_test(json_keeps_exact_bytes),
         cmocka_unit_test(embedded_json_is_not_trusted),
         cmocka_unit_test(an_unknown_kind_still_prints),

@@ -248,8 +248,10 @@ bool filter_match_fields(const struct filter *filter, const Tt__Event *event)
 
     return (!counts[FILTER_PATH] || match_field(filter, FILTER_PATH, kind, "path") ||
             match_field(filter, FILTER_PATH, kind, "new_path")) &&
-           (!counts[FILTER_NAME] || match_field(filter, FILTER_NAME, kind, "name")) &&
+           (!counts[FILTER_NAME] || match_field(filter, FILTER_NAME, kind, "name") ||
+            match_field(filter, FILTER_NAME, kind, "search_for")) &&
            (!counts[FILTER_ADDRESS] || match_field(filter, FILTER_ADDRESS, kind, "address") ||
+            match_field(filter, FILTER_ADDRESS, kind, "asked_address") ||
             match_field(filter, FILTER_ADDRESS, kind, "answers")) &&
            (!counts[FILTER_EXE] || match_program(filter, event));
 }

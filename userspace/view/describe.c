@@ -120,22 +120,72 @@ static void add_change(const struct pen *pen, const Tt__Change *change)
     }
 }
 
-static void add_connect(const struct pen *pen, const Tt__Connect *connect)
+static void add_endpoint(const struct pen *pen, ProtobufCBinaryData address, uint32_t port)
 {
-    ProtobufCBinaryData address = connect->address;
-    bool has_port = connect->port && connect->protocol != TT__PROTOCOL__PROTOCOL_UNIX;
-    bool brackets = has_port && address.len && memchr(address.data, ':', address.len);
+    bool brackets = port && address.len && memchr(address.data, ':', address.len);
 
-    add_enum(pen, &tt__protocol__descriptor, connect->protocol);
     buf_add_text(pen->out, brackets ? "[" : "");
     words_add_quoted(pen->out, address, 0);
-    if (has_port)
-        buf_printf(pen->out, "%s:%" PRIu32, brackets ? "]" : "", connect->port);
+    if (port)
+        buf_printf(pen->out, "%s:%" PRIu32, brackets ? "]" : "", port);
+}
+
+static void add_connect(const struct pen *pen, const Tt__Connect *connect)
+{
+    add_enum(pen, &tt__protocol__descriptor, connect->protocol);
+    buf_add_text(pen->out, connect->inbound ? "from " : "");
+    if (connect->address.len)
+        add_endpoint(pen, connect->address,
+                     connect->protocol == TT__PROTOCOL__PROTOCOL_UNIX ? 0 : connect->port);
+    else
+        buf_add_text(pen->out, "socket (no address)");
     if (connect->name.len) {
         buf_add_text(pen->out, " (");
         words_add_quoted(pen->out, connect->name, 0);
         buf_add_text(pen->out, ")");
     }
+}
+
+static void add_bytes(const struct pen *pen, bool is_known, uint64_t bytes, const char *way)
+{
+    if (!is_known)
+        return;
+    buf_add_text(pen->out, ", ");
+    if (pen->whole)
+        buf_printf(pen->out, "%" PRIu64 " B", bytes);
+    else
+        words_add_size(pen->out, bytes);
+    buf_printf(pen->out, " %s", way);
+}
+
+static void add_flow(const struct pen *pen, const Tt__Flow *flow)
+{
+    add_connect(pen, &(Tt__Connect){.protocol = flow->protocol,
+                                    .address = flow->address,
+                                    .port = flow->port,
+                                    .name = flow->name,
+                                    .inbound = flow->inbound});
+    if (flow->asked_address.len) {
+        buf_add_text(pen->out, " in place of ");
+        words_add_quoted(pen->out, flow->asked_address, 0);
+    }
+    add_bytes(pen, flow->sent_case, flow->bytes_out, "out");
+    add_bytes(pen, flow->received_case, flow->bytes_in, "in");
+    buf_add_text(pen->out, ", ");
+    words_add(pen->out, bytes_of_text(*flow->end ? flow->end : "still open"), NAME_LIMIT);
+}
+
+static void add_http(const struct pen *pen, const Tt__Http *http)
+{
+    add_name(pen, http->method);
+    buf_add_text(pen->out, " ");
+    words_add_quoted(pen->out, http->url, limit(pen, ARGV_LIMIT));
+    if (http->status)
+        buf_printf(pen->out, ARROW "%" PRIu32, http->status);
+    else
+        buf_add_text(pen->out, ARROW "no answer");
+    add_bytes(pen, http->sent_case, http->bytes_out, "out");
+    add_bytes(pen, http->received_case, http->bytes_in, "in");
 }
 
 static void add_dns(const struct pen *pen, const Tt__Dns *dns)
@@ -154,6 +204,13 @@ static void add_dns(const struct pen *pen, const Tt__Dns *dns)
         }
         buf_add_text(pen->out, i ? " " : "");
         add_name(pen, dns->answers[i]);
+    }
+    if (dns->ttl)
+        buf_printf(pen->out, ", ttl %" PRIu32 "s", dns->ttl);
+    if (dns->search_for.len) {
+        buf_add_text(pen->out, "  (search for ");
+        words_add_quoted(pen->out, dns->search_for, 0);
+        buf_add_text(pen->out, ")");
     }
 }
 
@@ -219,8 +276,18 @@ static void add_task_end(const struct pen *pen, const Tt__TaskEnd *end)
 {
     describe_ending(pen->out, end);
     add_usage(pen, end->usage);
+    add_bytes(pen, end->sent_case, end->bytes_out, "out");
     if (end->lost)
         buf_printf(pen->out, ", %" PRIu64 " events LOST", end->lost);
+}
+
+static void add_action(const struct pen *pen, const Tt__Action *action)
+{
+    add_name(pen, bytes_of_text(action->action));
+    if (action->caller)
+        buf_printf(pen->out, " by uid %" PRIu32, action->caller->uid);
+    buf_add_text(pen->out, *action->reason ? ": " : "");
+    words_add(pen->out, bytes_of_text(action->reason), limit(pen, ARGV_LIMIT));
 }
 
 static void add_gap(const struct pen *pen, const Tt__Gap *gap)
@@ -298,6 +365,15 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
     case TT__EVENT__KIND_CONNECT:
         add_connect(pen, event->connect);
         break;
+    case TT__EVENT__KIND_LISTEN:
+        add_connect(pen, event->listen);
+        break;
+    case TT__EVENT__KIND_FLOW:
+        add_flow(pen, event->flow);
+        break;
+    case TT__EVENT__KIND_HTTP:
+        add_http(pen, event->http);
+        break;
     case TT__EVENT__KIND_DNS:
         add_dns(pen, event->dns);
         break;
@@ -325,6 +401,9 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         break;
     case TT__EVENT__KIND_TASK_END:
         add_task_end(pen, event->task_end);
+        break;
+    case TT__EVENT__KIND_ACTION:
+        add_action(pen, event->action);
         break;
     case TT__EVENT__KIND_GAP:
         add_gap(pen, event->gap);
