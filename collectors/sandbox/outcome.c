@@ -66,7 +66,8 @@ static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
 {
     if (rule >= 1 && rule <= policy->rule_count)
         return policy->rules[rule - 1].origin == ORIGIN_FIXED;
-    return rule == TT_RULE_NOT_RELAYED || rule == TT_RULE_PATH_TOO_LONG || rule == TT_RULE_NO_ROOM;
+    return rule == TT_RULE_NOT_RELAYED || rule == TT_RULE_PATH_TOO_LONG ||
+           rule == TT_RULE_NO_ROOM || rule == TT_RULE_PROTOCOL || rule == TT_RULE_TOO_MANY_FLOWS;
 }
 
 /* A restriction is a mount there, which a later match of a glob or a replaced file lacks. */

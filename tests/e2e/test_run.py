@@ -284,7 +284,7 @@ def test_run_needs_a_command(trail):
         ("mode: audit\nmode: enforce\n", 2, "mode"),
         ("version: 1\nfiles:\n\tread: []\n", 3, "tab"),
         ("version: 1\nlimits: {memory: 1GiB}\n", 2, "limits"),
-        ("network:\n  namespace: host\n", 2, "host"),
+        ("network:\n  namespace: shared\n", 2, "shared"),
         ("files:\n  write: [/]\n", 2, "/"),
     ],
 )

@@ -153,8 +153,6 @@ static void test_what_does_not_work_is_refused(UNUSED void **state)
         "\ntransfer: {}",
         "record:\n  content: hash",
         "record:\n  inputs: content",
-        "network:\n  max_bytes_out: 1MiB",
-        "network:\n  namespace: host",
         "network:\n  allow: [unix:/run/db.sock]",
     };
 

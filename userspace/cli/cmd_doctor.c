@@ -56,11 +56,13 @@ static int examine(struct error *lsm_problem, struct error *err)
     return 0;
 }
 
-static void add_coverage(struct facts *facts, bool is_lsm)
+static void add_coverage(struct facts *facts, bool is_lsm, int landlock_abi)
 {
     CLEANUP(coverage_free) Tt__Coverage coverage = TT__COVERAGE__INIT;
+    const struct policy plain = {0};
 
-    facts->out.failed |= coverage_describe(is_lsm, false, NULL, 0, &coverage) < 0;
+    facts->out.failed |=
+        coverage_describe(is_lsm, is_lsm ? 0 : landlock_abi, &plain, NULL, 0, &coverage) < 0;
     facts_list(facts, "enforced", coverage.enforced, coverage.n_enforced);
     facts_list(facts, "observed", coverage.observed, coverage.n_observed);
     facts_list(facts, "unseen", coverage.unseen, coverage.n_unseen);
@@ -92,6 +94,6 @@ int cmd_doctor(int argc, char **argv)
         facts_number(&facts, "landlock_abi", landlock_abi);
     facts_text(&facts, "landlock_problem", landlock_problem.text);
     if (has_engine)
-        add_coverage(&facts, has_lsm);
+        add_coverage(&facts, has_lsm, landlock_abi);
     return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
 }

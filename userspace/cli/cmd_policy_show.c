@@ -51,6 +51,11 @@ static void add_rule(struct buf *out, const struct rule *rule)
     buf_add_text(out, "\n");
 }
 
+static bool is_listed_under(const struct rule *rule, const char *key)
+{
+    return rule->origin == ORIGIN_POLICY && !strcmp(rule_kind_key(rule->kind), key);
+}
+
 /* The rules of the kinds from `first` to `last`, which share a section. */
 static void add_section(struct buf *out, const struct policy *policy, enum rule_kind first,
                         enum rule_kind last)
@@ -62,17 +67,29 @@ static void add_section(struct buf *out, const struct policy *policy, enum rule_
         size_t count = 0;
 
         for (size_t i = 0; i < policy->rule_count; i++)
-            count += policy->rules[i].kind == kind && policy->rules[i].origin == ORIGIN_POLICY;
+            count += is_listed_under(&policy->rules[i], key);
         if (!count && !(kind == RULE_EXEC_ALLOW && policy->exec_allowlist))
             continue;
         if (out->size == start)
             buf_printf(out, "%.*s:\n", (int)(dot - key), key);
         buf_printf(out, "  %s:%s\n", dot + 1, count ? "" : " []");
         for (size_t i = 0; i < policy->rule_count; i++) {
-            if (policy->rules[i].kind == kind && policy->rules[i].origin == ORIGIN_POLICY)
+            if (is_listed_under(&policy->rules[i], key))
                 add_rule(out, &policy->rules[i]);
         }
     }
+}
+
+static void add_network(struct buf *out, const struct policy *policy)
+{
+    size_t start = out->size;
+
+    add_section(out, policy, RULE_NETWORK_ALLOW, RULE_NETWORK_DENY);
+    if (out->size == start && (policy->cap_label || policy->host_network))
+        buf_add_text(out, "network:\n");
+    if (policy->cap_label)
+        buf_printf(out, "  max_bytes_out: %s\n", policy_cap_text(policy));
+    buf_add_text(out, policy->host_network ? "  namespace: host\n" : "");
 }
 
 static void add_env(struct buf *out, const struct policy *policy)
@@ -127,7 +144,7 @@ static int show_text(const struct policy *policy)
     buf_printf(&out, "version: 1\nmode: %s\n", policy->audit ? "audit" : "enforce");
     add_section(&out, policy, RULE_READ, RULE_DENY);
     add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
-    add_section(&out, policy, RULE_NETWORK_ALLOW, RULE_NETWORK_DENY);
+    add_network(&out, policy);
     add_env(&out, policy);
     add_record(&out, policy);
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");

@@ -107,8 +107,8 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     Tt__Event event = TT__EVENT__INIT;
 
     if (!argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
-        coverage_describe(request->lsm, task->policy->audit, request->limits, request->n_limits,
-                          &coverage) < 0)
+        coverage_describe(request->lsm, request->landlock, task->policy, request->limits,
+                          request->n_limits, &coverage) < 0)
         return -ENOMEM;
     start.argv = argv;
     cut.key = "argv";

@@ -46,9 +46,11 @@ static void add(char **list, size_t *count, char *text)
     list[(*count)++] = text;
 }
 
-int coverage_describe(bool is_lsm, bool audit, char **limits, size_t limit_count,
-                      Tt__Coverage *coverage)
+int coverage_describe(bool is_lsm, unsigned landlock, const struct policy *policy, char **limits,
+                      size_t limit_count, Tt__Coverage *coverage)
 {
+    bool audit = policy->audit;
+    (void)landlock;
     size_t each = ARRAY_SIZE(facts);
     char **lists = calloc(4 * each + limit_count, sizeof(char *));
 

@@ -4,8 +4,12 @@
 #include <stdbool.h>
 
 #include "userspace/base/event.h"
+#include "userspace/policy/policy.h"
 
-/* `limits` are the task's own, and are borrowed. */
-int coverage_describe(bool is_lsm, bool audit, char **limits, size_t limit_count,
-                      Tt__Coverage *coverage);
+/*
+ * `landlock` is that engine's ABI version, where it is used. `limits` are the task's own,
+ * and are borrowed.
+ */
+int coverage_describe(bool is_lsm, unsigned landlock, const struct policy *policy, char **limits,
+                      size_t limit_count, Tt__Coverage *coverage);
 void coverage_free(Tt__Coverage *coverage);

@@ -18,6 +18,8 @@ const char *rule_kind_key(enum rule_kind kind)
         [RULE_EXEC_DENY] = "exec.deny",
         [RULE_NETWORK_ALLOW] = "network.allow",
         [RULE_NETWORK_DENY] = "network.deny",
+        [RULE_UNIX_ALLOW] = "network.allow",
+        [RULE_UNIX_DENY] = "network.deny",
     };
 
     return keys[kind];

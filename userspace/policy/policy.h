@@ -84,6 +84,14 @@ struct policy {
     char *workdir;
 };
 
+#define POLICY_CAP_PREFIX "network.max_bytes_out: "
+
+/* The cap as it was written, or null. */
+static inline const char *policy_cap_text(const struct policy *policy)
+{
+    return policy->cap_label ? policy->cap_label + sizeof(POLICY_CAP_PREFIX) - 1 : NULL;
+}
+
 /* Stands for a rule where the automaton has no room to tell them apart: see files.h. */
 #define POLICY_RULE_ONE_OF_MANY TT_RULE_MAX
 

@@ -20,6 +20,13 @@ static json_t *nested(json_t *root, const char *key, json_t *(*make)(void))
     return member(member(root, key, inner - key - 1, json_object), inner, strlen(inner), make);
 }
 
+/* Returns whether that failed. */
+static bool set_text(json_t *root, const char *section, const char *key, const char *text)
+{
+    return json_object_set_new(member(root, section, strlen(section), json_object), key,
+                               json_string(text)) < 0;
+}
+
 static bool add_sections(json_t *root, const struct policy *policy)
 {
     bool failed = policy->exec_allowlist && !nested(root, "exec.allow", json_array);
@@ -43,9 +50,12 @@ static bool add_sections(json_t *root, const struct policy *policy)
     for (char **pattern = policy->redact; pattern && *pattern; pattern++)
         failed |= json_array_append_new(nested(root, "record.redact", json_array),
                                         json_string(*pattern)) < 0;
+    if (policy->cap_label)
+        failed |= set_text(root, "network", "max_bytes_out", policy_cap_text(policy));
+    if (policy->host_network)
+        failed |= set_text(root, "network", "namespace", "host");
     if (policy->drops)
-        failed |= json_object_set_new(member(root, "record", strlen("record"), json_object),
-                                      "when_full", json_string("drop")) < 0;
+        failed |= set_text(root, "record", "when_full", "drop");
     return !failed;
 }
 

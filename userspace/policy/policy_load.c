@@ -134,7 +134,31 @@ static int read_only_choice(const struct field *field, const char *works, const 
 
 static int read_namespace(const struct field *field)
 {
-    return read_only_choice(field, "private", "host");
+    struct policy *policy = field->target;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    policy->host_network = !strcmp(field->node->text, "host");
+    if (!policy->host_network && strcmp(field->node->text, "private") != 0)
+        return field_fail(field, "expected private or host, not \"%.80s\"", field->node->text);
+    return 0;
+}
+
+static int read_cap(const struct field *field)
+{
+    CLEANUP(buf_free) struct buf label = {0};
+    struct policy *policy = field->target;
+    int r = field_read_size(field, &policy->max_bytes_out);
+
+    if (r < 0)
+        return r;
+    buf_printf(&label, POLICY_CAP_PREFIX "%s", field->node->text);
+    if (label.failed)
+        return field_fail(field, "%s", strerror(ENOMEM));
+    free(policy->cap_label);
+    policy->cap_label = TAKE(label.data);
+    return 0;
 }
 
 static int read_network(const struct field *field)
@@ -143,7 +167,7 @@ static int read_network(const struct field *field)
         {"allow", read_rules, RULE_NETWORK_ALLOW},
         {"deny", read_rules, RULE_NETWORK_DENY},
         {"namespace", read_namespace, 0},
-        {"max_bytes_out", NULL, 0},
+        {"max_bytes_out", read_cap, 0},
         {0},
     };
 

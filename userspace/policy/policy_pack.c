@@ -6,8 +6,24 @@
 #include "userspace/policy/policy.h"
 #include "userspace/policy/strings.h"
 
-/* Version 2 has patterns, which a reader of version 1 would ignore. */
-#define PACK_VERSION 2
+/* What a reader of the version before would ignore or misread. */
+enum {
+    VERSION_PLAIN = 1,
+    VERSION_PATTERNS,
+    VERSION_NETWORK,
+    PACK_VERSION = VERSION_NETWORK
+};
+
+static unsigned version_needed(const struct policy *policy)
+{
+    bool has_unix_rules = false;
+
+    for (size_t i = 0; i < policy->rule_count; i++)
+        has_unix_rules |= rule_is_for_unix(&policy->rules[i]);
+    if (has_unix_rules || policy->host_network || policy->cap_label)
+        return VERSION_NETWORK;
+    return policy->redact || policy->locked_redact.size ? VERSION_PATTERNS : VERSION_PLAIN;
+}
 
 static void pack_rule(const struct rule *rule, Packed__Rule *out)
 {
@@ -52,7 +68,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
         pointers[i] = &rules[i];
         pack_rule(&policy->rules[i], &rules[i]);
     }
-    message.version = policy->redact || policy->locked_redact.size ? PACK_VERSION : 1;
+    message.version = version_needed(policy);
     message.file = bytes_of_text(policy->file);
     message.audit = policy->audit;
     message.n_rules = policy->rule_count;
@@ -62,6 +78,9 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.env_pass = env_pass;
     message.n_env_set = strings_count(policy->env_set);
     message.env_set = env_set;
+    message.host_network = policy->host_network;
+    message.max_bytes_out = policy->max_bytes_out;
+    message.cap_label = bytes_of_text(policy->cap_label);
     message.drops = policy->drops;
     message.n_redact = strings_count(policy->redact);
     message.redact = redact;
@@ -145,6 +164,12 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
         return -EBADMSG;
     policy->file = unpack_text(message->file, &r);
     policy->workdir = unpack_text(message->workdir, &r);
+    policy->cap_label = unpack_text(message->cap_label, &r);
+    if (policy->cap_label &&
+        strncmp(policy->cap_label, POLICY_CAP_PREFIX, strlen(POLICY_CAP_PREFIX)) != 0)
+        return -EBADMSG;
+    policy->max_bytes_out = message->max_bytes_out;
+    policy->host_network = message->host_network;
     policy->audit = message->audit;
     policy->drops = message->drops;
     policy->exec_allowlist = message->exec_allowlist;

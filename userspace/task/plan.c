@@ -229,7 +229,10 @@ int plan_make(struct plan *plan, const struct policy *policy, const char *workdi
     choose_user(plan, uid);
 
     int r = is_lsm ? 0 : landlock_version(err);
-    if (r < 0 || (r = find_targets(plan, err)) < 0)
+    if (r < 0)
+        return r;
+    plan->landlock = r;
+    if ((r = find_targets(plan, err)) < 0)
         return r;
     qsort(plan->targets, plan->target_count, sizeof(*plan->targets), compare_targets);
     for (size_t i = 0; r == 0 && i < plan->target_count; i++)

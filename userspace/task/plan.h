@@ -23,6 +23,8 @@ struct plan {
     const struct policy *policy;
     const char *workdir;
     bool is_lsm;
+    /* Landlock's ABI version, where that is the engine. */
+    unsigned landlock;
     uid_t uid;
     gid_t gid;
     /* A detached mount of this executable. */

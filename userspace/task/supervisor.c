@@ -76,6 +76,7 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
     start.workdir = bytes_of_text(order->workdir);
     start.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
     start.lsm = supervisor->plan.is_lsm;
+    start.landlock = supervisor->plan.landlock;
     start.limits = supervisor->plan.limits;
     start.n_limits = supervisor->plan.limit_count;
     request.kind_case = CTL__REQUEST__KIND_START;
