@@ -1,6 +1,7 @@
 #include "collectors/network/dns.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "userspace/base/event.h"
 
@@ -213,6 +214,19 @@ static const char *rcode_name(ldns_pkt_rcode rcode)
     }
 }
 
+static uint32_t least_ttl(const struct dns_answer *answer)
+{
+    uint32_t least = answer->count ? INT32_MAX : 0;
+
+    for (size_t i = 0; i < answer->count; i++) {
+        uint32_t ttl = ldns_rr_ttl(answer->records[i]);
+
+        /* RFC 2181: one with the top bit set means 0. */
+        least = MIN(least, ttl > INT32_MAX ? 0 : ttl);
+    }
+    return least;
+}
+
 void dns_event_fill(struct dns_event *out, const struct dns_query *query,
                     const struct dns_answer *answer)
 {
@@ -227,6 +241,7 @@ void dns_event_fill(struct dns_event *out, const struct dns_query *query,
     if (!answer)
         return;
     out->dns.rcode = (char *)rcode_name(answer->rcode);
+    out->dns.ttl = least_ttl(answer);
     out->dns.n_answers = answer->count;
     out->dns.answers = (ProtobufCBinaryData *)answer->texts;
 }

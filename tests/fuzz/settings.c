@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     REQUIRE(*settings->host && text_is_utf8(settings->host, strlen(settings->host)));
-    REQUIRE(*settings->kafka.prefix && settings->dns_upstreams[0]);
+    REQUIRE(*settings->kafka.prefix && settings->dns_upstreams[0] && settings->dns_min_ttl_seconds);
     REQUIRE(!settings->max_size ||
             (settings->max_size >= 1 << 20 && settings->max_size <= INT64_MAX));
     for (char **text = settings->dns_upstreams; *text; text++)

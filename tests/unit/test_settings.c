@@ -9,13 +9,14 @@ static void test_every_key(UNUSED void **state)
     AUTO_SETTINGS struct settings *settings = NULL;
     struct error err;
 
-    put_text("config.yaml", "\xef\xbb\xbfhost: worker-17\r\n"
-                            "kafka:\r\n"
-                            "  brokers: [a.example:9092, b.example:9092]\r\n"
-                            "  prefix: audit\r\n"
-                            "  properties: {security.protocol: ssl, linger.ms: 5}\r\n"
-                            "dns: {upstream: [192.0.2.1, \"[2001:db8::1]:5353\"]}\r\n"
-                            "cgroup_parent: /system.slice/tasktrail.service/\r\n");
+    put_text("config.yaml",
+             "\xef\xbb\xbfhost: worker-17\r\n"
+             "kafka:\r\n"
+             "  brokers: [a.example:9092, b.example:9092]\r\n"
+             "  prefix: audit\r\n"
+             "  properties: {security.protocol: ssl, linger.ms: 5}\r\n"
+             "dns: {upstream: [192.0.2.1, \"[2001:db8::1]:5353\"], min_ttl: 1m30s}\r\n"
+             "cgroup_parent: /system.slice/tasktrail.service/\r\n");
     assert_int_equal(settings_load(scratch, &settings, &err), 0);
     assert_string_equal(settings->file, in_scratch("@/config.yaml"));
     assert_string_equal(settings->host, "worker-17");
@@ -27,6 +28,7 @@ static void test_every_key(UNUSED void **state)
     assert_string_equal(settings->dns_upstreams[0], "192.0.2.1:53");
     assert_string_equal(settings->dns_upstreams[1], "[2001:db8::1]:5353");
     assert_null(settings->dns_upstreams[2]);
+    assert_int_equal(settings->dns_min_ttl_seconds, 90);
     assert_string_equal(settings->cgroup_parent, "system.slice/tasktrail.service");
 }
 
@@ -46,6 +48,7 @@ static void test_defaults(UNUSED void **state)
     assert_null(settings->cgroup_parent);
     assert_int_equal(address_parse_endpoint(settings->dns_upstreams[0], 0, &server), 0);
     assert_int_equal(server.port, 53);
+    assert_int_equal(settings->dns_min_ttl_seconds, 3600);
 }
 
 static void test_mistakes(UNUSED void **state)
@@ -66,6 +69,9 @@ static void test_mistakes(UNUSED void **state)
         {"kafka:\n  properties: [a=b]", "expected keys and values"},
         {"dns:\n  upstream: [dns.example]", "expected an address"},
         {"dns:\n  upstream: []", "empty"},
+        {"dns:\n  min_ttl: 0s", "from 1s to 1y"},
+        {"dns:\n  min_ttl: 60", "from 1s to 1y"},
+        {"dns:\n  min_ttl: 200y", "from 1s to 1y"},
         {"\nhost: \"a\\e[2J\"", "printable"},
         {"\ncgroup_parent: a/../..", "beneath the root"},
     };

@@ -22,6 +22,10 @@ enum {
     MAX_PREFIX_SIZE = 200,
     MIN_JOURNAL_SIZE = 1 << 20,
     MAX_RESOLV_CONF_SIZE = 1 << 20,
+    /* Connection pools and the JVM keep an address far beyond a TTL of a minute. */
+    DEFAULT_MIN_TTL_SECONDS = 3600,
+    /* Longer than any task, and far within 32 bits. */
+    MAX_MIN_TTL_SECONDS = 365 * 86400,
 };
 
 static int keep(const struct field *field, const char *text, size_t size, char **out)
@@ -169,10 +173,27 @@ static int read_upstreams(const struct field *field)
     return r;
 }
 
+static int read_min_ttl(const struct field *field)
+{
+    struct settings *settings = field->target;
+    uint64_t ns;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    if (moment_parse_length(field->node->text, &ns) < 0 || ns < NS_PER_SECOND ||
+        ns / NS_PER_SECOND > MAX_MIN_TTL_SECONDS)
+        return field_fail(field, "expected a time from 1s to 1y, such as 90s or 1h, not \"%.80s\"",
+                          field->node->text);
+    settings->dns_min_ttl_seconds = ns / NS_PER_SECOND;
+    return 0;
+}
+
 static int read_dns(const struct field *field)
 {
     static const struct field_key keys[] = {
         {"upstream", read_upstreams, 0},
+        {"min_ttl", read_min_ttl, 0},
         {0},
     };
 
@@ -290,6 +311,8 @@ static int add_defaults(struct settings *settings)
         return -ENOMEM;
     if (!settings->kafka.prefix && !(settings->kafka.prefix = strdup("tasktrail")))
         return -ENOMEM;
+    if (!settings->dns_min_ttl_seconds)
+        settings->dns_min_ttl_seconds = DEFAULT_MIN_TTL_SECONDS;
     return settings->dns_upstreams ? 0 : add_default_upstreams(settings);
 }
 
