@@ -233,7 +233,7 @@ void dns_event_fill(struct dns_event *out, const struct dns_query *query,
     AUTO_FREE char *type = ldns_rr_type2str(query->type);
 
     *out = (struct dns_event){.event = TT__EVENT__INIT, .dns = TT__DNS__INIT};
-    snprintf(out->type, sizeof(out->type), "%s", type ? type : "");
+    snprintf(out->type, sizeof(out->type), "%s", type && query->wire_name_size ? type : "");
     out->event.kind_case = TT__EVENT__KIND_DNS;
     out->event.dns = &out->dns;
     out->dns.name = bytes_of_text(query->name);

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "collectors/network/dns.h"
+#include "collectors/network/dns_search.h"
 #include "userspace/policy/network.h"
 
 #define HEADER(flags, questions, extra) "\x12\x34" flags "\0" questions "\0\0\0\0\0" extra
@@ -293,6 +294,52 @@ static void damaged_messages_do_no_harm(void **state)
     }
 }
 
+static void the_lifetime_is_the_least_in_the_chain(void **state)
+{
+    const struct {
+        const char *alias;
+        uint32_t ttl;
+    } cases[] = {
+        {"www.example.org. 30 CNAME a.example.org.", 30},
+        {"www.example.org. 900 CNAME a.example.org.", 300},
+        {"www.example.org. 2147483648 CNAME a.example.org.", 0},
+    };
+    struct dns_query query = PARSE(PLAIN NAME TYPE_A);
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_ANSWER answer = {0};
+        struct dns_event draft;
+
+        answer_with(&query, LDNS_RCODE_NOERROR,
+                    RECORDS(cases[i].alias, "a.example.org. 300 A 192.0.2.1",
+                            "b.example.org. 1 A 192.0.2.2"),
+                    &answer);
+        dns_event_fill(&draft, &query, &answer);
+        assert_int_equal(draft.dns.ttl, cases[i].ttl);
+    }
+}
+
+static void the_last_search_list_counts_and_the_longest_domain(void **state)
+{
+    const char text[] = "domain old.example\n"
+                        "search\tExample.NET.  . a..b bad/name team.example.net # ours\r\n"
+                        "; search no.example\n"
+                        "options rotate ndots:99";
+    CLEANUP(buf_free) struct buf copy = {0};
+    struct dns_search search;
+
+    (void)state;
+    dns_search_parse(text, sizeof(text) - 1, &search);
+    dns_search_format(&search, &copy);
+    assert_string_equal(copy.data, "search example.net team.example.net\noptions ndots:15\n");
+    assert_int_equal(dns_search_stem(&search, "db.team.example.net"), strlen("db"));
+    assert_int_equal(dns_search_stem(&search, "a.example.example.net"), strlen("a.example"));
+    assert_int_equal(dns_search_stem(&search, "example.net"), 0);
+    assert_int_equal(dns_search_stem(&search, "db.myexample.net"), 0);
+    assert_int_equal(dns_search_stem(&search, "db.old.example"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -306,6 +353,8 @@ int main(void)
         cmocka_unit_test(bad_responses_are_told_apart),
         cmocka_unit_test(the_reply_keeps_id_and_case_and_fits),
         cmocka_unit_test(damaged_messages_do_no_harm),
+        cmocka_unit_test(the_lifetime_is_the_least_in_the_chain),
+        cmocka_unit_test(the_last_search_list_counts_and_the_longest_domain),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,18 +1,24 @@
 #include "userspace/gateway/lookup.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <utlist.h>
 
 #include "userspace/base/address.h"
 #include "userspace/base/clock.h"
+#include "userspace/base/io.h"
 #include "userspace/gateway/channel.h"
 #include "userspace/gateway/names.h"
+#include "userspace/gateway/peer.h"
 #include "userspace/policy/network.h"
+
+/* Such events are all alike, so more of them would only fill the journal. */
+#define MAX_NAMELESS 100
 
 struct lookup {
     struct lookups *owner;
-    lookup_done_fn *done;
-    void *context;
+    struct asker asker;
+    /* 0 for what deserves no reply. */
     size_t reply_limit;
     uint64_t time;
     Tt__Verdict verdict;
@@ -26,18 +32,25 @@ struct lookup {
 
 int lookups_init(struct lookups *lookups, struct gateway *gateway, struct error *err)
 {
+    CLEANUP(buf_free) struct buf text = {0};
+
     *lookups = (struct lookups){.gateway = gateway};
+    io_read_file(AT_FDCWD, DNS_SEARCH_FILE, DNS_SEARCH_MAX_FILE_SIZE, &text);
+    dns_search_parse(text.data, text.size, &lookups->search);
     return upstreams_init(&lookups->upstreams, gateway, err);
 }
 
 static void reply(struct lookup *lookup)
 {
     CLEANUP(buf_free) struct buf message = {0};
-    int r = dns_reply_build(&lookup->query, &lookup->answer, lookup->reply_limit, &message);
+    bool has_reply = lookup->reply_limit && dns_reply_build(&lookup->query, &lookup->answer,
+                                                            lookup->reply_limit, &message) == 0;
 
     DL_DELETE(lookup->owner->active, lookup);
     lookup->owner->count--;
-    lookup->done(lookup->context, r < 0 ? NULL : message.data, message.size);
+    event_active(lookup->owner->on_over, 0, 0);
+    if (lookup->asker.done)
+        lookup->asker.done(lookup->asker.context, has_reply ? message.data : NULL, message.size);
     dns_answer_clear(&lookup->answer);
     free(lookup);
 }
@@ -69,9 +82,13 @@ static void on_recorded(void *context, const char *refusal)
 
 static void record(struct lookup *lookup, const struct dns_answer *answer)
 {
+    const char *name = lookup->query.name;
+    struct peer_process process;
     struct dns_event draft;
 
     dns_event_fill(&draft, &lookup->query, answer);
+    draft.dns.search_for = bytes_of(name, dns_search_stem(&lookup->owner->search, name));
+    draft.event.process = peer_describe(&lookup->asker.actor, &process);
     draft.event.time = lookup->time;
     draft.event.verdict = lookup->verdict;
     draft.event.denied_by = lookup->denied_by;
@@ -85,11 +102,29 @@ static void record(struct lookup *lookup, const struct dns_answer *answer)
         on_recorded(lookup, strerror(-r));
 }
 
-static void on_answered(void *context)
+static void record_nameless(struct lookup *lookup)
+{
+    size_t earlier = lookup->owner->nameless++;
+
+    if (earlier == MAX_NAMELESS)
+        lookup->rule = "too many DNS messages without a name: later ones are not recorded";
+    if (earlier > MAX_NAMELESS)
+        reply(lookup);
+    else
+        record(lookup, lookup->reply_limit ? &lookup->answer : NULL);
+}
+
+static void on_answered(void *context, bool is_capped)
 {
     struct lookup *lookup = context;
 
     lookup->call = NULL;
+    if (is_capped) {
+        lookup->verdict = TT__VERDICT__VERDICT_DENIED;
+        lookup->denied_by = TT__DENIED_BY__DENIED_BY_POLICY;
+        lookup->rule = policy_rule_label(lookup->owner->gateway->policy, TT_RULE_BYTE_CAP);
+        lookup->answer.rcode = LDNS_RCODE_NXDOMAIN;
+    }
     record(lookup, &lookup->answer);
 }
 
@@ -131,31 +166,59 @@ static void proceed(struct lookup *lookup)
         lookup->call =
             upstream_ask(&lookups->upstreams, &lookup->query, &lookup->answer, on_answered, lookup);
     if (!lookup->query.wire_name_size)
-        reply(lookup);
+        record_nameless(lookup);
     else if (!lookup->call)
         record(lookup, passes && lookups->ended ? NULL : &lookup->answer);
 }
 
-void lookup_start(struct lookups *lookups, const void *message, size_t size, bool by_tcp,
-                  lookup_done_fn *done, void *context)
+static struct lookup *add_lookup(struct lookups *lookups, const struct asker *asker)
 {
     struct lookup *lookup = calloc(1, sizeof(*lookup));
 
-    if (!lookup || dns_query_parse(message, size, &lookup->query) < 0) {
-        free(lookup);
-        done(context, NULL, 0);
-        return;
+    if (!lookup) {
+        if (asker->done)
+            asker->done(asker->context, NULL, 0);
+        return NULL;
     }
     lookup->owner = lookups;
-    lookup->done = done;
-    lookup->context = context;
-    lookup->reply_limit = by_tcp ? DNS_MAX_MESSAGE : lookup->query.udp_size;
+    lookup->asker = *asker;
     lookup->time = clock_ns(CLOCK_REALTIME);
     lookup->answer.rcode = LDNS_RCODE_SERVFAIL;
     DL_APPEND(lookups->active, lookup);
     lookups->count++;
+    return lookup;
+}
+
+static void refuse_unread(struct lookup *lookup, const char *why)
+{
+    lookup->verdict = TT__VERDICT__VERDICT_DENIED;
+    lookup->denied_by = TT__DENIED_BY__DENIED_BY_SANDBOX;
+    lookup->rule = why;
+    record_nameless(lookup);
+}
+
+void lookup_start(struct lookups *lookups, const void *message, size_t size,
+                  const struct asker *asker)
+{
+    struct lookup *lookup = add_lookup(lookups, asker);
+
+    if (!lookup)
+        return;
+    if (dns_query_parse(message, size, &lookup->query) < 0) {
+        refuse_unread(lookup, LOOKUP_NO_QUERY);
+        return;
+    }
+    lookup->reply_limit = asker->by_tcp ? DNS_MAX_MESSAGE : lookup->query.udp_size;
     judge(lookup);
     proceed(lookup);
+}
+
+void lookups_note_unread(struct lookups *lookups, const struct tt_actor *actor, const char *why)
+{
+    struct lookup *lookup = add_lookup(lookups, &(struct asker){.actor = *actor});
+
+    if (lookup)
+        refuse_unread(lookup, why);
 }
 
 void lookups_end(struct lookups *lookups)

@@ -2,10 +2,12 @@
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 
 #include "userspace/base/address.h"
+#include "userspace/gateway/budget.h"
 #include "userspace/gateway/dial.h"
 #include "userspace/gateway/frame.h"
 
@@ -21,42 +23,45 @@ struct upstream_call {
     struct upstreams *upstreams;
     const struct dns_query *query;
     struct dns_answer *answer;
-    void (*done)(void *context);
+    upstream_done_fn *done;
     void *context;
     struct event *timer;
     size_t first_server;
     size_t attempts;
+    bool has_sent;
+    bool is_capped;
 
     /* The current attempt. Each has a socket, and so a random source port, of its own. */
     size_t server;
     uint16_t id;
     struct buf message;
     int fd;
-    struct event *datagrams;
+    /* A datagram has come, or the TCP connection is made. */
+    struct event *ready;
     struct bufferevent *stream;
 };
 
-int upstreams_init(struct upstreams *upstreams, const struct gateway *gateway, struct error *err)
+int upstreams_init(struct upstreams *upstreams, struct gateway *gateway, struct error *err)
 {
     size_t count = gateway->setup->n_dns_upstreams;
-    AUTO_FREE struct tt_destination *servers = calloc(count + 1, sizeof(*servers));
+    AUTO_FREE struct upstream *servers = calloc(count + 1, sizeof(*servers));
 
     if (!servers)
         return error_set(err, ENOMEM, "out of memory");
     for (size_t i = 0; i < count; i++) {
         const char *text = gateway->setup->dns_upstreams[i];
 
-        if (address_parse_endpoint(text, DNS_PORT, &servers[i]) < 0)
+        servers[i].text = text;
+        if (address_parse_endpoint(text, DNS_PORT, &servers[i].address) < 0)
             return error_set(err, EINVAL, "the DNS upstream %s is not ADDRESS:PORT", text);
     }
-    *upstreams =
-        (struct upstreams){.base = gateway->base, .servers = TAKE(servers), .count = count};
+    *upstreams = (struct upstreams){.gateway = gateway, .servers = TAKE(servers), .count = count};
     return 0;
 }
 
 static void hang_up(struct upstream_call *call)
 {
-    gateway_drop(&call->datagrams);
+    gateway_drop(&call->ready);
     if (call->stream)
         bufferevent_free(TAKE(call->stream));
     cleanup_close(&call->fd);
@@ -72,17 +77,53 @@ void upstream_cancel(struct upstream_call *call)
 
 static void finish(struct upstream_call *call)
 {
-    void (*done)(void *) = call->done;
+    upstream_done_fn *done = call->done;
+    bool is_capped = call->is_capped && !call->has_sent;
     void *context = call->context;
 
     upstream_cancel(call);
-    done(context);
+    done(context, is_capped);
 }
 
 static void succeed(struct upstream_call *call)
 {
     call->upstreams->preferred = call->server;
     finish(call);
+}
+
+/* The task sees only a slow or failed look-up, so the user is told why. Returns false. */
+static bool note_dead(const struct upstream_call *call, int cause)
+{
+    struct upstream *server = &call->upstreams->servers[call->server];
+
+    if (!server->was_reported)
+        report("the DNS upstream %s does not answer: %s", server->text, strerror(cause));
+    server->was_reported = true;
+    return false;
+}
+
+static bool may_send(struct upstream_call *call, size_t size)
+{
+    call->is_capped = budget_allow(call->upstreams->gateway, size, true) < size;
+    return !call->is_capped;
+}
+
+static void count_sent(struct upstream_call *call, size_t size)
+{
+    budget_spend(call->upstreams->gateway, size);
+    call->has_sent = true;
+}
+
+static bool dial(struct upstream_call *call, int type, short what, event_callback_fn on_ready)
+{
+    int fd = dial_socket(&call->upstreams->servers[call->server].address, type);
+
+    if (fd < 0)
+        return note_dead(call, -fd);
+    call->fd = fd;
+    call->ready = event_new(call->upstreams->gateway->base, fd, what, on_ready, call);
+    return call->ready && event_add(call->ready, NULL) == 0 &&
+           gateway_wait(call->timer, ATTEMPT_MS) == 0;
 }
 
 static void try_next(struct upstream_call *call);
@@ -107,21 +148,41 @@ static void on_stream_closed(struct bufferevent *stream, short what, void *call)
     try_next(call);
 }
 
+static bool send_by_tcp(struct upstream_call *call)
+{
+    size_t size = FRAME_HEADER_SIZE + call->message.size;
+    int failure = 0;
+
+    getsockopt(call->fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof(failure)});
+    if (failure)
+        return note_dead(call, failure);
+    if (!may_send(call, size))
+        return false;
+    call->stream =
+        bufferevent_socket_new(call->upstreams->gateway->base, call->fd, BEV_OPT_CLOSE_ON_FREE);
+    if (!call->stream)
+        return false;
+    TAKE_FD(call->fd);
+    bufferevent_setcb(call->stream, on_stream_data, NULL, on_stream_closed, call);
+    if (bufferevent_enable(call->stream, EV_READ) < 0 ||
+        frame_write(call->stream, call->message.data, call->message.size) < 0)
+        return false;
+    count_sent(call, size);
+    return true;
+}
+
+/* Only now, so that a server without TCP costs none of the task's bytes. */
+static void on_connected(int fd, short what, void *call)
+{
+    (void)fd, (void)what;
+    if (!send_by_tcp(call))
+        try_next(call);
+}
+
 static bool ask_by_tcp(struct upstream_call *call)
 {
     hang_up(call);
-
-    AUTO_CLOSE int fd = dial_socket(&call->upstreams->servers[call->server], SOCK_STREAM);
-    if (fd < 0)
-        return false;
-    call->stream = bufferevent_socket_new(call->upstreams->base, fd, BEV_OPT_CLOSE_ON_FREE);
-    if (!call->stream)
-        return false;
-    TAKE_FD(fd);
-    bufferevent_setcb(call->stream, on_stream_data, NULL, on_stream_closed, call);
-    return frame_write(call->stream, call->message.data, call->message.size) == 0 &&
-           bufferevent_enable(call->stream, EV_READ) == 0 &&
-           gateway_wait(call->timer, ATTEMPT_MS) == 0;
+    return dial(call, SOCK_STREAM, EV_WRITE, on_connected);
 }
 
 static void on_datagram(int fd, short what, void *context)
@@ -134,7 +195,9 @@ static void on_datagram(int fd, short what, void *context)
     (void)what;
     if (size < 0 && errno == EAGAIN)
         return;
-    if (size >= 0)
+    if (size < 0)
+        note_dead(call, errno);
+    else
         outcome = dns_answer_parse(call->query, call->id, message, size, call->answer);
     if (outcome == DNS_ANSWERED)
         succeed(call);
@@ -148,21 +211,20 @@ static bool ask_by_udp(struct upstream_call *call, bool edns)
     if (getrandom(&call->id, sizeof(call->id), 0) != sizeof(call->id) ||
         dns_query_build(call->query, call->id, edns, &call->message) < 0)
         return false;
-    call->fd = dial_socket(&call->upstreams->servers[call->server], SOCK_DGRAM);
-    if (call->fd < 0)
+    if (!may_send(call, call->message.size) ||
+        !dial(call, SOCK_DGRAM, EV_READ | EV_PERSIST, on_datagram))
         return false;
-    call->datagrams =
-        event_new(call->upstreams->base, call->fd, EV_READ | EV_PERSIST, on_datagram, call);
-    return call->datagrams && event_add(call->datagrams, NULL) == 0 &&
-           gateway_wait(call->timer, ATTEMPT_MS) == 0 &&
-           send(call->fd, call->message.data, call->message.size, 0) >= 0;
+    if (send(call->fd, call->message.data, call->message.size, 0) < 0)
+        return note_dead(call, errno);
+    count_sent(call, call->message.size);
+    return true;
 }
 
 static void try_next(struct upstream_call *call)
 {
     size_t count = call->upstreams->count;
 
-    while (call->attempts < count * ROUNDS) {
+    while (call->attempts < count * ROUNDS && !call->is_capped) {
         size_t attempt = call->attempts++;
 
         hang_up(call);
@@ -173,15 +235,18 @@ static void try_next(struct upstream_call *call)
     finish(call);
 }
 
-static void on_timer(int fd, short what, void *call)
+static void on_timer(int fd, short what, void *context)
 {
+    struct upstream_call *call = context;
+
     (void)fd, (void)what;
+    if (call->attempts)
+        note_dead(call, ETIMEDOUT);
     try_next(call);
 }
 
 struct upstream_call *upstream_ask(struct upstreams *upstreams, const struct dns_query *query,
-                                   struct dns_answer *answer, void (*done)(void *context),
-                                   void *context)
+                                   struct dns_answer *answer, upstream_done_fn *done, void *context)
 {
     AUTO_FREE struct upstream_call *call = malloc(sizeof(*call));
 
@@ -193,7 +258,7 @@ struct upstream_call *upstream_ask(struct upstreams *upstreams, const struct dns
         .answer = answer,
         .done = done,
         .context = context,
-        .timer = evtimer_new(upstreams->base, on_timer, call),
+        .timer = evtimer_new(upstreams->gateway->base, on_timer, call),
         .first_server = upstreams->preferred,
         .fd = -1,
     };

@@ -4,22 +4,31 @@
 #include "collectors/network/dns.h"
 #include "userspace/gateway/gateway.h"
 
+struct upstream {
+    struct tt_destination address;
+    const char *text;
+    bool was_reported;
+};
+
 struct upstreams {
-    struct event_base *base;
-    struct tt_destination *servers;
+    struct gateway *gateway;
+    struct upstream *servers;
     size_t count;
     /* The last to answer is asked first, so a dead server costs one timeout and not one each. */
     size_t preferred;
 };
 
-int upstreams_init(struct upstreams *upstreams, const struct gateway *gateway, struct error *err);
+int upstreams_init(struct upstreams *upstreams, struct gateway *gateway, struct error *err);
+
+/* `is_capped` says that nothing left, because of the byte cap. */
+typedef void upstream_done_fn(void *context, bool is_capped);
 
 /*
  * Fills the empty `answer`, or leaves it as it is where no server answers, and calls `done` later;
  * the call is gone by then. Both `query` and `answer` must last until then.
  */
 struct upstream_call *upstream_ask(struct upstreams *upstreams, const struct dns_query *query,
-                                   struct dns_answer *answer, void (*done)(void *context),
+                                   struct dns_answer *answer, upstream_done_fn *done,
                                    void *context);
 
 void upstream_cancel(struct upstream_call *call);

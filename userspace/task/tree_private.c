@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "collectors/network/dns_search.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/task/mount.h"
@@ -136,13 +137,55 @@ static int replace_in_etc(const struct tree *tree, const char *name, const struc
     return r == -ENOENT ? 0 : r;
 }
 
+/* Any address would do for the server: the kernel leads port 53 to the gateway. */
+static void write_resolv_conf(struct buf *out)
+{
+    CLEANUP(buf_free) struct buf host = {0};
+    struct dns_search search;
+
+    io_read_file(AT_FDCWD, DNS_SEARCH_FILE, DNS_SEARCH_MAX_FILE_SIZE, &host);
+    dns_search_parse(host.data, host.size, &search);
+    buf_add_text(out, "nameserver 127.0.0.53\noptions edns0\n");
+    dns_search_format(&search, out);
+}
+
+/* The host's line for names may lead to daemons that a task cannot reach, and never to DNS. */
+static void write_nsswitch(struct buf *out)
+{
+    CLEANUP(buf_free) struct buf host = {0};
+    char *rest = NULL;
+
+    if (io_read_file(AT_FDCWD, "/etc/nsswitch.conf", ACCOUNTS_LIMIT, &host) == 0)
+        rest = host.data;
+    buf_add_text(out, "hosts: files dns\n");
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (*line && strncasecmp(line + strspn(line, " \t"), "hosts", strlen("hosts")) != 0)
+            buf_printf(out, "%s\n", line);
+    }
+}
+
+/* The host's `hosts` would answer names behind the resolver's back. */
+static int add_name_service(const struct tree *tree)
+{
+    CLEANUP(buf_free) struct buf hosts = {0}, resolver = {0}, services = {0};
+    int r;
+
+    buf_add_text(&hosts, "127.0.0.1 localhost " TASK_HOSTNAME "\n::1 localhost\n");
+    write_resolv_conf(&resolver);
+    write_nsswitch(&services);
+    if ((r = replace_in_etc(tree, "hosts", &hosts)) < 0 ||
+        (r = replace_in_etc(tree, "resolv.conf", &resolver)) < 0)
+        return r;
+    return replace_in_etc(tree, "nsswitch.conf", &services);
+}
+
 /*
  * Programs expect their user to have a name and a home. The task's line comes first, so that it
- * wins over one of the host's. The host's `hosts` would answer names behind the resolver's back.
+ * wins over one of the host's.
  */
 static int add_etc(const struct tree *tree)
 {
-    CLEANUP(buf_free) struct buf passwd = {0}, group = {0}, hosts = {0}, resolver = {0};
+    CLEANUP(buf_free) struct buf passwd = {0}, group = {0};
     const struct plan *plan = tree->plan;
     int r;
 
@@ -150,13 +193,10 @@ static int add_etc(const struct tree *tree)
     io_read_file(AT_FDCWD, "/etc/passwd", ACCOUNTS_LIMIT, &passwd);
     buf_printf(&group, "task:x:%u:\n", plan->gid);
     io_read_file(AT_FDCWD, "/etc/group", ACCOUNTS_LIMIT, &group);
-    buf_add_text(&hosts, "127.0.0.1 localhost " TASK_HOSTNAME "\n::1 localhost\n");
-    buf_add_text(&resolver, "nameserver 127.0.0.53\noptions edns0\n");
     if ((r = replace_in_etc(tree, "passwd", &passwd)) < 0 ||
-        (r = replace_in_etc(tree, "group", &group)) < 0 ||
-        (r = replace_in_etc(tree, "hosts", &hosts)) < 0)
+        (r = replace_in_etc(tree, "group", &group)) < 0)
         return r;
-    return replace_in_etc(tree, "resolv.conf", &resolver);
+    return add_name_service(tree);
 }
 
 int tree_add_private(const struct tree *tree, struct error *err)
