@@ -28,6 +28,10 @@
 #define TT_DNS_PORT 53
 #define TT_RELAY_PORT 4
 
+/* Direct connections that are counted at once: of one task, and of all. */
+#define TT_TASK_FLOWS 8192
+#define TT_MAX_FLOWS (32 * TT_TASK_FLOWS)
+
 #define TT_MAX_LEVELS 4
 
 /* The one value of the `control` map. */
@@ -57,6 +61,8 @@ enum tt_task_flag {
     TT_TASK_LISTS_EXEC = 1 << 4,
     /* It shares the host's network namespace, and its traffic goes direct. */
     TT_TASK_DIRECT = 1 << 5,
+    /* Its last flows have been reported, so its leftover sockets may send no more. */
+    TT_TASK_OVER = 1 << 6,
 };
 
 /* The value of `tasks`, which the collector and the supervisors map into memory. */
@@ -65,6 +71,15 @@ struct tt_task {
     __u64 produced;
     __u64 consumed;
     __u64 lost;
+    /* Payload that has left; the same with what the task's own sockets sent again; and its cap. */
+    __u64 bytes_out;
+    __u64 charged;
+    __u64 cap;
+    /* Set once something did not fit the cap. */
+    __u64 capped;
+    /* For TT_TASK_DIRECT: its entries in `flows`, and its resolver's ports by [is_v6][is_tcp]. */
+    __u64 flows;
+    __u16 dns_ports[2][2];
     /* Names the task in records and keys. The slot is serial % TT_MAX_TASKS; 0 is a free slot. */
     __u32 serial;
     __u32 flags;
@@ -106,7 +121,13 @@ enum tt_range_kind {
     TT_RANGE_UPSTREAM,
 };
 
-/* The key of `ranges`, a prefix trie whose values are struct tt_match. */
+struct tt_range {
+    struct tt_match match;
+    /* In seconds since boot; 0 for never. */
+    __u32 expires;
+};
+
+/* The key of `ranges`, a prefix trie whose values are struct tt_range. */
 struct tt_range_key {
     __u32 bits;
     __u32 serial;
@@ -145,6 +166,10 @@ enum tt_kind {
     TT_CONNECT,
     /* The same, with the task's own address. */
     TT_LISTEN,
+    /* Parts: struct tt_flow. Detail: enum tt_protocol. */
+    TT_FLOW,
+    /* The byte cap was reached. */
+    TT_CAPPED,
 };
 
 /* These two have the schema's numbers. */
@@ -176,6 +201,8 @@ enum tt_record_flag {
     TT_CREATED = 1 << 1,
     /* The call asked for a setuid or setgid mode, which the sandbox refuses. */
     TT_SETID = 1 << 2,
+    /* The far end began it. */
+    TT_INBOUND = 1 << 3,
 };
 
 #define TT_PARTS 3
@@ -220,8 +247,37 @@ struct tt_exit {
     __u32 reserved;
 };
 
+enum tt_flow_end {
+    TT_FLOW_OPEN,
+    TT_FLOW_CLOSED,
+    TT_FLOW_RESET,
+    TT_FLOW_REFUSED,
+    TT_FLOW_UNREACHABLE,
+    TT_FLOW_IDLE,
+    TT_FLOW_TASK_ENDED,
+};
+
+/* A direct connection's payload since its last record. */
+struct tt_flow {
+    __u64 id;
+    __u64 bytes_out;
+    __u64 bytes_in;
+    struct tt_destination peer;
+    __u32 end;
+};
+
+/* What the `sweep_flows` program does with one task's flows. */
+enum tt_sweep {
+    /* Reports their bytes, and ends those that are idle and have no close to wait for. */
+    TT_SWEEP_REPORT,
+    /* The task's processes are gone: ends all but TCP that is still delivering. */
+    TT_SWEEP_DRAIN,
+    TT_SWEEP_END,
+};
+
+_Static_assert(sizeof(struct tt_flow) == 48 && sizeof(struct tt_range) == 8, "pinned layout");
 _Static_assert(sizeof(struct tt_control) == 1304, "pinned layout");
-_Static_assert(sizeof(struct tt_task) == 304, "pinned layout");
+_Static_assert(sizeof(struct tt_task) == 352, "pinned layout");
 _Static_assert(sizeof(struct tt_range_key) == 28, "pinned layout");
 _Static_assert(sizeof(struct tt_record) == 72, "pinned layout");
 _Static_assert(sizeof(struct tt_parent) == 16 && sizeof(struct tt_exit) == 40, "pinned layout");

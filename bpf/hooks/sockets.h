@@ -4,36 +4,63 @@
  */
 #pragma once
 
-#include "bpf/lib/destination.h"
+#include "bpf/hooks/gateway.h"
+#include "bpf/lib/flow.h"
 
-/* What a socket last asked for. */
-struct intent {
-    struct tt_destination to;
-    __u32 serial;
-    __u32 way;
-};
+/* These programs see only our own cgroups, so a process without a task has outlived it. */
+SEC("cgroup/sock_create")
+int on_socket_create(struct bpf_sock *ctx)
+{
+    struct tt_member *member = member_current();
+    struct tt_task *task = member ? task_of(member) : NULL;
+    struct socket_state *state =
+        task ? bpf_sk_storage_get(&socket_states, ctx, NULL, BPF_SK_STORAGE_GET_F_CREATE) : NULL;
 
-struct {
-    __uint(type, BPF_MAP_TYPE_SK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
-    __type(value, struct intent);
-} intents SEC(".maps");
+    if (!state)
+        return 0;
+    state->actor = actor_current();
+    state->serial = task->serial;
+    state->is_direct = task_is_direct(task);
+    state->role = member->is_gateway ? ROLE_GATEWAY : task->armed ? ROLE_TASK : ROLE_SERVICE;
+    return 1;
+}
 
-/* The task's end of a connection to the relay. Every IPv6 socket has the same `address`. */
-struct client_key {
-    __u32 serial;
-    __u32 address;
-    __u32 port;
-};
+SEC("cgroup/sock_release")
+int on_socket_release(struct bpf_sock *ctx)
+{
+    struct socket_state *state = state_of(ctx);
+    struct tt_task *task = state && state->flow.serial ? task_by_serial(state->serial) : NULL;
 
-/* Connections that wait in a relay's queue. */
-struct {
-    __uint(type, BPF_MAP_TYPE_LRU_HASH);
-    __uint(max_entries, 32768);
-    __type(key, struct client_key);
-    __type(value, struct tt_destination);
-} clients SEC(".maps");
+    if (task)
+        flow_report(task, &state->flow, TT_FLOW_CLOSED);
+    return 1;
+}
+
+/* In the host's network the resolver gets whichever ports are free. */
+TT_INLINE int note_resolver(struct bpf_sock *ctx, bool is_v6)
+{
+    const struct socket_state *state = state_of(ctx);
+    bool is_resolver = state && state->role == ROLE_SERVICE && state->is_direct;
+    struct tt_task *task = is_resolver ? task_by_serial(state->serial) : NULL;
+
+    if (task && ctx->protocol == IPPROTO_TCP)
+        task->dns_ports[is_v6][1] = ctx->src_port;
+    else if (task)
+        task->dns_ports[is_v6][0] = ctx->src_port;
+    return 1;
+}
+
+SEC("cgroup/post_bind4")
+int on_bound4(struct bpf_sock *ctx)
+{
+    return note_resolver(ctx, false);
+}
+
+SEC("cgroup/post_bind6")
+int on_bound6(struct bpf_sock *ctx)
+{
+    return note_resolver(ctx, true);
+}
 
 TT_INLINE struct tt_destination destination_read(const struct bpf_sock_addr *ctx, bool is_v6)
 {
@@ -56,47 +83,71 @@ TT_INLINE void destination_write(struct bpf_sock_addr *ctx, bool is_v6,
         ((volatile __u32 *)ctx->user_ip6)[i] = to->address.words[i];
 }
 
-TT_INLINE struct tt_destination gateway_for(const struct tt_destination *to, __u32 way)
+/* Where an attempt that is not WAY_UNCHANGED really goes. */
+TT_INLINE struct tt_destination gateway_for(const struct tt_task *task,
+                                            const struct attempt *attempt)
 {
-    struct tt_destination gateway = {.port = way == WAY_RELAY ? TT_RELAY_PORT : TT_DNS_PORT};
+    struct tt_destination gateway = {.port = TT_RELAY_PORT};
+    bool is_v4 = tt_address_is_v4(&attempt->to.address);
+    const __u16 *ports = is_v4 ? task->dns_ports[0] : task->dns_ports[1];
 
-    if (tt_address_is_v4(&to->address))
+    if (attempt->way == WAY_RESOLVER && task_is_direct(task))
+        gateway.port = attempt->protocol == TT_TCP ? ports[1] : ports[0];
+    else if (attempt->way == WAY_RESOLVER)
+        gateway.port = TT_DNS_PORT;
+    if (is_v4)
         gateway.address = tt_address_v4(bpf_htonl(TT_GATEWAY_V4));
     else
         gateway.address.words[3] = bpf_htonl(1);
     return gateway;
 }
 
-TT_INLINE bool destination_equals(const struct tt_destination *a, const struct tt_destination *b)
-{
-    __u32 differences = a->port ^ b->port;
-
-    for (int i = 0; i < 4; i++)
-        differences |= a->address.words[i] ^ b->address.words[i];
-    return !differences;
-}
-
 /* The gateway is in the host's network, so there the loopback needs a rule like any address. */
-TT_INLINE bool gateway_may(struct bpf_sock_addr *ctx, struct tt_task *task, struct attempt *attempt)
+TT_INLINE bool gateway_may(struct tt_task *task, const struct socket_state *state,
+                           struct attempt *attempt)
 {
     struct tt_match upstream = {0};
 
     tt_address_normalize(&attempt->to.address);
     /* The resolver answers its task. */
-    if (attempt->is_send && ctx->sk->src_port == TT_DNS_PORT &&
-        tt_address_is_loopback(&attempt->to.address))
-        return true;
-    range_find(task->serial, TT_RANGE_UPSTREAM, &attempt->to, &upstream);
+    if (state->role == ROLE_SERVICE)
+        return attempt->is_send && attempt->protocol == TT_UDP &&
+               tt_address_is_loopback(&attempt->to.address);
+    range_find(task->serial, TT_RANGE_UPSTREAM, &attempt->to, 0, &upstream);
     if (upstream.found)
         return true;
+    attempt->is_gateway = true;
     address_judge(task, attempt);
     return attempt->protocol == TT_TCP && attempt->judgement.verdict != TT_DENIED &&
            attempt->judgement.rule != TT_RULE_OWN_LOOPBACK;
 }
 
+/*
+ * On the host's loopback only the task's own listeners need no rule. Returns whether nobody
+ * listens and no rule allows it: a task that waits for its own server to start has broken none.
+ */
+TT_INLINE bool judge_host_loopback(struct bpf_sock_addr *ctx, struct tt_task *task,
+                                   struct attempt *attempt)
+{
+    struct tuple ends = {.peer = attempt->to, .serial = task->serial, .protocol = TT_TCP};
+    enum owner owner = peer_owner(ctx, &ends);
+
+    if (owner == OWNER_TASK)
+        return false;
+    outside_judge(task, attempt);
+    if (owner == OWNER_NOBODY && attempt->judgement.rule == TT_RULE_NONE) {
+        attempt->judgement = (struct tt_judgement){TT_RULE_OWN_LOOPBACK, TT_ALLOWED};
+        return true;
+    }
+    if (attempt->judgement.verdict == TT_DENIED)
+        attempt->way = WAY_REFUSED;
+    return false;
+}
+
 /* Returns 1 to let the call go on, or 0 for EPERM. */
 TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
 {
+    struct socket_state *state = state_of(ctx->sk);
     struct tt_member *member = member_current();
     struct tt_task *task = member ? task_of(member) : NULL;
     struct attempt attempt = {
@@ -105,28 +156,31 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
         .is_send = is_send,
     };
 
-    /* These programs see only our own cgroups, so this socket's task is already over. */
-    if (!task)
+    if (!task || !state || state->serial != task->serial)
         return 0;
     if (member->is_gateway)
-        return gateway_may(ctx, task, &attempt) ? 1 : 0;
-
-    struct intent *last = bpf_sk_storage_get(&intents, ctx->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+        return gateway_may(task, state, &attempt) ? 1 : 0;
     attempt_judge(task, &attempt);
-    if (!last)
-        attempt.judgement = tt_refuse(TT_RULE_NO_ROOM, false);
-    if (!last || attempt.way == WAY_REFUSED) {
+    if (attempt.judgement.rule == TT_RULE_OWN_LOOPBACK && attempt.protocol == TT_TCP &&
+        task_is_direct(task) && judge_host_loopback(ctx, task, &attempt)) {
+        attempt_record(task, &attempt, 0);
+        bpf_set_retval(-ECONNREFUSED);
+        return 0;
+    }
+    if (attempt.way == WAY_REFUSED) {
         attempt_record(task, &attempt, EPERM);
         return 0;
     }
 
     /* A run of datagrams to one place is recorded like the connection that it stands for. */
-    bool is_repeat = last->serial && destination_equals(&last->to, &attempt.to);
-    if (attempt.judgement.verdict && !(is_repeat && is_send))
+    bool is_repeat = is_send && destination_equals(&state->last.to, &attempt.to);
+    if (attempt.judgement.verdict && !attempt.is_deferred &&
+        (!is_repeat || state->last.is_deferred))
         attempt_record(task, &attempt, 0);
-    *last = (struct intent){.to = attempt.to, .serial = task->serial, .way = attempt.way};
+    state->last = attempt;
+    state->actor = actor_current();
     if (attempt.way != WAY_UNCHANGED) {
-        struct tt_destination gateway = gateway_for(&attempt.to, attempt.way);
+        struct tt_destination gateway = gateway_for(task, &attempt);
 
         destination_write(ctx, is_v6, &gateway);
     }
@@ -136,14 +190,16 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
 /* Shows the task the address that it asked for, where the kernel would show the gateway's. */
 TT_INLINE int disguise(struct bpf_sock_addr *ctx, bool is_v6)
 {
-    const struct intent *last = bpf_sk_storage_get(&intents, ctx->sk, NULL, 0);
+    const struct socket_state *state = state_of(ctx->sk);
+    const struct tt_task *task =
+        state && state->last.way > WAY_UNCHANGED ? task_by_serial(state->serial) : NULL;
 
-    if (last && last->way != WAY_UNCHANGED) {
+    if (task) {
         struct tt_destination peer = destination_read(ctx, is_v6);
-        struct tt_destination gateway = gateway_for(&last->to, last->way);
+        struct tt_destination gateway = gateway_for(task, &state->last);
 
         if (destination_equals(&peer, &gateway))
-            destination_write(ctx, is_v6, &last->to);
+            destination_write(ctx, is_v6, &state->last.to);
     }
     return 1;
 }
@@ -164,46 +220,47 @@ SOCKET_PROGRAM(recvmsg6, disguise(ctx, true))
 SOCKET_PROGRAM(getpeername4, disguise(ctx, false))
 SOCKET_PROGRAM(getpeername6, disguise(ctx, true))
 
-/* By now the socket has its port, by which the relay will know it. */
-SEC("sockops")
-int on_tcp_connect(struct bpf_sock_ops *ctx)
+TT_INLINE void follow_direct(struct bpf_sock_ops *ctx, struct bpf_sock *sock, struct tt_task *task)
 {
-    struct bpf_sock *sock = ctx->sk;
+    struct tuple ends;
 
-    if (ctx->op != BPF_SOCK_OPS_TCP_CONNECT_CB || !sock)
-        return 1;
+    tuple_of_socket(sock, task->serial, &ends);
+    if (ctx->op != BPF_SOCK_OPS_STATE_CB)
+        bpf_sock_ops_cb_flags_set(ctx, ctx->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 
-    const struct intent *last = bpf_sk_storage_get(&intents, sock, NULL, 0);
-    if (last && last->way == WAY_RELAY) {
-        struct client_key key = {last->serial, ctx->local_ip4, ctx->local_port};
-
-        bpf_map_update_elem(&clients, &key, &last->to, BPF_ANY);
-    }
-    return 1;
+    struct flow *flow = bpf_map_lookup_elem(&flows, &ends);
+    if (!flow)
+        return;
+    flow->is_held = true;
+    if (ctx->op != BPF_SOCK_OPS_STATE_CB || ctx->args[1] != BPF_TCP_CLOSE)
+        return;
+    if (ctx->args[0] == BPF_TCP_SYN_SENT)
+        flow_report(task, &ends, flow->was_reset ? TT_FLOW_REFUSED : TT_FLOW_UNREACHABLE);
+    else if (ctx->args[0] == BPF_TCP_ESTABLISHED || ctx->args[0] == BPF_TCP_CLOSE_WAIT)
+        flow_report(task, &ends, TT_FLOW_RESET);
+    else
+        flow_report(task, &ends, flow->was_reset ? TT_FLOW_RESET : TT_FLOW_CLOSED);
 }
 
-SEC("cgroup/getsockopt")
-int on_getsockopt(struct bpf_sockopt *ctx)
+SEC("sockops")
+int on_tcp_step(struct bpf_sock_ops *ctx)
 {
-    struct tt_client *out = ctx->optval;
-    struct tt_member *member = ctx->level == TT_SOL ? member_current() : NULL;
-    struct tt_task *task = member && member->is_gateway ? task_of(member) : NULL;
-    const struct tt_destination *to = NULL;
-    struct client_key key = {0};
+    struct bpf_sock *sock = ctx->sk;
+    __u32 op = ctx->op;
 
-    if (task && ctx->optname == TT_SO_CLIENT) {
-        key = (struct client_key){task->serial, ctx->sk->dst_ip4, bpf_ntohs(ctx->sk->dst_port)};
-        to = bpf_map_lookup_elem(&clients, &key);
-    }
-    if (!to || (void *)(out + 1) > ctx->optval_end) {
-        /* A length of 0 leaves the kernel's own answer as it is, however long. */
-        ctx->optlen = 0;
+    if (!sock || (op != BPF_SOCK_OPS_TCP_CONNECT_CB && op != BPF_SOCK_OPS_STATE_CB &&
+                  op != BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB))
         return 1;
-    }
-    *out = (struct tt_client){.to = *to, .verdict = TT_ALLOWED};
-    ctx->optlen = sizeof(*out);
-    barrier();
-    ctx->retval = 0;
-    bpf_map_delete_elem(&clients, &key);
+
+    const struct socket_state *state = state_of(sock);
+    if (!state || state->role != ROLE_TASK)
+        return 1;
+    /* By now the socket has its port, by which the gateway will know it. */
+    if (op == BPF_SOCK_OPS_TCP_CONNECT_CB && state->last.way > WAY_UNCHANGED)
+        client_note(&clients, state, ctx->local_ip4, ctx->local_port);
+
+    struct tt_task *task = state->is_direct ? task_by_serial(state->serial) : NULL;
+    if (task)
+        follow_direct(ctx, sock, task);
     return 1;
 }

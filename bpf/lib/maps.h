@@ -61,7 +61,7 @@ MAP(tasks, BPF_MAP_TYPE_ARRAY, TT_MAX_TASKS, BPF_F_MMAPABLE, __u32, struct tt_ta
 MAP(members, BPF_MAP_TYPE_HASH, 2 * TT_MAX_TASKS, 0, __u64, struct tt_member);
 MAP(pages, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_page_key, struct tt_page);
 MAP(ranges, BPF_MAP_TYPE_LPM_TRIE, 1 << 24, BPF_F_NO_PREALLOC, struct tt_range_key,
-    struct tt_match);
+    struct tt_range);
 MAP(unix_rules, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_socket_key,
     struct tt_judgement);
 /* By thread ID. */

@@ -180,7 +180,7 @@ __noinline int ring_account(struct tt_task *task, __u64 size, int was_taken)
 
 TT_INLINE void record_send(struct tt_task *task, struct tt_record *record, __u64 size)
 {
-    bool is_urgent = record->error || record->kind == TT_EXIT;
+    bool is_urgent = record->error || record->kind == TT_EXIT || record->kind == TT_CAPPED;
 
     ring_account(task, size,
                  ring_admits(task, is_urgent) &&

@@ -2,41 +2,27 @@
 
 #include <sys/wait.h>
 
-#include "userspace/base/address.h"
+#include "collectors/sandbox/draft.h"
 #include "userspace/base/clock.h"
 
-#define PART_PATH_MAX (2 * TT_PATH_REPORTED + 1)
-
-/* One record on its way to being an event. */
-struct draft {
-    struct decoder *decoder;
-    const struct tt_record *record;
-    ProtobufCBinaryData parts[TT_PARTS];
-    struct process *process;
-    Tt__Event event;
-    Tt__Event__TruncatedEntry cuts[TT_PARTS];
-    Tt__Event__TruncatedEntry *cut_list[TT_PARTS];
-    /* For the task's words, once tidied. */
-    char (*paths)[PART_PATH_MAX];
-};
-
-static int deliver(struct draft *draft, Tt__Event__KindCase kind, void *body)
+int draft_deliver(struct draft *draft, Tt__Event__KindCase kind, void *body)
 {
-    draft->process->ns_pid = draft->record->ns_pid;
-    draft->process->uid = draft->record->uid;
-
-    Tt__Process process = process_describe(draft->process, draft->record->tid);
     Tt__Event event = draft->event;
+    Tt__Process process;
 
-    event.process = &process;
+    if (draft->process) {
+        draft->process->ns_pid = draft->record->ns_pid;
+        draft->process->uid = draft->record->uid;
+        process = process_describe(draft->process, draft->record->tid);
+        event.process = &process;
+    }
     event.kind_case = kind;
     /* The kinds share one union of pointers. */
     event.fork = body;
     return draft->decoder->sink(&event, draft->decoder->context);
 }
 
-/* Returns a part as the named field, which is marked if it was cut. */
-static ProtobufCBinaryData take_field(struct draft *draft, int part, const char *name)
+ProtobufCBinaryData draft_take_field(struct draft *draft, int part, const char *name)
 {
     if (draft->record->full_size[part] > draft->record->size[part]) {
         Tt__Event__TruncatedEntry *cut = &draft->cuts[part];
@@ -52,7 +38,7 @@ static ProtobufCBinaryData take_field(struct draft *draft, int part, const char 
 
 static ProtobufCBinaryData take_path(struct draft *draft, int part, const char *name)
 {
-    ProtobufCBinaryData path = take_field(draft, part, name);
+    ProtobufCBinaryData path = draft_take_field(draft, part, name);
 
     if (!(draft->record->flags & TT_WORDS) || path.len > PART_PATH_MAX)
         return path;
@@ -64,12 +50,12 @@ static ProtobufCBinaryData take_path(struct draft *draft, int part, const char *
     return bytes_of(draft->paths[part], outcome_tidy_path(draft->paths[part], path.len));
 }
 
-static bool judge(struct draft *draft)
+bool draft_judge(struct draft *draft)
 {
     return outcome_describe(&draft->decoder->rules, draft->record, draft->parts, &draft->event);
 }
 
-static int take_struct(const struct draft *draft, void *value, size_t size)
+int draft_take_struct(const struct draft *draft, void *value, size_t size)
 {
     if (draft->parts[0].len != size)
         return -EBADMSG;
@@ -82,11 +68,11 @@ static int decode_fork(struct draft *draft)
     Tt__Fork fork = TT__FORK__INIT;
     struct tt_parent parent;
 
-    if (take_struct(draft, &parent, sizeof(parent)) < 0)
+    if (draft_take_struct(draft, &parent, sizeof(parent)) < 0)
         return -EBADMSG;
     draft->process = processes_fork(&draft->decoder->processes, draft->record->pid,
                                     draft->record->start, parent.pid, parent.start);
-    return draft->process ? deliver(draft, TT__EVENT__KIND_FORK, &fork) : -ENOMEM;
+    return draft->process ? draft_deliver(draft, TT__EVENT__KIND_FORK, &fork) : -ENOMEM;
 }
 
 /* Splits at each NUL, or only counts where `argv` is null. */
@@ -105,16 +91,16 @@ static size_t split_args(ProtobufCBinaryData args, ProtobufCBinaryData *argv)
 static int decode_exec(struct draft *draft)
 {
     Tt__Exec exec = TT__EXEC__INIT;
-    ProtobufCBinaryData args = take_field(draft, 2, "argv");
+    ProtobufCBinaryData args = draft_take_field(draft, 2, "argv");
     AUTO_FREE ProtobufCBinaryData *argv = calloc(split_args(args, NULL) + 1, sizeof(*argv));
 
     exec.path = take_path(draft, 0, "path");
     if (!argv || (!draft->record->error && process_set_exe(draft->process, exec.path) < 0))
         return -ENOMEM;
-    exec.cwd = take_field(draft, 1, "cwd");
+    exec.cwd = draft_take_field(draft, 1, "cwd");
     exec.n_argv = split_args(args, argv);
     exec.argv = argv;
-    return judge(draft) ? deliver(draft, TT__EVENT__KIND_EXEC, &exec) : 0;
+    return draft_judge(draft) ? draft_deliver(draft, TT__EVENT__KIND_EXEC, &exec) : 0;
 }
 
 static int decode_exit(struct draft *draft)
@@ -123,7 +109,7 @@ static int decode_exit(struct draft *draft)
     Tt__Usage usage = TT__USAGE__INIT;
     struct tt_exit raw;
 
-    if (take_struct(draft, &raw, sizeof(raw)) < 0)
+    if (draft_take_struct(draft, &raw, sizeof(raw)) < 0)
         return -EBADMSG;
     usage.cpu_ms = raw.cpu_ns / NS_PER_MS;
     usage.max_rss_bytes = raw.max_rss_pages * getpagesize();
@@ -138,7 +124,7 @@ static int decode_exit(struct draft *draft)
         exit.signal = WTERMSIG(raw.status);
     }
 
-    int r = deliver(draft, TT__EVENT__KIND_EXIT, &exit);
+    int r = draft_deliver(draft, TT__EVENT__KIND_EXIT, &exit);
     processes_exit(&draft->decoder->processes, draft->process, &usage);
     return r;
 }
@@ -151,17 +137,17 @@ static int decode_open(struct draft *draft)
     open.path = take_path(draft, 0, "path");
     /* Read is 1 and write is 2 on both sides. */
     open.access = (Tt__Access)(draft->record->detail & (TT_MAY_READ | TT_MAY_WRITE));
-    if (!judge(draft))
+    if (!draft_judge(draft))
         return 0;
     if (draft->record->flags & TT_CREATED) {
         change.op = TT__OP__OP_CREATE;
         change.path = open.path;
 
-        int r = deliver(draft, TT__EVENT__KIND_CHANGE, &change);
+        int r = draft_deliver(draft, TT__EVENT__KIND_CHANGE, &change);
         if (r < 0)
             return r;
     }
-    return deliver(draft, TT__EVENT__KIND_OPEN, &open);
+    return draft_deliver(draft, TT__EVENT__KIND_OPEN, &open);
 }
 
 static int decode_change(struct draft *draft)
@@ -169,32 +155,10 @@ static int decode_change(struct draft *draft)
     Tt__Change change = TT__CHANGE__INIT;
 
     change.op = (Tt__Op)draft->record->detail;
-    change.path = change.op == TT__OP__OP_SYMLINK ? take_field(draft, 0, "path")
+    change.path = change.op == TT__OP__OP_SYMLINK ? draft_take_field(draft, 0, "path")
                                                   : take_path(draft, 0, "path");
     change.new_path = take_path(draft, 1, "new_path");
-    return judge(draft) ? deliver(draft, TT__EVENT__KIND_CHANGE, &change) : 0;
-}
-
-static int decode_connect(struct draft *draft)
-{
-    Tt__Connect connect = TT__CONNECT__INIT;
-    struct tt_destination to;
-    char text[ADDRESS_TEXT_SIZE];
-
-    connect.protocol = (Tt__Protocol)draft->record->detail;
-    if (draft->record->detail == TT_UNIX) {
-        connect.address = take_field(draft, 0, "address");
-    } else if (draft->parts[0].len) {
-        if (take_struct(draft, &to, sizeof(to)) < 0)
-            return -EBADMSG;
-        connect.address = bytes_of_text(address_format(&to.address, text));
-        connect.port = to.port;
-        if (draft->record->kind == TT_CONNECT)
-            connect.name = bytes_of_text(names_get(&draft->decoder->names, &to.address));
-    }
-    if (draft->record->kind == TT_LISTEN)
-        return deliver(draft, TT__EVENT__KIND_LISTEN, &connect);
-    return judge(draft) ? deliver(draft, TT__EVENT__KIND_CONNECT, &connect) : 0;
+    return draft_judge(draft) ? draft_deliver(draft, TT__EVENT__KIND_CHANGE, &change) : 0;
 }
 
 static int split_parts(struct draft *draft, size_t size)
@@ -210,23 +174,39 @@ static int split_parts(struct draft *draft, size_t size)
     return 0;
 }
 
+/* A socket's record can come after its process has ended, or have none. */
+static int find_process(struct draft *draft, struct process *stranger)
+{
+    const struct tt_record *record = draft->record;
+    struct processes *processes = &draft->decoder->processes;
+
+    if (record->kind < TT_CONNECT) {
+        draft->process = processes_get(processes, record->pid, record->start);
+        return draft->process ? 0 : -ENOMEM;
+    }
+    if (record->pid)
+        draft->process = processes_recall(
+            processes, &(struct tt_actor){.start = record->start, .pid = record->pid}, stranger);
+    return 0;
+}
+
 int decoder_feed(struct decoder *decoder, const struct tt_record *record, size_t size,
                  uint64_t time, uint64_t count)
 {
     static int (*const decoders[])(struct draft *) = {
         [TT_FORK] = decode_fork,      [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
         [TT_OPEN] = decode_open,      [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
-        [TT_LISTEN] = decode_connect,
+        [TT_LISTEN] = decode_connect, [TT_FLOW] = decode_flow,     [TT_CAPPED] = decode_capped,
     };
     char paths[2][PART_PATH_MAX];
+    struct process stranger;
     struct draft draft = {
         .decoder = decoder, .record = record, .event = TT__EVENT__INIT, .paths = paths};
 
     if (split_parts(&draft, size) < 0 || record->kind >= ARRAY_SIZE(decoders) ||
         !decoders[record->kind])
         return -EBADMSG;
-    draft.process = processes_get(&decoder->processes, record->pid, record->start);
-    if (!draft.process)
+    if (find_process(&draft, &stranger) < 0)
         return -ENOMEM;
     draft.event.time = time;
     draft.event.count = count > 1 ? count : 0;

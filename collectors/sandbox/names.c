@@ -4,6 +4,9 @@
 
 #include "userspace/base/cleanup.h"
 
+/* More than the kernel grants a task at once. */
+#define MAX_ADDRESSES 65536
+
 struct name_entry {
     struct tt_address address;
     char *name;
@@ -25,13 +28,14 @@ int names_set(struct names *names, const struct tt_address *address, const char 
 
     if (!copy)
         return -ENOMEM;
-    if (!entry) {
-        entry = calloc(1, sizeof(*entry));
-        if (!entry)
-            return -ENOMEM;
-        entry->address = *address;
-        HASH_ADD(hh, names->table, address, sizeof(*address), entry);
-    }
+    if (!entry && HASH_COUNT(names->table) == MAX_ADDRESSES)
+        entry = names->table;
+    if (entry)
+        HASH_DEL(names->table, entry);
+    else if (!(entry = calloc(1, sizeof(*entry))))
+        return -ENOMEM;
+    entry->address = *address;
+    HASH_ADD(hh, names->table, address, sizeof(*address), entry);
     free(entry->name);
     entry->name = TAKE(copy);
     return 0;

@@ -7,7 +7,7 @@
 
 struct name_entry;
 
-/* Start from {0}. It grows no further than the kernel's own limit on a task's addresses. */
+/* Start from {0}. The addresses that were answered longest ago make way. */
 struct names {
     struct name_entry *table;
 };

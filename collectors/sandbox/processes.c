@@ -3,23 +3,32 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* Some 200 KiB. An earlier one is named by its ID, without its program and parent. */
+#define MAX_DEPARTED 1024
+
 static void format_id(char id[PROCESS_ID_SIZE], uint32_t pid, uint64_t start)
 {
     snprintf(id, PROCESS_ID_SIZE, "%" PRIu32 ":%" PRIu64, pid, start);
 }
 
-static void forget(struct processes *processes, struct process *process)
+static void retire(struct processes *processes, struct process *process)
 {
+    struct process *oldest = processes->departed;
+
     HASH_DEL(processes->table, process);
-    free(process->exe);
-    free(process);
+    HASH_ADD_STR(processes->departed, id, process);
+    if (oldest && HASH_COUNT(processes->departed) > MAX_DEPARTED) {
+        HASH_DEL(processes->departed, oldest);
+        free(oldest->exe);
+        free(oldest);
+    }
 }
 
-void processes_free(struct processes *processes)
+static void free_table(struct process **table)
 {
-    struct process *process = processes->table;
+    struct process *process = *table;
 
-    HASH_CLEAR(hh, processes->table);
+    HASH_CLEAR(hh, *table);
     while (process) {
         struct process *next = process->hh.next;
 
@@ -27,6 +36,19 @@ void processes_free(struct processes *processes)
         free(process);
         process = next;
     }
+}
+
+void processes_free(struct processes *processes)
+{
+    free_table(&processes->table);
+    free_table(&processes->departed);
+}
+
+uint64_t process_id_start(const char *id)
+{
+    const char *colon = strchr(id, ':');
+
+    return colon ? strtoull(colon + 1, NULL, 10) : 0;
 }
 
 struct process *processes_find(const struct processes *processes, uint32_t pid)
@@ -55,6 +77,19 @@ struct process *processes_get(struct processes *processes, uint32_t pid, uint64_
     process->parent_id[0] = '\0';
     format_id(process->id, pid, start);
     return process;
+}
+
+struct process *processes_recall(const struct processes *processes, const struct tt_actor *actor,
+                                 struct process *stranger)
+{
+    struct process *process = processes_find(processes, actor->pid);
+
+    if (process && process->start == actor->start)
+        return process;
+    *stranger = (struct process){.pid = actor->pid, .ns_pid = actor->ns_pid, .uid = actor->uid};
+    format_id(stranger->id, actor->pid, actor->start);
+    HASH_FIND_STR(processes->departed, stranger->id, process);
+    return process ? process : stranger;
 }
 
 struct process *processes_fork(struct processes *processes, uint32_t pid, uint64_t start,
@@ -89,15 +124,14 @@ void processes_exit(struct processes *processes, struct process *process, const 
         processes->max_rss_bytes = usage->max_rss_bytes;
     processes->read_bytes += usage->read_bytes;
     processes->written_bytes += usage->written_bytes;
-    forget(processes, process);
+    retire(processes, process);
 }
 
 void processes_replay(struct processes *processes, const Tt__Event *event)
 {
     const Tt__Process *stored = event->process;
-    const char *start = stored ? strchr(stored->id, ':') : NULL;
     struct process *process =
-        start ? processes_get(processes, stored->pid, strtoull(start + 1, NULL, 10)) : NULL;
+        stored ? processes_get(processes, stored->pid, process_id_start(stored->id)) : NULL;
 
     if (!process)
         return;

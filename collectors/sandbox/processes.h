@@ -3,6 +3,7 @@
 
 #include <uthash.h>
 
+#include "bpf/rules.h"
 #include "userspace/base/event.h"
 
 /* "PID:START" */
@@ -23,6 +24,8 @@ struct process {
 /* Start from {0}. There is an entry for each PID at most. */
 struct processes {
     struct process *table;
+    /* The latest to end, by ID: a connection can outlast the process that made it. */
+    struct process *departed;
     /* Over the processes that have ended. */
     uint64_t max_rss_bytes;
     uint64_t read_bytes;
@@ -36,7 +39,14 @@ struct process *processes_find(const struct processes *processes, uint32_t pid);
 /* Finds or adds a process. Null without memory. */
 struct process *processes_get(struct processes *processes, uint32_t pid, uint64_t start);
 
-/* The same, for a process that was just forked. */
+/* Finds a process that may have ended, and adds none. Failing that it fills `stranger`. */
+struct process *processes_recall(const struct processes *processes, const struct tt_actor *actor,
+                                 struct process *stranger);
+
+/* The START of an ID, or 0. */
+uint64_t process_id_start(const char *id);
+
+/* Finds or adds a process that was just forked. */
 struct process *processes_fork(struct processes *processes, uint32_t pid, uint64_t start,
                                uint32_t parent_pid, uint64_t parent_start);
 

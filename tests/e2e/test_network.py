@@ -84,7 +84,7 @@ SOCKETS = {
     "crypto": ("socket.AF_ALG, socket.SOCK_SEQPACKET", "EAFNOSUPPORT"),
     "raw": ("socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP", "EPERM"),
     "ping": ("socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP", "EACCES"),
-    "ping6": ("socket.AF_INET6, socket.SOCK_DGRAM, socket.IPPROTO_ICMPV6", "EPROTONOSUPPORT"),
+    "ping6": ("socket.AF_INET6, socket.SOCK_DGRAM, socket.IPPROTO_ICMPV6", "EACCES"),
     "sctp": ("socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_SCTP", "EPROTONOSUPPORT"),
     "mptcp": ("socket.AF_INET, socket.SOCK_STREAM, 262", "EPROTONOSUPPORT"),
     "uevent": ("socket.AF_NETLINK, socket.SOCK_RAW, 15", "EPROTONOSUPPORT"),

@@ -158,7 +158,8 @@ static int install(struct task *task, bool is_lsm, struct error *err)
     struct daemon *daemon = task->daemon;
     uint32_t flags = (is_lsm ? TT_TASK_LSM : 0) | (task->policy->audit ? TT_TASK_AUDIT : 0) |
                      (task->policy->exec_allowlist ? TT_TASK_LISTS_EXEC : 0) |
-                     (task->policy->drops ? TT_TASK_DROPS : 0);
+                     (task->policy->drops ? TT_TASK_DROPS : 0) |
+                     (task->policy->host_network ? TT_TASK_DIRECT : 0);
     struct slot *slot;
     int r = slot_open(daemon->kernel, flags, &slot, err);
 

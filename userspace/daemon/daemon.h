@@ -60,6 +60,7 @@ struct task {
     enum task_phase phase;
     /* Null where the supervisor did not live to tell. */
     Ctl__Finish *finish;
+    uint64_t flows_end_ms;
     uint64_t end_position;
 
     struct task *prev, *next;
@@ -103,6 +104,7 @@ struct daemon {
     uint64_t journal_bytes;
     int prune_result;
     uint64_t heartbeat_ms;
+    uint64_t flows_ms;
 };
 
 static inline const char *daemon_full_words(const struct daemon *daemon)

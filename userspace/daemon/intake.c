@@ -1,5 +1,7 @@
 #include "userspace/daemon/intake.h"
 
+#include <sys/param.h>
+
 #include "userspace/base/address.h"
 #include "userspace/base/text.h"
 #include "userspace/daemon/task.h"
@@ -64,7 +66,10 @@ static int learn_addresses(struct task *task, const Tt__Dns *dns, bool grants)
         if (address_parse((const char *)dns->answers[i].data, dns->answers[i].len, &address) < 0)
             continue;
 
-        int r = grants ? slot_grant(task->slot, task->policy, name, dns->name.len, &address) : 0;
+        uint32_t seconds = MAX(dns->ttl, task->daemon->settings->dns_min_ttl_seconds);
+        int r = grants
+                    ? slot_grant(task->slot, task->policy, name, dns->name.len, &address, seconds)
+                    : 0;
         if (r < 0 || (r = names_set(&task->decoder.names, &address, name, dns->name.len)) < 0)
             return r;
     }
@@ -111,6 +116,22 @@ int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err
     return 0;
 }
 
+/* The kernel gave the gateway a socket's process by its ID, and a unix peer by its PID alone. */
+static struct process *find_process(struct task *task, const Tt__Process *given,
+                                    struct process *stranger)
+{
+    if (!given)
+        return NULL;
+    if (!*given->id)
+        return processes_find(&task->decoder.processes, given->pid);
+
+    struct tt_actor actor = {.start = process_id_start(given->id),
+                             .pid = given->pid,
+                             .ns_pid = given->ns_pid,
+                             .uid = given->uid};
+    return processes_recall(&task->decoder.processes, &actor, stranger);
+}
+
 int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err)
 {
     AUTO_MESSAGE Tt__Event *given = NULL;
@@ -121,15 +142,15 @@ int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *
 
     /* A copy, since the journal points its identity at memory that is not the message's to free. */
     Tt__Event event = *given;
-    struct process *process =
-        given->process ? processes_find(&task->decoder.processes, given->process->pid) : NULL;
+    struct process stranger;
+    struct process *process = find_process(task, given->process, &stranger);
     Tt__Process described;
 
     event.time = 0;
     event.count = 0;
     event.process = NULL;
     if (process) {
-        described = process_describe(process, process->pid);
+        described = process_describe(process, given->process->tid ?: process->pid);
         event.process = &described;
     }
     r = task_append(task, &event);

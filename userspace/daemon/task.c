@@ -14,6 +14,9 @@
 #include "userspace/daemon/server.h"
 #include "userspace/kernel/cgroup.h"
 
+/* As long as the relay has. */
+#define FLOWS_GRACE_MS 2000
+
 static int append_decoded(Tt__Event *event, void *task)
 {
     return task_append(task, event);
@@ -184,9 +187,12 @@ int task_end(struct task *task, const char *reason)
     Tt__TaskEnd end = TT__TASK_END__INIT;
     Tt__Usage usage = TT__USAGE__INIT;
 
-    if (task->slot)
+    if (task->slot) {
         usage.cpu_ms =
             cgroup_cpu_ms(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK));
+        end.sent_case = TT__TASK_END__SENT_BYTES_OUT;
+        end.bytes_out = slot_task(task->slot)->bytes_out;
+    }
     usage.max_rss_bytes = processes->max_rss_bytes;
     usage.read_bytes = processes->read_bytes;
     usage.written_bytes = processes->written_bytes;
@@ -252,12 +258,23 @@ static bool kill_processes(const struct task *task)
     return were_any;
 }
 
+/* Direct connections get a moment to deliver what the task last wrote. */
+static bool end_flows(struct task *task)
+{
+    if (!task->flows_end_ms)
+        task->flows_end_ms = clock_ms() + FLOWS_GRACE_MS;
+    if (slot_sweep_flows(task->slot, TT_SWEEP_DRAIN) && clock_ms() < task->flows_end_ms)
+        return false;
+    slot_sweep_flows(task->slot, TT_SWEEP_END);
+    return true;
+}
+
 bool task_advance(struct task *task)
 {
     if (task->phase == TASK_RUNNING && !task->supervisor && !awaits_start(task) &&
         !has_supervisor(task))
         task->phase = TASK_DYING;
-    if (task->phase == TASK_DYING && !kill_processes(task)) {
+    if (task->phase == TASK_DYING && !kill_processes(task) && end_flows(task)) {
         task->phase = TASK_DRAINING;
         task->end_position = ring_end(&task->daemon->ring);
     }

@@ -8,6 +8,7 @@
 
 #define TICK_SECONDS 1
 #define HEARTBEAT_MS 30000
+#define FLOWS_MS 10000
 /* How long an event of a running task can stay without a seal, give or take a tick. */
 #define SEAL_MS 4000
 /* Pruning the host's stream writes to it, so that is done a day's worth at a time. */
@@ -127,6 +128,17 @@ static bool prune_by_size(struct daemon *daemon)
            prune_by(daemon, plan, "max_size");
 }
 
+static void report_flows(struct daemon *daemon, uint64_t now_ms)
+{
+    if (now_ms < daemon->flows_ms + FLOWS_MS)
+        return;
+    daemon->flows_ms = now_ms;
+    for (const struct task *task = daemon->tasks; task; task = task->next) {
+        if (task->slot && task->phase == TASK_RUNNING)
+            slot_sweep_flows(task->slot, TT_SWEEP_REPORT);
+    }
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     struct daemon *daemon = context;
@@ -136,6 +148,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     (void)what;
     if (*daemon->journal_problem.text)
         return;
+    report_flows(daemon, now);
 
     bool needs_commit = prune_by_age(daemon) || prune_by_size(daemon);
     if (now >= daemon->heartbeat_ms + HEARTBEAT_MS && host_beat(daemon) == 0) {

@@ -1,4 +1,4 @@
-/* What the collector does by the clock: seals, heartbeats and retention. */
+/* What the collector does by the clock: seals, heartbeats, long flows and retention. */
 #pragma once
 
 #include "userspace/daemon/daemon.h"

@@ -64,6 +64,15 @@ int kernel_open_maps(struct kernel *kernel, struct error *err)
     return 0;
 }
 
+int kernel_sweep_flows(const struct kernel *kernel, uint32_t serial, enum tt_sweep kind)
+{
+    uint64_t arguments[] = {serial, kind};
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
+    AUTO_CLOSE int fd = open_pin(kernel, "sweep_flows");
+
+    return fd < 0 ? fd : bpf_prog_test_run_opts(fd, &run);
+}
+
 static bool is_mounted(const char *pins)
 {
     struct statfs fs;

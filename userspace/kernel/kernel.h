@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "bpf/shared.h"
 #include "userspace/base/cleanup.h"
 #include "userspace/base/error.h"
@@ -32,6 +34,9 @@ DEFINE_CLEANUP(struct kernel *, kernel_close)
 
 /* Removes the programs, their mount and the cgroups. kernel_close() must still follow. */
 int kernel_unload(struct kernel *kernel, struct error *err);
+
+/* Has the kernel put a task's direct flows into the ring. */
+int kernel_sweep_flows(const struct kernel *kernel, uint32_t serial, enum tt_sweep kind);
 
 /* For the loader: opens the pinned maps. */
 int kernel_open_maps(struct kernel *kernel, struct error *err);

@@ -1,5 +1,6 @@
 #include "userspace/kernel/loader.h"
 
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <limits.h>
 #include <stdio.h>
@@ -78,8 +79,10 @@ static int attach_program(const struct kernel *kernel, const struct bpf_program 
     enum bpf_prog_type type = bpf_program__type(program);
     char path[PATH_MAX];
 
+    link_pin_path(kernel, program, path);
+    /* These are run by hand. */
     if (type == BPF_PROG_TYPE_RAW_TRACEPOINT)
-        return 0;
+        return bpf_obj_pin(bpf_program__fd(program), path);
 
     CLEANUP(bpf_link__destroyp)
     struct bpf_link *link = type == BPF_PROG_TYPE_TRACING || type == BPF_PROG_TYPE_LSM
@@ -87,7 +90,6 @@ static int attach_program(const struct kernel *kernel, const struct bpf_program 
                                 : bpf_program__attach_cgroup(program, kernel->cgroup_fd);
     if (!link)
         return -errno;
-    link_pin_path(kernel, program, path);
     return bpf_link__pin(link, path);
 }
 

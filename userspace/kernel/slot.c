@@ -3,14 +3,18 @@
 #include <bpf/bpf.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "userspace/base/address.h"
+#include "userspace/base/clock.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/policy/network.h"
 
 /* Look-ups add entries to kernel memory: this is a few MiB, or some 30,000 addresses. */
 #define MAX_RANGES 131072
 #define WHOLE_ADDRESS 128
+/* Also how long an expired address stays, for a connection that the relay has yet to carry out. */
+#define PURGE_SECONDS 60
 
 struct slot {
     struct kernel *kernel;
@@ -18,6 +22,7 @@ struct slot {
     char cgroups[SLOT_ROLES][24];
     /* Each struct tt_range_key of ours in the kernel. */
     struct buf ranges;
+    uint32_t purged_at;
     bool has_unix_rules;
 };
 
@@ -84,7 +89,7 @@ int slot_open(struct kernel *kernel, uint32_t flags, struct slot **out, struct e
     struct slot *slot = slot_new(kernel, serial);
     if (!slot)
         return error_sys(err, ENOMEM, "cannot add a task");
-    *slot_task(slot) = (struct tt_task){.serial = serial, .flags = flags};
+    *slot_task(slot) = (struct tt_task){.serial = serial, .flags = flags, .cap = UINT64_MAX};
 
     int r = add_cgroup(slot, SLOT_TASK);
     if (r < 0 || (r = add_cgroup(slot, SLOT_GATEWAY)) < 0) {
@@ -144,12 +149,26 @@ static void remove_unix_rules(const struct slot *slot)
     }
 }
 
+bool slot_sweep_flows(const struct slot *slot, enum tt_sweep kind)
+{
+    volatile struct tt_task *task = slot_task(slot);
+
+    if (kind == TT_SWEEP_END)
+        __atomic_fetch_or(&task->flags, TT_TASK_OVER, __ATOMIC_SEQ_CST);
+
+    int r = task->flows ? kernel_sweep_flows(slot->kernel, slot->serial, kind) : 0;
+    if (r < 0)
+        report("cannot count the connections of a task: %s", strerror(-r));
+    return task->flows;
+}
+
 void slot_release(struct slot *slot)
 {
     const struct kernel *kernel = slot->kernel;
     struct tt_page_key page = {.serial = slot->serial};
 
     if (remove_cgroup(slot, SLOT_TASK) == 0 && remove_cgroup(slot, SLOT_GATEWAY) == 0) {
+        slot_sweep_flows(slot, TT_SWEEP_END);
         while (bpf_map_delete_elem(kernel->pages_fd, &page) == 0)
             page.page++;
         for (size_t at = 0; at < slot->ranges.size; at += sizeof(struct tt_range_key))
@@ -162,39 +181,72 @@ void slot_release(struct slot *slot)
 }
 
 /* Some kernels refill a map's free list in the background, and say ENOMEM until they have. */
-static int map_add(int fd, const void *key, const void *value)
+static int map_put(int fd, const void *key, const void *value, uint64_t flags)
 {
-    int r = bpf_map_update_elem(fd, key, value, BPF_NOEXIST);
+    int r = bpf_map_update_elem(fd, key, value, flags);
 
     for (int tries = 0; r == -ENOMEM && tries < 20; tries++) {
         usleep(1000);
-        r = bpf_map_update_elem(fd, key, value, BPF_NOEXIST);
+        r = bpf_map_update_elem(fd, key, value, flags);
     }
     return r;
 }
 
-static int add_range(struct slot *slot, enum tt_range_kind kind, const struct tt_destination *to,
-                     uint8_t prefix, size_t rule)
+static uint32_t seconds_since_boot(void)
 {
-    struct tt_match match = {.rule = rule, .found = true, .prefix = prefix};
+    return clock_ns(CLOCK_BOOTTIME) / NS_PER_SECOND;
+}
+
+/* It asks the kernel about every entry, so a task cannot have it done often. */
+static void purge_expired(struct slot *slot)
+{
+    struct tt_range_key *keys = (void *)slot->ranges.data;
+    uint32_t now = seconds_since_boot();
+    size_t kept = 0;
+
+    if (slot->purged_at && now < slot->purged_at + PURGE_SECONDS)
+        return;
+    slot->purged_at = now;
+    for (size_t i = 0; i < slot->ranges.size / sizeof(*keys); i++) {
+        struct tt_range range;
+
+        if (bpf_map_lookup_elem(slot->kernel->ranges_fd, &keys[i], &range) == 0 && range.expires &&
+            range.expires + PURGE_SECONDS < now)
+            bpf_map_delete_elem(slot->kernel->ranges_fd, &keys[i]);
+        else
+            keys[kept++] = keys[i];
+    }
+    slot->ranges.size = kept * sizeof(*keys);
+}
+
+static struct tt_range range_of(uint8_t prefix, size_t rule, uint32_t expires)
+{
+    return (struct tt_range){{.rule = rule, .found = true, .prefix = prefix}, expires};
+}
+
+/* Of two entries for one range, the one that lasts longer stays, or else the first. */
+static int add_range(struct slot *slot, enum tt_range_kind kind, const struct tt_destination *to,
+                     struct tt_range range)
+{
+    int fd = slot->kernel->ranges_fd;
     struct tt_range_key key = {
-        .bits = TT_RANGE_FIXED_BITS + prefix,
+        .bits = TT_RANGE_FIXED_BITS + range.match.prefix,
         .serial = slot->serial,
         .port = to->port,
         .kind = kind,
-        .is_v4 = prefix >= 96 && tt_address_is_v4(&to->address),
+        .is_v4 = range.match.prefix >= 96 && tt_address_is_v4(&to->address),
         .address = to->address,
     };
-    struct tt_match present;
+    struct tt_range present;
 
-    /* Older kernels let an update of a prefix trie replace an entry, whatever its flags say. */
-    if (bpf_map_lookup_elem(slot->kernel->ranges_fd, &key, &present) == 0 &&
-        present.prefix == prefix)
-        return 0;
+    if (bpf_map_lookup_elem(fd, &key, &present) == 0 && present.match.prefix == range.match.prefix)
+        return present.expires < range.expires ? map_put(fd, &key, &range, BPF_ANY) : 0;
+    if (slot->ranges.size / sizeof(key) >= MAX_RANGES)
+        purge_expired(slot);
     if (slot->ranges.size / sizeof(key) >= MAX_RANGES)
         return -ENOSPC;
     buf_add(&slot->ranges, &key, sizeof(key));
-    return slot->ranges.failed ? -ENOMEM : map_add(slot->kernel->ranges_fd, &key, &match);
+    return slot->ranges.failed ? -ENOMEM : map_put(fd, &key, &range, BPF_ANY);
 }
 
 /* A denial wins, whichever comes first. */
@@ -210,7 +262,7 @@ static int add_unix_rule(struct slot *slot, const struct rule *rule, size_t numb
     if (judgement.verdict == TT_DENIED)
         bpf_map_delete_elem(slot->kernel->unix_rules_fd, &key);
 
-    int r = map_add(slot->kernel->unix_rules_fd, &key, &judgement);
+    int r = map_put(slot->kernel->unix_rules_fd, &key, &judgement, BPF_NOEXIST);
     return r == -EEXIST ? 0 : r;
 }
 
@@ -228,7 +280,7 @@ static int add_automaton(struct slot *slot, const struct file_automaton *automat
 
         memcpy(page.cells, automaton->cells + at, count * sizeof(page.cells[0]));
 
-        int r = map_add(slot->kernel->pages_fd, &key, &page);
+        int r = map_put(slot->kernel->pages_fd, &key, &page, BPF_NOEXIST);
         if (r < 0)
             return r;
     }
@@ -241,14 +293,16 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
 {
     int r = add_automaton(slot, automaton);
 
+    if (policy->cap_label)
+        slot_task(slot)->cap = policy->max_bytes_out;
     for (size_t i = 0; r == 0 && i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
         struct tt_destination to = {.address = rule->address, .port = rule->port};
 
         if (rule->kind == RULE_NETWORK_ALLOW && !rule->name)
-            r = add_range(slot, TT_RANGE_ALLOW, &to, rule->prefix, i + 1);
+            r = add_range(slot, TT_RANGE_ALLOW, &to, range_of(rule->prefix, i + 1, 0));
         else if (rule->kind == RULE_NETWORK_DENY && !rule->name)
-            r = add_range(slot, TT_RANGE_DENY, &to, rule->prefix, i + 1);
+            r = add_range(slot, TT_RANGE_DENY, &to, range_of(rule->prefix, i + 1, 0));
         else if (rule_is_for_unix(rule))
             r = add_unix_rule(slot, rule, i + 1);
     }
@@ -258,21 +312,22 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
         r = address_parse_endpoint(*upstreams, TT_DNS_PORT, &to);
         if (r == 0) {
             tt_address_normalize(&to.address);
-            r = add_range(slot, TT_RANGE_UPSTREAM, &to, WHOLE_ADDRESS, TT_RULE_NONE);
+            r = add_range(slot, TT_RANGE_UPSTREAM, &to, range_of(WHOLE_ADDRESS, TT_RULE_NONE, 0));
         }
     }
     return r < 0 ? error_sys(err, r, "the kernel would not take the policy") : 0;
 }
 
-/* Denials go in first, so that the task never has the grant without them. */
+/* Denials go in first and never expire, so that the task never has a grant without them. */
 int slot_grant(struct slot *slot, const struct policy *policy, const char *name, size_t name_size,
-               const struct tt_address *address)
+               const struct tt_address *address, uint32_t seconds)
 {
     struct tt_destination to = {.address = *address};
+    uint32_t expires = seconds_since_boot() + MIN(seconds, INT32_MAX);
 
     tt_address_normalize(&to.address);
 
-    int r = add_range(slot, TT_RANGE_ANSWERED, &to, WHOLE_ADDRESS, TT_RULE_NONE);
+    int r = add_range(slot, TT_RANGE_ANSWERED, &to, range_of(WHOLE_ADDRESS, TT_RULE_NONE, expires));
     for (int grants = 0; grants <= network_address_is_public(address); grants++) {
         for (size_t i = 0; r == 0 && i < policy->rule_count; i++) {
             const struct rule *rule = &policy->rules[i];
@@ -280,8 +335,8 @@ int slot_grant(struct slot *slot, const struct policy *policy, const char *name,
             to.port = rule->port;
             if (rule->kind == (grants ? RULE_NETWORK_ALLOW : RULE_NETWORK_DENY) &&
                 network_rule_covers_name(rule, name, name_size))
-                r = add_range(slot, grants ? TT_RANGE_NAME : TT_RANGE_DENY, &to, WHOLE_ADDRESS,
-                              i + 1);
+                r = add_range(slot, grants ? TT_RANGE_NAME : TT_RANGE_DENY, &to,
+                              range_of(WHOLE_ADDRESS, i + 1, grants ? expires : 0));
         }
     }
     return r;

@@ -32,6 +32,9 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
                     const struct file_automaton *automaton, char *const *upstreams,
                     struct error *err);
 
-/* Applies the name rules to one address of a name; -ENOSPC once the task has too many. */
+/* Applies the name rules to one address of a name; -ENOSPC while the task has too many. */
 int slot_grant(struct slot *slot, const struct policy *policy, const char *name, size_t name_size,
-               const struct tt_address *address);
+               const struct tt_address *address, uint32_t seconds);
+
+/* Returns whether the task has direct flows left. */
+bool slot_sweep_flows(const struct slot *slot, enum tt_sweep kind);

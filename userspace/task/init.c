@@ -58,7 +58,8 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     umask(0);
     if (setsid() < 0 || sethostname(TASK_HOSTNAME, strlen(TASK_HOSTNAME)) < 0)
         return error_sys(err, errno, "cannot name the task's host");
-    if ((r = tree_enter(plan, err)) < 0 || (r = listeners_open(fds, err)) < 0 ||
+    if ((r = tree_enter(plan, err)) < 0 ||
+        (r = listeners_open(plan->policy->host_network, fds, err)) < 0 ||
         (r = streams_enter(spec->streams, plan->uid, plan->gid, err)) < 0)
         return r;
     fds[LISTENER_COUNT] = spec->streams->master_fd;
@@ -73,7 +74,7 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     r = environment_enter(plan->policy, spec->task_id, streams_have_terminal(spec->streams));
     if (r < 0)
         return error_sys(err, r, "cannot set the task's environment");
-    return seccomp_confine_task(err);
+    return seccomp_confine_task(plan->policy->host_network, err);
 }
 
 static int send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])

@@ -48,8 +48,9 @@ static int listen_at(const void *address, socklen_t size, int type)
     return TAKE_FD(fd);
 }
 
-/* Opens the three of one family, in the order of enum listener. */
-static int listen_on_address(struct tt_address address, int *fds)
+/* Opens those of one family, in the order of enum listener. The kernel notes which ports are free.
+ */
+static int listen_on_address(struct tt_address address, bool host_network, int *fds)
 {
     static const struct {
         uint16_t port;
@@ -57,8 +58,9 @@ static int listen_on_address(struct tt_address address, int *fds)
     } services[] = {
         {TT_DNS_PORT, SOCK_DGRAM}, {TT_DNS_PORT, SOCK_STREAM}, {TT_RELAY_PORT, SOCK_STREAM}};
 
-    for (size_t i = 0; i < ARRAY_SIZE(services); i++) {
-        struct tt_destination place = {.address = address, .port = services[i].port};
+    for (size_t i = 0; i < ARRAY_SIZE(services) - host_network; i++) {
+        struct tt_destination place = {.address = address,
+                                       .port = host_network ? 0 : services[i].port};
         struct sockaddr_storage name;
         socklen_t size = address_to_socket(&place, &name);
         int fd = listen_at(&name, size, services[i].type);
@@ -70,10 +72,10 @@ static int listen_on_address(struct tt_address address, int *fds)
     return 0;
 }
 
-int listeners_open(int fds[LISTENER_COUNT], struct error *err)
+int listeners_open(bool host_network, int fds[LISTENER_COUNT], struct error *err)
 {
     const struct sockaddr_un emit = {AF_UNIX, TASK_EMIT_SOCKET};
-    int r = raise_loopback();
+    int r = host_network ? 0 : raise_loopback();
 
     if (r < 0)
         return error_sys(err, r, "cannot set up the task's loopback");
@@ -82,10 +84,12 @@ int listeners_open(int fds[LISTENER_COUNT], struct error *err)
     fds[LISTENER_EMIT] = listen_at(&emit, sizeof(emit), SOCK_STREAM);
     if (fds[LISTENER_EMIT] < 0)
         return error_sys(err, fds[LISTENER_EMIT], "cannot listen on " TASK_EMIT_SOCKET);
-    r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), &fds[LISTENER_DNS_UDP4]);
+    r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), host_network,
+                          &fds[LISTENER_DNS_UDP4]);
     if (r == 0)
-        r = listen_on_address((struct tt_address){.bytes[15] = 1}, &fds[LISTENER_DNS_UDP6]);
-    if (r < 0 && !(fds[LISTENER_RELAY4] >= 0 && (r == -EAFNOSUPPORT || r == -EADDRNOTAVAIL)))
+        r = listen_on_address((struct tt_address){.bytes[15] = 1}, host_network,
+                              &fds[LISTENER_DNS_UDP6]);
+    if (r < 0 && !(fds[LISTENER_DNS_TCP4] >= 0 && (r == -EAFNOSUPPORT || r == -EADDRNOTAVAIL)))
         return error_sys(err, r, "cannot open the task's resolver and relay");
     return 0;
 }

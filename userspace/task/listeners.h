@@ -1,6 +1,8 @@
 /* The task's network: a loopback, and the sockets on it that its gateway will serve. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "userspace/base/error.h"
 
 enum listener {
@@ -15,5 +17,5 @@ enum listener {
     LISTENER_COUNT,
 };
 
-/* Inside the task's namespaces and file tree, as root. */
-int listeners_open(int fds[LISTENER_COUNT], struct error *err);
+/* Inside the task's namespaces and file tree, as root. The host's network gets no relay. */
+int listeners_open(bool host_network, int fds[LISTENER_COUNT], struct error *err);

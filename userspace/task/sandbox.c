@@ -8,8 +8,7 @@
 #include "userspace/base/spawn.h"
 #include "userspace/task/init.h"
 
-#define NAMESPACES \
-    (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP | CLONE_NEWNET)
+#define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 
 static int receive_report(struct sandbox *sandbox, struct streams *streams, struct error *err)
 {
@@ -47,7 +46,8 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, stru
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_sys(err, errno, "cannot start the sandbox");
 
-    pid_t pid = spawn_into(spec->cgroup_fd, NAMESPACES);
+    pid_t pid = spawn_into(spec->cgroup_fd,
+                           NAMESPACES | (spec->plan->policy->host_network ? 0 : CLONE_NEWNET));
     if (pid == 0) {
         close(ends[0]);
         init_main(spec, ends[1]);

@@ -117,6 +117,22 @@ static void refuse_set_id(struct filter *filter, unsigned bit)
     }
 }
 
+/* All above UDP but ICMPv6. A rule compares an argument only once, so the gap goes in pieces. */
+static void refuse_protocols(struct filter *filter, int call, int family)
+{
+    static const struct {
+        unsigned first, count;
+    } between[] = {{18, 2}, {20, 4}, {24, 8}, {32, 16}, {48, 8}, {56, 2}};
+
+    _Static_assert(IPPROTO_UDP == 17 && IPPROTO_ICMPV6 == 58, "the pieces lie between these");
+    for (size_t i = 0; i < ARRAY_SIZE(between); i++)
+        REFUSE_WHEN(
+            filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
+            SCMP_A2(SCMP_CMP_MASKED_EQ, INT_MASK & ~(between[i].count - 1), between[i].first));
+    REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
+                SCMP_A2(SCMP_CMP_GT, IPPROTO_ICMPV6));
+}
+
 /* What is left is what the socket programs judge, unix sockets, and asking for one's addresses. */
 static void refuse_sockets(struct filter *filter, int call)
 {
@@ -128,15 +144,31 @@ static void refuse_sockets(struct filter *filter, int call)
     REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
                 SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE));
     for (int family = AF_INET; family <= AF_INET6; family += AF_INET6 - AF_INET) {
-        REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
-                    SCMP_A2(SCMP_CMP_GT, IPPROTO_UDP));
+        refuse_protocols(filter, call, family);
         for (int type = SOCK_RDM; type <= SOCK_DCCP; type++)
             REFUSE_WHEN(filter, call, EPROTONOSUPPORT, SCMP_A0(SCMP_CMP_EQ, family),
                         SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_MASK, type));
     }
 }
 
-int seccomp_confine_task(struct error *err)
+/* The kernel itself announces a group that is joined, in a packet that is no socket's. */
+static void refuse_groups(struct filter *filter)
+{
+    static const struct {
+        int level, option;
+    } joins[] = {
+        {IPPROTO_IP, IP_ADD_MEMBERSHIP},         {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
+        {IPPROTO_IP, MCAST_JOIN_GROUP},          {IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP},
+        {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP},     {IPPROTO_IPV6, MCAST_JOIN_GROUP},
+        {IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(joins); i++)
+        REFUSE_WHEN(filter, SCMP_SYS(setsockopt), EPERM, INT_IS(1, joins[i].level),
+                    INT_IS(2, joins[i].option));
+}
+
+int seccomp_confine_task(bool host_network, struct error *err)
 {
     struct filter filter = {.context = seccomp_init(SCMP_ACT_ALLOW)};
 
@@ -157,6 +189,8 @@ int seccomp_confine_task(struct error *err)
     refuse_set_id(&filter, S_ISUID);
     refuse_set_id(&filter, S_ISGID);
     refuse_sockets(&filter, SCMP_SYS(socket));
+    if (host_network)
+        refuse_groups(&filter);
     REFUSE_WHEN(&filter, SCMP_SYS(socketpair), EAFNOSUPPORT, SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 
     int r = filter.result < 0 ? filter.result : seccomp_load(filter.context);

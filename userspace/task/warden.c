@@ -64,7 +64,7 @@ _Noreturn static void become_gateway(const struct warden *warden, int channel_fd
 
 static void queue_setup(struct warden *warden)
 {
-    size_t families = warden->listeners[LISTENER_RELAY6] >= 0 ? 2 : 1;
+    size_t families = warden->listeners[LISTENER_DNS_TCP6] >= 0 ? 2 : 1;
     int32_t udp[] = {FIRST_LISTENER_FD + LISTENER_DNS_UDP4, FIRST_LISTENER_FD + LISTENER_DNS_UDP6};
     int32_t tcp[] = {FIRST_LISTENER_FD + LISTENER_DNS_TCP4, FIRST_LISTENER_FD + LISTENER_DNS_TCP6};
     int32_t relay[] = {FIRST_LISTENER_FD + LISTENER_RELAY4, FIRST_LISTENER_FD + LISTENER_RELAY6};
@@ -76,7 +76,8 @@ static void queue_setup(struct warden *warden)
     setup.dns_udp = udp;
     setup.dns_tcp = tcp;
     setup.relay = relay;
-    setup.n_dns_udp = setup.n_dns_tcp = setup.n_relay = families;
+    setup.n_dns_udp = setup.n_dns_tcp = families;
+    setup.n_relay = warden->listeners[LISTENER_RELAY4] >= 0 ? families : 0;
     setup.emit = FIRST_LISTENER_FD + LISTENER_EMIT;
     wire_pack(&warden->output, &setup.base);
 }

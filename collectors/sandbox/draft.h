@@ -1,0 +1,33 @@
+/* What the decoder's files share. */
+#pragma once
+
+#include "collectors/sandbox/decoder.h"
+
+#define PART_PATH_MAX (2 * TT_PATH_REPORTED + 1)
+
+/* One record on its way to being an event. */
+struct draft {
+    struct decoder *decoder;
+    const struct tt_record *record;
+    ProtobufCBinaryData parts[TT_PARTS];
+    struct process *process;
+    Tt__Event event;
+    Tt__Event__TruncatedEntry cuts[TT_PARTS];
+    Tt__Event__TruncatedEntry *cut_list[TT_PARTS];
+    /* For the task's words, once tidied. */
+    char (*paths)[PART_PATH_MAX];
+};
+
+/* Hands the event to the sink. */
+int draft_deliver(struct draft *draft, Tt__Event__KindCase kind, void *body);
+
+/* Returns a part as the named field, which is marked if it was cut. */
+ProtobufCBinaryData draft_take_field(struct draft *draft, int part, const char *name);
+int draft_take_struct(const struct draft *draft, void *value, size_t size);
+
+/* Sets the verdict. Returns whether the event is one to keep. */
+bool draft_judge(struct draft *draft);
+
+int decode_connect(struct draft *draft);
+int decode_flow(struct draft *draft);
+int decode_capped(struct draft *draft);
