@@ -76,7 +76,6 @@ static void assert_words(Tt__Event *built, const char *words)
 static bool matches(const Tt__Event *event, enum filter_key key, const char *value)
 {
     struct filter filter = {0};
-    struct error err;
 
     assert_int_equal(filter_add(&filter, key, value, 0, &err), 0);
     return filter_match_fields(&filter, event);
