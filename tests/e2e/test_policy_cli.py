@@ -146,7 +146,7 @@ def test_odd_bytes_are_kept_and_cannot_control_the_terminal(tmp_path):
     ("words", "message"),
     [
         ("", "say check, show or explain"),
-        ("learn", "not supported by this version"),
+        ("learn", "name the task"),
         ("check", "name the policy's file"),
         ("check a b", "give one policy"),
         ("show --format csv", "text or json"),

@@ -7,6 +7,7 @@
 
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
+#include "userspace/cli/denials.h"
 #include "userspace/policy/path.h"
 
 static const char help[] =
@@ -15,8 +16,9 @@ static const char help[] =
     "  check    Say whether a policy is valid, and where it is not\n"
     "  show     Print the effective policy, with the baseline\n"
     "  explain  Judge one path or destination without touching it\n"
+    "  learn    Draft a policy from what a task did\n"
     "\n"
-    "None of them needs root. `tasktrail policy COMMAND --help` says more.\n"
+    "Only `learn` needs to read the journal. `tasktrail policy COMMAND --help` says more.\n"
     "\n"
     "Example:\n"
     "  tasktrail policy explain --policy policy.yaml read /srv/reference/prices.csv\n";
@@ -158,23 +160,21 @@ int cmd_policy(int argc, char **argv)
 {
     static const struct cli_syntax syntax = {.name = "policy", .help = help, .stops_at_word = true};
     static const struct cli_command commands[] = {
-        {"check", cmd_policy_check},
-        {"show", cmd_policy_show},
-        {"explain", cmd_policy_explain},
+        {"check", cmd_policy_check},     {"show", cmd_policy_show},
+        {"explain", cmd_policy_explain}, {"learn", cmd_policy_learn},
+        {"denials", cmd_policy_denials},
     };
     int ending = cli_next(&syntax, argc, argv), at = optind;
 
     if (ending != CLI_END)
         return cli_exit_code(ending);
     if (at == argc)
-        return cli_usage(&syntax, "say check, show or explain");
+        return cli_usage(&syntax, "say check, show, explain or learn");
     /* Makes getopt start afresh. */
     optind = 0;
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
         if (!strcmp(commands[i].name, argv[at]))
             return commands[i].run(argc - at, argv + at);
     }
-    if (!strcmp(argv[at], "learn"))
-        return cli_usage(&syntax, "`policy learn` is not supported by this version");
     return cli_usage(&syntax, "%s is not a policy command", argv[at]);
 }

@@ -47,3 +47,4 @@ int cmd_policy_print_json(const json_t *object);
 int cmd_policy_check(int argc, char **argv);
 int cmd_policy_show(int argc, char **argv);
 int cmd_policy_explain(int argc, char **argv);
+int cmd_policy_learn(int argc, char **argv);

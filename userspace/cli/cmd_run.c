@@ -1,5 +1,6 @@
 /* tasktrail run */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -8,11 +9,13 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
+#include "userspace/base/spawn.h"
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/cli.h"
 #include "userspace/policy/path.h"
 #include "userspace/task/supervisor.h"
+#include "userspace/task/watch.h"
 
 /* Identities are repeated in every event, and labels in every listing. */
 #define NAME_MAX_SIZE 256
@@ -269,6 +272,33 @@ static int run_task(struct run *run, struct error *err)
     return r;
 }
 
+/* Only the full executable can read the journal. The task's exit code stands whatever happens. */
+static void summarize_denials(const struct run *run)
+{
+    char path[PATH_MAX];
+    struct error err;
+    sigset_t none;
+
+    if (program_path("tasktrail-full", path, &err) < 0) {
+        report("cannot say what was blocked: %s", err.text);
+        return;
+    }
+
+    pid_t pid = fork();
+    if (pid > 0) {
+        spawn_wait(pid);
+        return;
+    }
+    if (pid == 0) {
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        execl(path, path, "--dir", run->state_dir, "policy", "denials", run->order.id, NULL);
+    }
+    report("cannot say what was blocked: %s", strerror(errno));
+    if (pid == 0)
+        _exit(EXIT_FAILED);
+}
+
 int cmd_run(int argc, char **argv)
 {
     struct run run = {0};
@@ -294,5 +324,7 @@ int cmd_run(int argc, char **argv)
         cli_fail(&err);
         return EXIT_RUN_FAILED;
     }
+    if (watch_had_denials())
+        summarize_denials(&run);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

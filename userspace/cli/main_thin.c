@@ -17,7 +17,7 @@ static const char help[] =
     "\n"
     "Tasks\n"
     "  run        Run a command as one task in a fresh sandbox\n"
-    "  policy     Check, show or explain a policy\n"
+    "  policy     Check, show, explain or learn a policy\n"
     "  emit       Record agent events from standard input\n"
     "Histories\n"
     "  tasks      List tasks\n"

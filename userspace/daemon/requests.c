@@ -137,7 +137,10 @@ static int serve_finish(struct client *client, const Ctl__Finish *request, struc
     if (task_finish(client->task, request) < 0)
         return error_sys(err, ENOMEM, "cannot end the task");
     client->awaits_end = true;
-    return reply_after_commit(client);
+    client->owes_finish = true;
+    client->finished_stream = client->task->stream ? journal_info(client->task->stream)->id : 0;
+    pump_now(client->daemon);
+    return 0;
 }
 
 static int serve_stop(struct client *client, struct error *err)

@@ -50,9 +50,23 @@ void client_reply(struct client *client, const Ctl__Reply *reply, bool needs_com
         client_flush(client);
 }
 
+/* The journal's summary also counts what earlier collectors stored. */
+static void answer_finish(struct client *client)
+{
+    CLEANUP(stream_info_free) struct stream_info info = {0};
+    Ctl__Reply reply = CTL__REPLY__INIT;
+    int r = journal_find_stream(client->daemon->journal, client->finished_stream, &info);
+
+    reply.had_denials = r < 0 || !info.task || info.summary.denied || info.summary.would_deny;
+    wire_pack(&client->held, &reply.base);
+    client->owes_finish = false;
+}
+
 void server_release_replies(struct daemon *daemon)
 {
     for (struct client *client = daemon->clients; client; client = client->next) {
+        if (client->owes_finish && !client->awaits_end)
+            answer_finish(client);
         if ((client->held.size || client->held.failed) && !client->awaits_end)
             client_flush(client);
     }
@@ -68,7 +82,8 @@ void server_send_notice(struct daemon *daemon, int code, const struct error *err
     notice.error = (char *)err->text;
     wire_pack(&frame, &notice.base);
     for (struct client *client = daemon->clients; client && !frame.failed; client = client->next) {
-        if (client->held.size && !evbuffer_get_length(bufferevent_get_output(client->socket)))
+        if ((client->held.size || client->owes_finish) &&
+            !evbuffer_get_length(bufferevent_get_output(client->socket)))
             bufferevent_write(client->socket, frame.data, frame.size);
     }
 }

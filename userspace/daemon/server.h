@@ -15,6 +15,9 @@ struct client {
     struct buf held;
     /* They wait for the commit that ends its task. */
     bool awaits_end;
+    /* Finish is answered only then, from this stream's summary; 0 where it is not known. */
+    bool owes_finish;
+    int64_t finished_stream;
     struct client *prev, *next;
 };
 

@@ -31,6 +31,14 @@ struct turn {
     bool interrupted;
 };
 
+/* A process supervises one task, and asks this after its watch is closed. */
+static bool had_denials;
+
+bool watch_had_denials(void)
+{
+    return had_denials;
+}
+
 static int sooner(int a_ms, int b_ms)
 {
     return a_ms < 0 || (b_ms >= 0 && b_ms < a_ms) ? b_ms : a_ms;
@@ -72,6 +80,7 @@ static int relay_replies(struct watch *watch, struct turn *turn, struct error *e
             continue;
         if (reply->code)
             return error_set(err, (int)reply->code, "%s", reply->error);
+        had_denials = reply->had_denials;
         turn->finish_answered = true;
     }
     return 0;
@@ -185,6 +194,7 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
         r = take_turn(watch, -1, &turn, err);
     }
     /* The collector that stored the end died before it could say so. */
+    had_denials |= r == -ENOENT;
     return r == -ENOENT ? 0 : r;
 }
 

@@ -25,4 +25,7 @@ int watch_task(struct watch *watch, struct error *err);
 /* Tells the collector how the task ended, and waits until that is on disk. */
 int watch_finish(struct watch *watch, int status, bool setup_failed, struct error *err);
 
+/* After that: whether the history has a denial, or nobody could say. */
+bool watch_had_denials(void);
+
 void watch_close(struct watch *watch);

@@ -1,0 +1,81 @@
+"""What `run` says on standard error after a task that had denials."""
+
+import os
+import re
+import signal
+import subprocess
+
+from harness import PYTHON, select, wait_for
+
+LOOK_UP = "import socket, sys\ntry: socket.getaddrinfo(sys.argv[1], 443)\nexcept OSError: pass"
+CONNECT = "import socket; socket.socket().connect_ex(('192.0.2.1', 8080))"
+
+
+def quietly(trail, script, *words, **options):
+    """Returns the task and the lines that tasktrail wrote."""
+    task = trail.run("sh", "-c", f"exec 2>/dev/null; {script}", "sh", *words, **options)
+    lines = task.stderr.splitlines()
+    assert all(line.startswith("tasktrail: ") for line in lines), lines
+    return task, [line.removeprefix("tasktrail: ") for line in lines]
+
+
+def test_the_suggested_rule_allows_what_was_blocked(trail, place):
+    (file := place / "data").write_text("42")
+    script = f"cat {file}; cat /etc/passwd >/dev/null; cat {file}"
+    _, lines = quietly(trail, script, code=1)
+    assert lines == [f"blocked: read {file} (2 times); to allow it, add files.read: [{file}]"]
+    task, lines = quietly(trail, script, policy={"files": {"read": [file]}})
+    assert (task.stdout, lines) == ("4242", [])
+
+
+def test_destinations_get_their_rules(trail):
+    script = f'{PYTHON} -c "$1" api.example.com; {PYTHON} -c "$2"'
+    _, (look_up, connect) = quietly(trail, script, LOOK_UP, CONNECT)
+    assert look_up.startswith("blocked: look-up of api.example.com")
+    assert "add network.allow: [api.example.com:443]" in look_up
+    assert connect == (
+        "blocked: connect tcp 192.0.2.1:8080; to allow it, add network.allow: [192.0.2.1:8080]"
+    )
+
+
+def test_a_deny_rule_is_named_and_a_fixed_one_has_no_cure(trail, place):
+    for name in "ab":
+        (place / f"{name}.key").write_text("42")
+    script = f"cat {trail.dir}/journal.db a.key b.key; true"
+    _, lines = quietly(trail, script, workdir=place, policy={"files": {"deny": ["*.key"]}})
+    assert lines[0] == (
+        f"blocked: read {place}/a.key and others (2 in all); the cause is files.deny: *.key"
+    )
+    assert lines[1].endswith("no rule can allow it (fixed: the state folder)")
+
+
+def test_many_denials_take_a_few_lines_and_audit_points_to_learn(trail, place):
+    files = [place / str(number) for number in range(12)]
+    for file in files:
+        file.touch()
+    task, lines = quietly(trail, 'cat "$@"', *files, flags=["--audit"])
+    assert [line.split(";")[0] for line in lines] == [
+        *(f"would be blocked: read {file}" for file in files[:5]),
+        f"and 7 more: tasktrail log {task.id} --denied",
+        f"to draft a policy from this run: tasktrail policy learn {task.id}",
+    ]
+
+
+def test_a_name_cannot_steer_the_terminal_or_add_a_line(trail, place):
+    files = [place / "a\x1b[2J\ntasktrail: fine\u202e", place / os.fsdecode(b"\xff")]
+    for file in files:
+        file.touch()
+    task, lines = quietly(trail, 'cat "$@"', *files, code=1)
+    assert len(lines) == 2 and not re.search("[\x1b\u202e\udcff]", task.stderr)
+
+
+def test_a_denial_before_a_collector_restart_is_reported(new_trail, place):
+    own = new_trail()
+    (file := place / "data").touch()
+    script = f"cat {file} 2>/dev/null; echo tried; read line"
+    task, run = own.start("sh", "-c", script, stderr=subprocess.PIPE)
+    assert run.stdout.readline() == "tried\n"
+    wait_for(lambda: select(own.events(task), verdict="denied"), "the denial")
+    os.kill(own.status()["pid"], signal.SIGKILL)
+    _, errors = run.communicate("go\n")
+    assert run.returncode == 0 and f"blocked: read {file};" in errors

@@ -1,0 +1,239 @@
+#include "userspace/cli/denials.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "userspace/base/address.h"
+#include "userspace/base/state.h"
+#include "userspace/cli/reading.h"
+#include "userspace/cli/risk.h"
+#include "userspace/policy/network.h"
+#include "userspace/store/field.h"
+#include "userspace/view/describe.h"
+#include "userspace/view/words.h"
+
+enum {
+    MAX_LINES = 5,
+    /* Further groups are only counted, so a flood of denials takes no memory. */
+    MAX_GROUPS = 1000,
+    /* So that a line stays one that a person reads. */
+    TEXT_LIMIT = 200,
+    /* A refused look-up does not say which port was to follow. */
+    LIKELY_PORT = 443,
+};
+
+enum mark {
+    MARK_LET_THROUGH = 1,
+    /* The group has other acts than the one that it shows. */
+    MARK_VARIED = 2,
+    /* Adding or removing a rule would allow it. */
+    MARK_CURABLE = 4,
+};
+
+struct denials {
+    struct setting setting;
+    /* By verdict and advice, each with its first act. */
+    struct tally groups;
+    uint64_t total;
+};
+
+void denials_add_act(struct buf *out, const Tt__Event *event)
+{
+    CLEANUP(buf_free) struct buf words = {0};
+    const ProtobufCFieldDescriptor *kind = field_of_kind(event);
+
+    if (event->kind_case == TT__EVENT__KIND_DNS) {
+        buf_add_text(&words, "look-up of ");
+        words_add_quoted(&words, event->dns->name, 0);
+    } else if (event->kind_case == TT__EVENT__KIND_EXEC) {
+        buf_add_text(&words, "exec ");
+        words_add_quoted(&words, event->exec->path, 0);
+    } else {
+        if (kind && event->layer != TT__LAYER__LAYER_SANDBOX)
+            buf_printf(&words, "%s ", kind->name);
+        describe_event(&words, event, false);
+    }
+    words_add(out, bytes_of(words.data, words.size), TEXT_LIMIT);
+}
+
+static void add_risk(struct buf *out, struct risk risk)
+{
+    if (risk.is_grave)
+        buf_printf(out, " (take care: %s)", risk.words);
+}
+
+static void advise_on_paths(struct buf *out, const struct remedy *remedy)
+{
+    size_t start = out->size;
+    struct risk risk = {0};
+
+    buf_printf(out, "to allow it, add %s: [", spell_key(remedy->kind));
+    for (size_t i = 0; i < 2 && remedy->paths[i]; i++) {
+        buf_add_text(out, i ? ", " : "");
+        if (!spell_path(out, remedy->kind, remedy->paths[i]) ||
+            out->size - start > (size_t)3 * TEXT_LIMIT) {
+            words_cut(out, start);
+            buf_printf(out, "its name is too long or odd to suggest a rule in %s",
+                       spell_key(remedy->kind));
+            return;
+        }
+        if (!risk.is_grave)
+            risk = risk_of_path(remedy->kind, remedy->paths[i]);
+    }
+    buf_add_text(out, "]");
+    add_risk(out, risk);
+}
+
+static void advise_on_connection(struct buf *out, const struct remedy *remedy)
+{
+    char address[ADDRESS_TEXT_SIZE];
+
+    buf_add_text(out, "to allow it, add network.allow: [");
+    if (remedy->name && network_address_is_public(&remedy->address))
+        spell_destination(out, remedy->name, remedy->port);
+    else
+        spell_destination(out, address_format(&remedy->address, address), remedy->port);
+    buf_add_text(out, remedy->needs_host_network ? "] and network.namespace: host" : "]");
+    add_risk(out, risk_of_address(&remedy->address, remedy->port));
+}
+
+void denials_add_advice(struct buf *out, const Tt__Event *event, const struct remedy *remedy)
+{
+    switch (remedy->kind) {
+    case REMEDY_NONE:
+        buf_add_text(out, "no rule can allow it (");
+        words_add(out, remedy->why ? bytes_of_text(remedy->why) : event->rule, TEXT_LIMIT);
+        buf_add_text(out, ")");
+        break;
+    case REMEDY_REMOVE:
+        buf_add_text(out, "the cause is ");
+        words_add(out, event->rule, TEXT_LIMIT);
+        break;
+    case REMEDY_LOOK_UP:
+        buf_add_text(out, "to allow it, add network.allow: [");
+        spell_destination(out, remedy->name, LIKELY_PORT);
+        buf_add_text(out, "], or the port that it needs");
+        break;
+    case REMEDY_CONNECT:
+        advise_on_connection(out, remedy);
+        break;
+    default:
+        advise_on_paths(out, remedy);
+    }
+}
+
+static int on_start(void *context, const struct reader_event *item, struct error *err)
+{
+    struct denials *denials = context;
+
+    return setting_read(&denials->setting, item->event->task_start, err) ?: 1;
+}
+
+static int on_denial(void *context, const struct reader_event *item, struct error *err)
+{
+    CLEANUP(remedy_free) struct remedy remedy = {0};
+    CLEANUP(buf_free) struct buf key = {0}, act = {0};
+    const Tt__Event *event = item->event;
+    bool let_through = event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+    struct denials *denials = context;
+
+    (void)err;
+    if (event->kind_case == TT__EVENT__KIND_DNS && event->dns->search_for.len)
+        return 0;
+    denials->total += event->count ?: 1;
+    if (denials->groups.overflowed)
+        return 0;
+    remedy_find(&denials->setting, event, &remedy);
+    buf_add_text(&key, let_through ? "?" : "!");
+    denials_add_advice(&key, event, &remedy);
+    denials_add_act(&act, event);
+
+    struct tally_entry *group = tally_add(&denials->groups, key.data, event->count ?: 1);
+    if (!group || !act.data)
+        return 0;
+    group->marks |= (let_through ? MARK_LET_THROUGH : 0) | (remedy.kind ? MARK_CURABLE : 0);
+    if (!group->words)
+        group->words = TAKE(act.data);
+    else if (strcmp(group->words, act.data) != 0)
+        group->marks |= MARK_VARIED;
+    return 0;
+}
+
+/* What really failed comes first, and of that what the policy can change. The sort is stable. */
+static int compare_groups(struct tally_entry *a, struct tally_entry *b)
+{
+    return (int)(a->marks & MARK_LET_THROUGH) - (int)(b->marks & MARK_LET_THROUGH)
+               ?: (int)(b->marks & MARK_CURABLE) - (int)(a->marks & MARK_CURABLE);
+}
+
+static void print_group(const struct tally_entry *group)
+{
+    char count[48] = "";
+
+    if (group->marks & MARK_VARIED)
+        snprintf(count, sizeof(count), " and others (%" PRIu64 " in all)", group->sum);
+    else if (group->sum > 1)
+        snprintf(count, sizeof(count), " (%" PRIu64 " times)", group->sum);
+    report("%s: %s%s; %s", group->marks & MARK_LET_THROUGH ? "would be blocked" : "blocked",
+           group->words ?: "", count, group->key + 1);
+}
+
+static void print_groups(struct denials *denials, const char *task)
+{
+    uint64_t rest = denials->total;
+    unsigned lines = 0;
+
+    tally_sort(&denials->groups, compare_groups);
+    TALLY_EACH (group, &denials->groups) {
+        if (lines++ == MAX_LINES)
+            break;
+        print_group(group);
+        rest -= group->sum;
+    }
+    if (rest)
+        report("and %" PRIu64 " more: tasktrail log %s --denied", rest, task);
+    if (denials->total && denials->setting.audit)
+        report("to draft a policy from this run: tasktrail policy learn %s", task);
+}
+
+static void on_trouble(void *context, const struct trouble *trouble)
+{
+    (void)context;
+    if (trouble->kind == TROUBLE_DAMAGE)
+        report("%s", trouble->words);
+}
+
+static int read_denials(struct denials *denials, const char *task, struct error *err)
+{
+    struct reader_query query = {.state_dir = state_dir(), .task = task};
+    struct reader_output output = {.event = on_start, .trouble = on_trouble, .context = denials};
+    int r = filter_add(&query.filter, FILTER_KIND, "task_start", 0, err);
+
+    if (r < 0 || (r = reader_events(&query, &output, err)) < 0 ||
+        (!denials->setting.automaton && (r = setting_read(&denials->setting, NULL, err)) < 0))
+        return r;
+    query.filter = (struct filter){0};
+    output.event = on_denial;
+    r = filter_add(&query.filter, FILTER_DENIED, "", 0, err);
+    return r < 0 ? r : reader_events(&query, &output, err);
+}
+
+int cmd_policy_denials(int argc, char **argv)
+{
+    struct denials denials = {.groups.limit = MAX_GROUPS};
+    struct error err;
+
+    if (argc != 2 || !task_id_is_valid(argv[1])) {
+        report("`policy denials` is for `run`: use `tasktrail log TASK --denied`");
+        return EXIT_USAGE;
+    }
+
+    int r = read_denials(&denials, argv[1], &err);
+    if (r < 0)
+        report("cannot say what was blocked: %s", err.text);
+    else
+        print_groups(&denials, argv[1]);
+    tally_free(&denials.groups);
+    setting_free(&denials.setting);
+    return r < 0 ? EXIT_FAILED : EXIT_OK;
+}

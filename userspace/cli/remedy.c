@@ -1,0 +1,309 @@
+#include "userspace/cli/remedy.h"
+
+#include <stdio.h>
+
+#include "userspace/base/address.h"
+#include "userspace/base/state.h"
+#include "userspace/cli/risk.h"
+#include "userspace/policy/network.h"
+#include "userspace/policy/path.h"
+
+static bool has_word(const json_t *object, const char *key, const char *word)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text && strcmp(text, word) == 0;
+}
+
+static int compile_baseline(struct setting *setting, const char *workdir, struct error *err)
+{
+    AUTO_FREE char *state = realpath(state_dir(), NULL);
+
+    policy_free(TAKE(setting->baseline));
+
+    int r = policy_load(NULL, &setting->baseline, err);
+    if (r == 0)
+        r = policy_resolve(setting->baseline, &(struct policy_places){workdir, state}, err);
+    return r < 0 ? r : files_compile(setting->baseline, &setting->automaton, err);
+}
+
+int setting_read(struct setting *setting, const Tt__TaskStart *start, struct error *err)
+{
+    bool has_workdir = start && start->cwd.len && start->cwd.data[0] == '/';
+    AUTO_FREE char *workdir = has_workdir ? strndup((char *)start->cwd.data, start->cwd.len) : NULL;
+
+    if (start && start->policy && start->policy->value_case)
+        setting->policy =
+            json_loadb((char *)start->policy->json.data, start->policy->json.len, 0, NULL);
+    setting->audit = has_word(setting->policy, "mode", "audit");
+    setting->host_network =
+        has_word(json_object_get(setting->policy, "network"), "namespace", "host");
+    setting->exec_allowlist = json_object_get(json_object_get(setting->policy, "exec"), "allow");
+    /* Another host's working folder may not be a possible one here. */
+    return compile_baseline(setting, workdir, err) == 0 ? 0 : compile_baseline(setting, NULL, err);
+}
+
+void setting_free(struct setting *setting)
+{
+    json_decref(setting->policy);
+    policy_free(setting->baseline);
+    files_free(setting->automaton);
+    *setting = (struct setting){0};
+}
+
+static bool starts_with(ProtobufCBinaryData text, const char *lead)
+{
+    return text.len >= strlen(lead) && memcmp(text.data, lead, strlen(lead)) == 0;
+}
+
+bool event_has_rule(const Tt__Event *event, unsigned reason)
+{
+    return starts_with(event->rule, policy_rule_label(NULL, reason));
+}
+
+static bool names_restriction(const Tt__Event *event)
+{
+    static const char *const keys[] = {"files.deny", "files.read_only", "exec.deny", "network.deny",
+                                       "network.max_bytes_out"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+        if (starts_with(event->rule, keys[i]))
+            return true;
+    return false;
+}
+
+bool event_far_end(const Tt__Event *event, Tt__Connect *out)
+{
+    const Tt__Flow *flow = event->flow;
+    const Tt__Http *http = event->http;
+
+    if (event->kind_case == TT__EVENT__KIND_CONNECT)
+        *out = *event->connect;
+    else if (event->kind_case == TT__EVENT__KIND_FLOW)
+        *out = (Tt__Connect){.protocol = flow->protocol,
+                             .address = flow->address,
+                             .port = flow->port,
+                             .name = flow->name,
+                             .inbound = flow->inbound};
+    else if (event->kind_case == TT__EVENT__KIND_HTTP)
+        *out = (Tt__Connect){.protocol = TT__PROTOCOL__PROTOCOL_TCP,
+                             .address = http->address,
+                             .port = http->port,
+                             .name = http->name};
+    else
+        return false;
+    return true;
+}
+
+char *remedy_name(ProtobufCBinaryData name)
+{
+    char *parsed = NULL;
+    struct error ignored;
+
+    if (name.len && !memchr(name.data, '\0', name.len))
+        network_parse_name((char *)name.data, name.len, &parsed, &ignored);
+    if (parsed && strcmp(parsed, "localhost") == 0)
+        free(TAKE(parsed));
+    return parsed;
+}
+
+static bool give_up(struct remedy *out, const char *why)
+{
+    remedy_free(out);
+    out->why = why;
+    return false;
+}
+
+/* A cut path is the start of many others. */
+static bool has_cut_path(const Tt__Event *event)
+{
+    for (size_t i = 0; i < event->n_truncated; i++)
+        if (strstr(event->truncated[i]->key, "path"))
+            return true;
+    return false;
+}
+
+/* As `run` would resolve it in a rule, so that what is weighed is what would be granted. */
+static char *resolve(ProtobufCBinaryData path, bool is_entry)
+{
+    char *resolved = NULL;
+
+    if (!path.len || path.data[0] != '/' || memchr(path.data, '\0', path.len))
+        return NULL;
+
+    AUTO_FREE char *words = strndup((char *)path.data, path.len);
+    if (!words)
+        return NULL;
+
+    /* Making or removing a name does not follow it. */
+    char *last = strrchr(words, '/');
+    if (!is_entry || !last[1 + strspn(last + 1, ".")])
+        return path_resolve("/", words, &resolved, NULL) < 0 ? NULL : resolved;
+    *last = '\0';
+
+    AUTO_FREE char *folder = NULL;
+    if (path_resolve("/", *words ? words : "/", &folder, NULL) < 0 ||
+        asprintf(&resolved, "%s/%s", folder[1] ? folder : "", last + 1) < 0)
+        return NULL;
+    return resolved;
+}
+
+/* A name is made or removed in its folder, and a rule for an absent path grants nothing. */
+static void widen_to_folder(char *path, bool is_entry)
+{
+    char *slash = strrchr(path, '/');
+
+    if (slash == path || (!is_entry && access(path, F_OK) == 0))
+        return;
+    *slash = '\0';
+    if (risk_is_broad(path))
+        *slash = '/';
+}
+
+/* An event without a rule was stopped before any was asked, as writes are in audit mode. */
+static bool rule_would_help(const struct setting *setting, const Tt__Event *event,
+                            enum remedy_kind kind, const char *path)
+{
+    unsigned flags = files_look_up(setting->automaton, path, strlen(path)).cell[TT_CELL_FLAGS];
+    bool is_given = flags & (kind == REMEDY_WRITE ? TT_MAY_WRITE : TT_MAY_READ);
+
+    if (flags & TT_FIXED)
+        return false;
+    if (kind == REMEDY_EXEC && event->rule.len)
+        return true;
+    if (policy_path_is_private(path) && (kind == REMEDY_WRITE || is_given))
+        return false;
+    /* The host's files beneath /tmp are not the task's own. */
+    if (event->rule.len || event->error_number == EROFS)
+        return !is_given ||
+               (path_is_within(path, "/tmp") && !path_is_within(path, setting->baseline->workdir));
+    return !is_given && (event->denied_by == TT__DENIED_BY__DENIED_BY_UNKNOWN ||
+                         (kind == REMEDY_WRITE && setting->audit));
+}
+
+static const char *why_not(const Tt__Event *event)
+{
+    if (event->denied_by == TT__DENIED_BY__DENIED_BY_PERMISSIONS)
+        return "the file's permissions refuse it";
+    return event->denied_by == TT__DENIED_BY__DENIED_BY_UNKNOWN
+               ? "the file's permissions, or a rule for where the path leads"
+               : "the sandbox refuses it";
+}
+
+static bool find_paths(const struct setting *setting, const Tt__Event *event,
+                       const ProtobufCBinaryData paths[2], bool is_entry, struct remedy *out)
+{
+    size_t count = 0;
+
+    if (has_cut_path(event))
+        return give_up(out, "the path is too long");
+    for (size_t i = 0; i < 2 && (!i || paths[i].len); i++) {
+        AUTO_FREE char *path = resolve(paths[i], is_entry);
+
+        if (!path)
+            return give_up(out, "the path is not known");
+        if (!rule_would_help(setting, event, out->kind, path))
+            continue;
+        if (out->kind == REMEDY_WRITE)
+            widen_to_folder(path, is_entry);
+        if (!count || strcmp(out->paths[0], path) != 0)
+            out->paths[count++] = TAKE(path);
+    }
+    return count || give_up(out, why_not(event));
+}
+
+static bool find_for_file(const struct setting *setting, const Tt__Event *event, struct remedy *out)
+{
+    ProtobufCBinaryData paths[2] = {0};
+    bool is_entry = false;
+
+    if (event->kind_case == TT__EVENT__KIND_OPEN) {
+        out->kind = event->open->access == TT__ACCESS__ACCESS_READ ? REMEDY_READ : REMEDY_WRITE;
+        paths[0] = event->open->path;
+    } else if (event->kind_case == TT__EVENT__KIND_EXEC) {
+        out->kind = setting->exec_allowlist ? REMEDY_EXEC : REMEDY_READ;
+        paths[0] = event->exec->path;
+    } else {
+        const Tt__Change *change = event->change;
+        bool is_symlink = change->op == TT__OP__OP_SYMLINK;
+
+        out->kind = REMEDY_WRITE;
+        paths[0] = is_symlink ? change->new_path : change->path;
+        paths[1] = is_symlink ? paths[1] : change->new_path;
+        is_entry = change->op < TT__OP__OP_TRUNCATE;
+    }
+    return find_paths(setting, event, paths, is_entry, out);
+}
+
+static bool find_for_socket(const Tt__Event *event, const Tt__Connect *end, struct remedy *out)
+{
+    ProtobufCBinaryData address = end->address;
+
+    if (!address.len || event->n_truncated || memchr(address.data, '\0', address.len))
+        return give_up(out, "no rule can name this socket");
+    out->kind = REMEDY_UNIX;
+    out->paths[0] = address.data[0] == '@' ? strndup((char *)address.data, address.len)
+                                           : resolve(address, false);
+    return out->paths[0] || give_up(out, "the path is not known");
+}
+
+static bool find_for_connection(const struct setting *setting, const Tt__Event *event,
+                                const Tt__Connect *end, struct remedy *out)
+{
+    bool is_icmp = end->protocol == TT__PROTOCOL__PROTOCOL_ICMP;
+
+    if (end->protocol == TT__PROTOCOL__PROTOCOL_UNIX)
+        return find_for_socket(event, end, out);
+    if (address_parse((char *)end->address.data, end->address.len, &out->address) < 0)
+        return give_up(out, is_icmp && !setting->host_network
+                                ? "ICMP needs network.namespace: host"
+                                : "the sandbox refuses this kind of socket");
+    if (!is_icmp && !end->inbound && (!end->port || end->port > UINT16_MAX))
+        return give_up(out, "a rule cannot name its port");
+    tt_address_normalize(&out->address);
+    out->kind = REMEDY_CONNECT;
+    out->is_inbound = end->inbound;
+    out->port = is_icmp || end->inbound ? 0 : end->port;
+    out->needs_host_network = !setting->host_network && end->protocol != TT__PROTOCOL__PROTOCOL_TCP;
+    out->name = remedy_name(end->name);
+    return true;
+}
+
+bool remedy_find(const struct setting *setting, const Tt__Event *event, struct remedy *out)
+{
+    bool lacks_rule = !event->rule.len || event_has_rule(event, TT_RULE_NONE);
+    Tt__Connect end;
+
+    remedy_free(out);
+    if (names_restriction(event)) {
+        out->kind = REMEDY_REMOVE;
+        return false;
+    }
+    if (event_far_end(event, &end) &&
+        (event_has_rule(event, TT_RULE_NONE) || event_has_rule(event, TT_RULE_METADATA) ||
+         event_has_rule(event, TT_RULE_NOT_RELAYED) ||
+         event_has_rule(event, TT_RULE_FOREIGN_SOCKET)))
+        return find_for_connection(setting, event, &end, out);
+    if (!lacks_rule)
+        return false;
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_OPEN:
+    case TT__EVENT__KIND_EXEC:
+    case TT__EVENT__KIND_CHANGE:
+        return find_for_file(setting, event, out);
+    case TT__EVENT__KIND_DNS:
+        out->kind = REMEDY_LOOK_UP;
+        out->name = remedy_name(event->dns->name);
+        return out->name || give_up(out, "it is not a host's name");
+    default:
+        return give_up(out, "the sandbox refuses it");
+    }
+}
+
+void remedy_free(struct remedy *remedy)
+{
+    free(remedy->paths[0]);
+    free(remedy->paths[1]);
+    free(remedy->name);
+    *remedy = (struct remedy){0};
+}

@@ -1,0 +1,69 @@
+/* Which rule would allow what an event says was refused. `policy learn` and `run` both ask. */
+#pragma once
+
+#include <jansson.h>
+
+#include "userspace/base/event.h"
+#include "userspace/policy/files.h"
+
+/* What a task's first event says about its run. Start from {0}. */
+struct setting {
+    /* As in a policy file; null where the record does not have it. */
+    json_t *policy;
+    bool audit;
+    bool host_network;
+    bool exec_allowlist;
+    struct policy *baseline;
+    struct file_automaton *automaton;
+};
+
+/* `start` may be null. */
+int setting_read(struct setting *setting, const Tt__TaskStart *start, struct error *err);
+void setting_free(struct setting *setting);
+
+enum remedy_kind {
+    /* No rule can allow it. */
+    REMEDY_NONE,
+    /* The rule that the event names forbids it. */
+    REMEDY_REMOVE,
+    REMEDY_READ,
+    REMEDY_WRITE,
+    REMEDY_EXEC,
+    REMEDY_LOOK_UP,
+    REMEDY_CONNECT,
+    REMEDY_UNIX,
+};
+
+/* Start from {0}. */
+struct remedy {
+    enum remedy_kind kind;
+    /* For REMEDY_NONE, where the event's rule does not say it. */
+    const char *why;
+    /* Resolved paths. A rename can need two. */
+    char *paths[2];
+    /* A valid host name, or null. */
+    char *name;
+    struct tt_address address;
+    /* 0 where no one port would do. */
+    uint16_t port;
+    bool needs_host_network;
+    bool is_inbound;
+};
+
+static inline bool event_is_refusal(const Tt__Event *event)
+{
+    return event->verdict == TT__VERDICT__VERDICT_DENIED ||
+           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+}
+
+bool event_has_rule(const Tt__Event *event, unsigned reason);
+
+/* The far end of a connect, a flow or an http event. False for other kinds. */
+bool event_far_end(const Tt__Event *event, Tt__Connect *out);
+
+/* For a refusal. Returns whether adding a rule would allow it. */
+bool remedy_find(const struct setting *setting, const Tt__Event *event, struct remedy *out);
+void remedy_free(struct remedy *remedy);
+
+/* A name that a rule can hold as it is, or null. */
+char *remedy_name(ProtobufCBinaryData name);

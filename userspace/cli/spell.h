@@ -1,0 +1,17 @@
+/* Rules as a policy file has them, such that no name from a task can mean more than itself. */
+#pragma once
+
+#include "userspace/cli/remedy.h"
+
+/* Any UTF-8 as one YAML scalar on one line, in quotes unless it is plain. */
+void spell_scalar(struct buf *out, const char *text);
+
+/* A file rule, or for REMEDY_UNIX a unix: rule. False, with nothing added, where none can name it.
+ */
+bool spell_path(struct buf *out, enum remedy_kind kind, const char *path);
+
+/* `host` is a valid name or an address, and port 0 is any. */
+void spell_destination(struct buf *out, const char *host, uint16_t port);
+
+/* "files.read" */
+const char *spell_key(enum remedy_kind kind);
