@@ -145,7 +145,7 @@ def test_odd_bytes_are_kept_and_cannot_control_the_terminal(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("", "say check, show or explain"),
+        ("", "say check, show, explain or learn"),
         ("learn", "name the task"),
         ("check", "name the policy's file"),
         ("check a b", "give one policy"),
