@@ -107,10 +107,10 @@ static Tt__Content *redact_content(struct redaction *redaction, const Tt__Conten
     return content;
 }
 
-static bool is_argv_cut(const Tt__Event *event)
+static bool is_field_cut(const Tt__Event *event, const char *field)
 {
     for (size_t i = 0; i < event->n_truncated; i++) {
-        if (strcmp(event->truncated[i]->key, "argv") == 0)
+        if (strcmp(event->truncated[i]->key, field) == 0)
             return true;
     }
     return false;
@@ -175,7 +175,7 @@ int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event
     bool is_agent = event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT;
 
     if (!is_agent && event->kind_case != TT__EVENT__KIND_EXEC &&
-        event->kind_case != TT__EVENT__KIND_TASK_START)
+        event->kind_case != TT__EVENT__KIND_HTTP && event->kind_case != TT__EVENT__KIND_TASK_START)
         return 0;
 
     /* The kinds share one union of pointers. */
@@ -190,12 +190,22 @@ int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event
     } else if (event->kind_case == TT__EVENT__KIND_EXEC) {
         Tt__Exec *exec = body;
 
-        exec->argv = redact_argv(redaction, exec->argv, exec->n_argv, is_argv_cut(event));
+        exec->argv = redact_argv(redaction, exec->argv, exec->n_argv, is_field_cut(event, "argv"));
+    } else if (event->kind_case == TT__EVENT__KIND_HTTP) {
+        Tt__Http *http = body;
+        const ProtobufCBinaryData *url =
+            redact_argv(redaction, &http->url, 1, is_field_cut(event, "url"));
+
+        if (url)
+            http->url = *url;
+        /* Of a malformed request, it is whatever came first. */
+        http->method = redact_text(redaction, http->method, SECRET_NONE);
     } else {
         Tt__TaskStart *start = body;
 
         redact_labels(redaction, start);
-        start->argv = redact_argv(redaction, start->argv, start->n_argv, is_argv_cut(event));
+        start->argv =
+            redact_argv(redaction, start->argv, start->n_argv, is_field_cut(event, "argv"));
         start->policy = redact_content(redaction, start->policy);
     }
     return redaction->failed ? -ENOMEM : 0;

@@ -9,15 +9,21 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/gateway/dial.h"
+#include "userspace/gateway/pump.h"
 
 enum {
-    CHUNK = 256 * 1024,
     /* A reset discards what is unsent, so it waits this long for the other side to take that. */
     RESET_GRACE_MS = 5000,
     RESET_POLL_MS = 5,
     /* The task's own keep-alives stop here, so the relay sends its own. */
     KEEPALIVE_SECONDS = 60,
     HALF_OPEN_POLL_MS = 15000,
+    DRAIN_POLL_MS = 50,
+    REPORT_MS = 10000,
+    /* How long bytes that might begin a request wait for the rest, if they need not. */
+    PATIENCE_MS = 200,
+    /* A refused client may finish its sending, or it would never read why. */
+    LINGER_MS = 1000,
 };
 
 /* One socket, and the bytes that come from it. */
@@ -25,9 +31,12 @@ struct side {
     struct bridge *bridge;
     struct side *other;
     int fd;
+    struct pump pump;
     /* One of these is awaited: bytes from this side, or room for them on the other. */
     struct event *readable;
     struct event *room;
+    /* Neither is: it waits for an answer, or for room in the backlog. */
+    bool paused;
     /* No more is carried from this side. */
     bool done;
     /* All its bytes, and their end, were handed to the other side's socket. */
@@ -43,7 +52,14 @@ struct bridge {
     struct side far;
     struct dial *dial;
     struct event *timer;
+    struct event *patience;
     uint64_t reset_deadline;
+    struct flow flow;
+    /* Its last event is out, and only the refused client's socket is left. */
+    bool lingering;
+    bool capped;
+    /* Why a side broke. */
+    int error;
     struct bridge *prev, *next;
 };
 
@@ -72,20 +88,27 @@ static void side_close(struct side *side, bool reset)
 {
     gateway_drop(&side->readable);
     gateway_drop(&side->room);
+    pump_stop(&side->pump);
     if (!reset && side->fd >= 0)
         set_reset_on_close(side->fd, false);
+    cleanup_close(&side->fd);
 }
 
-static void bridge_close(struct bridge *bridge, bool reset)
+static void bridge_close(struct bridge *bridge, bool reset, const char *end)
 {
     struct bridges *owner = bridge->owner;
 
+    if (bridge->capped)
+        end = "max_bytes_out";
+    else if (bridge->flow.inspector.is_refused)
+        end = "denied";
+    if (!bridge->lingering)
+        flow_end(&bridge->flow, end, bridge->error, !reset && !bridge->far.broken);
     dial_cancel(bridge->dial);
     gateway_drop(&bridge->timer);
+    gateway_drop(&bridge->patience);
     side_close(&bridge->task, reset);
     side_close(&bridge->far, reset);
-    cleanup_close(&bridge->task.fd);
-    cleanup_close(&bridge->far.fd);
     DL_DELETE(owner->all, bridge);
     free(bridge);
     owner->on_closed(owner->context);
@@ -106,24 +129,27 @@ static bool has_arrived(const struct side *side)
 /* What a side sent before it failed, such as an error page, reaches the other before the reset. */
 static void reset_when_drained(struct bridge *bridge)
 {
-    const struct side *broken = bridge->task.broken ? &bridge->task : &bridge->far;
+    const struct side *last = bridge->task.broken || bridge->capped ? &bridge->task : &bridge->far;
 
     if (!bridge->reset_deadline)
         bridge->reset_deadline = clock_ms() + RESET_GRACE_MS;
-    if (has_arrived(broken) || clock_ms() >= bridge->reset_deadline ||
+    if (has_arrived(last) || clock_ms() >= bridge->reset_deadline ||
         gateway_wait(bridge->timer, RESET_POLL_MS) < 0)
-        bridge_close(bridge, true);
+        bridge_close(bridge, true, "reset");
 }
 
 /* Decides what follows from the two sides' states. It may free the bridge. */
 static void settle(struct bridge *bridge)
 {
-    if (bridge->task.delivered && bridge->far.delivered)
-        bridge_close(bridge, false);
-    else if (bridge->task.broken || bridge->far.broken)
+    bool is_over = bridge->task.delivered && bridge->far.delivered;
+
+    /* Until the last bytes have left, nobody knows how many will. */
+    if (is_over && !flow_unsent(&bridge->flow))
+        bridge_close(bridge, false, "closed");
+    else if (bridge->far.broken || (bridge->task.broken && !is_over) || bridge->capped)
         reset_when_drained(bridge);
     else
-        gateway_wait(bridge->timer, HALF_OPEN_POLL_MS);
+        gateway_wait(bridge->timer, is_over ? DRAIN_POLL_MS : HALF_OPEN_POLL_MS);
 }
 
 /* Nothing waits on a side that has sent its end, so its later failure must be looked for. */
@@ -141,108 +167,232 @@ static void on_timer(int fd, short what, void *context)
     struct bridge *bridge = context;
 
     (void)fd, (void)what;
+    if (bridge->lingering) {
+        bridge_close(bridge, false, NULL);
+        return;
+    }
     check_half_open(&bridge->task);
     check_half_open(&bridge->far);
     settle(bridge);
 }
 
-static void stop_carrying(struct side *side)
+static void pause_side(struct side *side)
 {
-    side->done = true;
+    side->paused = true;
     event_del(side->readable);
     event_del(side->room);
+}
+
+static void resume_side(struct side *side)
+{
+    if (TAKE_VALUE(side->paused, false) && !side->done)
+        event_active(side->readable, EV_READ, 0);
+}
+
+static void stop_carrying(struct side *side)
+{
+    pause_side(side);
+    pump_stop(&side->pump);
+    side->done = true;
     settle(side->bridge);
 }
 
 static void on_source_ended(struct side *side, bool failed)
 {
-    if (failed)
+    struct bridge *bridge = side->bridge;
+
+    if (failed) {
         side->broken = side->cut = true;
+        bridge->error = side->pump.error;
+    }
     if (!side->cut) {
-        shutdown(side->other->fd, SHUT_WR);
+        bool is_shut = shutdown(side->other->fd, SHUT_WR) == 0;
+
+        bridge->flow.is_shut |= is_shut && side == &bridge->task;
         side->delivered = true;
+    }
+    /* The answer that the client's next bytes are held for will never come. */
+    if (side == &bridge->far && !failed) {
+        inspect_received_end(&bridge->flow.inspector);
+        resume_side(&bridge->task);
     }
     stop_carrying(side);
 }
 
-static void on_sink_failed(struct side *side, int code)
+static void on_sink_failed(struct side *side)
 {
     side->other->broken = true;
+    side->bridge->error = side->pump.error;
     /* EPIPE is a reset after an orderly end. Any other error is now used up, and reads miss it. */
-    if (code != EPIPE)
+    if (side->pump.error != EPIPE)
         side->other->cut = true;
     stop_carrying(side);
+}
+
+static void cut_for_cap(struct bridge *bridge)
+{
+    bridge->capped = true;
+    if (bridge->far.fd < 0)
+        bridge_close(bridge, true, NULL);
+    else
+        stop_carrying(&bridge->task);
 }
 
 static void await(struct side *side, struct event *wanted)
 {
     event_del(wanted == side->room ? side->readable : side->room);
     if (event_add(wanted, NULL) < 0)
-        bridge_close(side->bridge, true);
+        bridge_close(side->bridge, true, "reset");
 }
 
-static void discard(int fd, char *scratch, ssize_t size)
+static void turn_away(struct bridge *bridge)
 {
-    /* A read stops early at the mark of urgent data. */
-    for (ssize_t taken = 1; size > 0 && taken > 0; size -= taken)
-        taken = recv(fd, scratch, size, MSG_TRUNC);
+    struct span words = inspect_last_words(&bridge->flow.inspector);
+    struct side *task = &bridge->task;
+
+    if (!words.size || bridge->far.pump.piped ||
+        send(task->fd, words.data, words.size, MSG_NOSIGNAL) != (ssize_t)words.size) {
+        bridge_close(bridge, true, NULL);
+        return;
+    }
+    shutdown(task->fd, SHUT_WR);
+    flow_end(&bridge->flow, "denied", 0, false);
+    bridge->lingering = true;
+    pause_side(task);
+    task->done = bridge->far.done = true;
+    gateway_drop(&task->room);
+    gateway_drop(&bridge->patience);
+    side_close(&bridge->far, true);
+    if (event_add(task->readable, NULL) < 0 || gateway_wait(bridge->timer, LINGER_MS) < 0)
+        bridge_close(bridge, true, NULL);
 }
 
-/*
- * Bytes are only peeked at until the other socket has taken them. So a bridge holds no buffer, and
- * a slow reader slows the writer by TCP's own window.
- */
+static void follow(struct side *side, enum pump_result result)
+{
+    switch (result) {
+    case PUMP_WANTS_BYTES:
+    case PUMP_WANTS_ROOM:
+        await(side, result == PUMP_WANTS_BYTES ? side->readable : side->room);
+        break;
+    case PUMP_HELD:
+        pause_side(side);
+        break;
+    case PUMP_CAPPED:
+        event_active(side->bridge->owner->round, EV_TIMEOUT, 0);
+        cut_for_cap(side->bridge);
+        break;
+    case PUMP_ENDED:
+    case PUMP_SOURCE_FAILED:
+        on_source_ended(side, result == PUMP_SOURCE_FAILED);
+        break;
+    case PUMP_SINK_FAILED:
+        on_sink_failed(side);
+        break;
+    }
+}
+
 static void on_ready(int fd, short what, void *context)
 {
-    static char chunk[CHUNK];
     struct side *side = context;
-    ssize_t size = recv(side->fd, chunk, sizeof(chunk), MSG_PEEK);
+    struct bridge *bridge = side->bridge;
+    struct inspector *inspector = &bridge->flow.inspector;
 
     (void)fd, (void)what;
-    if (size < 0 && errno == EAGAIN) {
-        await(side, side->readable);
+    if (bridge->lingering) {
+        if (!pump_discard(side->fd))
+            bridge_close(bridge, false, NULL);
         return;
     }
-    if (size <= 0) {
-        on_source_ended(side, size < 0);
+    if (backlog_is_full(&bridge->owner->backlog)) {
+        pause_side(side);
         return;
     }
-
     /* Writing to a socket that the task has closed would destroy what is still queued in it. */
-    bool unwanted = side->bridge->owner->flushing && side == &side->bridge->far;
-    ssize_t sent = unwanted ? size : send(side->other->fd, chunk, size, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) {
-        on_sink_failed(side, errno);
+    if (bridge->owner->flushing)
+        bridge->far.pump.sink = -1;
+
+    enum pump_result result = pump_run(&side->pump);
+    if (inspect_is_over(inspector)) {
+        turn_away(bridge);
         return;
     }
-    discard(side->fd, chunk, sent);
-    await(side, sent == size ? side->readable : side->room);
+    if (side == &bridge->far)
+        resume_side(&bridge->task);
+    else if (!inspect_can_hurry(inspector))
+        event_del(bridge->patience);
+    else if (!evtimer_pending(bridge->patience, NULL))
+        gateway_wait(bridge->patience, PATIENCE_MS);
+    follow(side, result);
+}
+
+static void on_patience_over(int fd, short what, void *context)
+{
+    struct bridge *bridge = context;
+
+    inspect_hurry(&bridge->flow.inspector);
+    if (!bridge->task.done)
+        on_ready(fd, what, &bridge->task);
 }
 
 static bool side_start(struct side *side)
 {
-    struct event_base *base = side->bridge->owner->gateway->base;
+    struct bridge *bridge = side->bridge;
+    struct event_base *base = bridge->owner->gateway->base;
 
+    side->pump = (struct pump){.flow = &bridge->flow,
+                               .is_outbound = side == &bridge->task,
+                               .source = side->fd,
+                               .sink = side->other->fd};
     side->readable = event_new(base, side->fd, EV_READ | EV_PERSIST, on_ready, side);
     side->room = event_new(base, side->other->fd, EV_WRITE | EV_PERSIST, on_ready, side);
     return side->readable && side->room && event_add(side->readable, NULL) == 0;
 }
 
-static void on_dialled(void *context, int fd)
+static void on_dialled(void *context, int fd, const struct tt_address *address)
 {
     struct bridge *bridge = context;
+    struct event_base *base = bridge->owner->gateway->base;
 
     bridge->dial = NULL;
-    if (fd >= 0) {
-        bridge->far.fd = fd;
-        prepare_socket(fd);
-        bridge->timer = evtimer_new(bridge->owner->gateway->base, on_timer, bridge);
+    bridge->flow.address = *address;
+    if (fd < 0) {
+        bool was_reached = fd == -ECONNRESET || fd == -EPIPE;
+
+        bridge->error = -fd;
+        bridge_close(bridge, true,
+                     fd == -ECONNREFUSED ? "refused"
+                     : was_reached       ? "reset"
+                                         : "unreachable");
+        return;
     }
-    if (!bridge->timer || !side_start(&bridge->task) || !side_start(&bridge->far))
-        bridge_close(bridge, true);
+    bridge->far.fd = bridge->flow.fd = fd;
+    prepare_socket(fd);
+    bridge->timer = evtimer_new(base, on_timer, bridge);
+    bridge->patience = evtimer_new(base, on_patience_over, bridge);
+    if (!bridge->timer || !bridge->patience || !side_start(&bridge->task) ||
+        !side_start(&bridge->far))
+        bridge_close(bridge, true, "reset");
 }
 
-int bridge_open(struct bridges *bridges, int fd, const struct tt_destination *destination)
+/* Without room in the backlog, or after the cap, it is left for the next round. */
+static void proceed(struct bridge *bridge)
+{
+    struct bridges *owner = bridge->owner;
+
+    if (backlog_is_full(&owner->backlog) || bridge->dial || bridge->lingering)
+        return;
+    if (bridge->far.fd >= 0) {
+        resume_side(&bridge->task);
+        resume_side(&bridge->far);
+        return;
+    }
+    if (!owner->gateway->is_capped)
+        bridge->dial = dial_start(owner->gateway, &bridge->flow.client.to, on_dialled, bridge);
+    if (!bridge->dial)
+        event_active(owner->round, EV_TIMEOUT, 0);
+}
+
+int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client)
 {
     struct bridge *bridge = malloc(sizeof(*bridge));
 
@@ -253,13 +403,10 @@ int bridge_open(struct bridges *bridges, int fd, const struct tt_destination *de
         .owner = bridges,
         .task = {.bridge = bridge, .other = &bridge->far, .fd = fd},
         .far = {.bridge = bridge, .other = &bridge->task, .fd = -1},
-        .dial = dial_start(bridges->gateway, destination, on_dialled, bridge),
     };
-    if (!bridge->dial) {
-        free(bridge);
-        return -ENOMEM;
-    }
+    flow_start(&bridge->flow, &bridges->backlog, client);
     DL_APPEND(bridges->all, bridge);
+    proceed(bridge);
     return 0;
 }
 
@@ -267,30 +414,59 @@ static bool is_flushed(const struct bridge *bridge)
 {
     char byte;
 
-    if (!bridge->dial)
+    if (bridge->lingering)
+        return true;
+    if (bridge->far.fd >= 0)
         return has_arrived(&bridge->task);
 
     ssize_t size = recv(bridge->task.fd, &byte, 1, MSG_PEEK);
     return size == 0 || (size < 0 && errno != EAGAIN);
 }
 
-static void close_flushed(struct bridges *bridges, bool all)
+static void on_room(void *context)
 {
+    struct bridges *bridges = context;
+
+    for (struct bridge *bridge = bridges->all; bridge; bridge = bridge->next)
+        proceed(bridge);
+}
+
+static void on_round(int fd, short what, void *context)
+{
+    struct bridges *bridges = context;
+
+    (void)fd, (void)what;
     for (struct bridge *bridge = bridges->all, *next; bridge; bridge = next) {
         next = bridge->next;
-        if (all || is_flushed(bridge))
-            bridge_close(bridge, !bridge->dial && !bridge->task.delivered);
+        if (bridge->lingering || bridge->capped || backlog_is_full(&bridges->backlog))
+            continue;
+        if (bridges->gateway->is_capped)
+            cut_for_cap(bridge);
+        else if (bridge->far.fd < 0 && !bridge->dial)
+            bridge_close(bridge, true, "reset");
+        else
+            flow_report(&bridge->flow);
     }
 }
 
-bool bridges_flush(struct bridges *bridges)
+int bridges_start(struct bridges *bridges)
 {
-    bridges->flushing = true;
-    close_flushed(bridges, false);
-    return !bridges->all;
+    bridges->backlog =
+        (struct backlog){.gateway = bridges->gateway, .on_room = on_room, .context = bridges};
+    bridges->round = event_new(bridges->gateway->base, -1, EV_PERSIST, on_round, bridges);
+    if (!bridges->round || gateway_wait(bridges->round, REPORT_MS) < 0)
+        return -ENOMEM;
+    return backlog_start(&bridges->backlog);
 }
 
-void bridges_abandon(struct bridges *bridges)
+bool bridges_flush(struct bridges *bridges, bool all)
 {
-    close_flushed(bridges, true);
+    bridges->flushing = true;
+    backlog_end(&bridges->backlog);
+    for (struct bridge *bridge = bridges->all, *next; bridge; bridge = next) {
+        next = bridge->next;
+        if (all || is_flushed(bridge))
+            bridge_close(bridge, bridge->far.fd >= 0 && !bridge->task.delivered, "task_ended");
+    }
+    return !bridges->all;
 }

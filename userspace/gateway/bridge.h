@@ -1,9 +1,9 @@
 /* One relayed connection: the task's socket, the far end's, and the bytes between them. */
 #pragma once
 
-#include "userspace/gateway/gateway.h"
+#include "userspace/gateway/backlog.h"
 
-/* Start from {.gateway, .on_closed, .context}. */
+/* Start from {.gateway, .on_closed, .context}, then bridges_start(). */
 struct bridges {
     struct gateway *gateway;
     /* Called for each bridge that goes. */
@@ -11,15 +11,20 @@ struct bridges {
     void *context;
 
     struct bridge *all;
+    struct backlog backlog;
+    /* Reports long connections, and cuts all once the byte cap is reached. */
+    struct event *round;
     /* The task is gone: only what it wrote still matters. */
     bool flushing;
 };
 
+int bridges_start(struct bridges *bridges);
+
 /* On success it owns `fd`. Either way, closing `fd` now resets the connection. */
-int bridge_open(struct bridges *bridges, int fd, const struct tt_destination *destination);
+int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client);
 
-/* Closes the bridges that have delivered all that the task wrote. Returns whether none is left. */
-bool bridges_flush(struct bridges *bridges);
-
-/* Closes the rest. A far end that did not get everything sees a reset. */
-void bridges_abandon(struct bridges *bridges);
+/*
+ * Closes the bridges that have delivered all that the task wrote, or with `all` every one: a far
+ * end that did not get everything then sees a reset. Returns whether none is left.
+ */
+bool bridges_flush(struct bridges *bridges, bool all);

@@ -1,5 +1,6 @@
 #include "userspace/gateway/confine.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
@@ -14,7 +15,7 @@
 
 DEFINE_CLEANUP(scmp_filter_ctx, seccomp_release)
 
-/* No fcntl: F_SETOWN could signal other tasks' gateways, which run as the same user. */
+/* Not all of fcntl: F_SETOWN could signal other tasks' gateways, which run as the same user. */
 static const int plain_calls[] = {
     SCMP_SYS(read),           SCMP_SYS(readv),        SCMP_SYS(write),
     SCMP_SYS(writev),         SCMP_SYS(close),        SCMP_SYS(accept4),
@@ -26,7 +27,8 @@ static const int plain_calls[] = {
     SCMP_SYS(futex),          SCMP_SYS(getrandom),    SCMP_SYS(clock_gettime),
     SCMP_SYS(gettimeofday),   SCMP_SYS(getpid),       SCMP_SYS(gettid),
     SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall),
-    SCMP_SYS(exit),           SCMP_SYS(exit_group),
+    SCMP_SYS(exit),           SCMP_SYS(exit_group),   SCMP_SYS(pipe2),
+    SCMP_SYS(splice),
 };
 
 unsigned long confine_raise_descriptor_limit(void)
@@ -63,6 +65,8 @@ static int allow_calls(scmp_filter_ctx filter)
         {SCMP_SYS(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
         {SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, FIONREAD, 0)},
         {SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCOUTQ, 0)},
+        {SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCOUTQNSD, 0)},
+        {SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, F_SETPIPE_SZ, 0)},
         /* For abort(). */
         {SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, getpid(), 0)},
     };

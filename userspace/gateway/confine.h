@@ -6,5 +6,5 @@
 /* Raises the soft limit on descriptors to the hard one, and returns it. */
 unsigned long confine_raise_descriptor_limit(void);
 
-/* From here on the process can use its descriptors, memory and new IP sockets, and nothing else. */
+/* From here on the process can use its descriptors, memory, pipes and IP sockets: nothing else. */
 int confine_process(struct error *err);

@@ -51,9 +51,11 @@ static void finish(struct dial *dial, int result)
 {
     dial_done_fn *done = dial->done;
     void *context = dial->context;
+    struct tt_address address =
+        dial->tried ? dial->alternatives[dial->tried - 1] : dial->destination.address;
 
     dial_cancel(dial);
-    done(context, result);
+    done(context, result, &address);
 }
 
 static bool has_alternative(struct dial *dial)

@@ -6,8 +6,8 @@
 /* Returns a non-blocking socket of this type whose connect has begun. */
 int dial_socket(const struct tt_destination *destination, int type);
 
-/* Gets a connected socket or a negative errno. The dial is gone by then. */
-typedef void dial_done_fn(void *context, int fd);
+/* Gets a connected socket or a negative errno, and the last address tried. The dial is gone. */
+typedef void dial_done_fn(void *context, int fd, const struct tt_address *address);
 
 /*
  * Connects by TCP to the destination, or else to another address of its name: the task's own

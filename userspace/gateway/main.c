@@ -11,6 +11,7 @@
 #include "userspace/gateway/confine.h"
 #include "userspace/gateway/emit.h"
 #include "userspace/gateway/names.h"
+#include "userspace/gateway/pipes.h"
 #include "userspace/gateway/relay.h"
 #include "userspace/gateway/resolver.h"
 
@@ -19,7 +20,7 @@ enum {
     FLUSH_MS = 2000,
     FLUSH_POLL_MS = 2,
     /* The relay leaves these to the rest, with some for listeners and the loop. */
-    RESERVED_DESCRIPTORS = RESOLVER_DESCRIPTORS + EMIT_MAX_CLIENTS + 32,
+    RESERVED_DESCRIPTORS = RESOLVER_DESCRIPTORS + EMIT_MAX_CLIENTS + 2 * PIPES_COUNT + 24,
 };
 
 struct process {
@@ -35,18 +36,15 @@ struct process {
 static void on_flush_timer(int fd, short what, void *context)
 {
     struct process *process = context;
-    bool is_relayed = relay_flush(process->relay);
+    bool is_relayed = relay_flush(process->relay, clock_ms() >= process->flush_deadline);
     bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
     (void)fd, (void)what;
     /* Records have no deadline here: the supervisor has one, and notes a gap if it must use it. */
-    if (!is_recorded || (!is_relayed && clock_ms() < process->flush_deadline)) {
-        if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) == 0)
-            return;
+    if (is_relayed && is_recorded)
+        event_base_loopbreak(process->gateway.base);
+    else if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) < 0)
         _exit(EXIT_FAILURE);
-    }
-    relay_abandon(process->relay);
-    event_base_loopbreak(process->gateway.base);
 }
 
 static void on_task_over(void *context)

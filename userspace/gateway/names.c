@@ -95,6 +95,13 @@ static const struct name_entry *find_by_address(const struct names *names,
     return NULL;
 }
 
+const char *names_latest(const struct names *names, const struct tt_address *address)
+{
+    const struct name_entry *entry = find_by_address(names, address);
+
+    return entry ? entry->name : "";
+}
+
 static bool may_stand_in(const struct policy *policy, const char *name,
                          const struct tt_destination *asked, const struct tt_address *address)
 {

@@ -13,6 +13,9 @@ struct names {
 /* Notes one answered address. The oldest names and addresses make way. */
 void names_add(struct names *names, const char *name, const struct tt_address *address);
 
+/* The latest name that gave this address, or "". It lasts until names_add(). */
+const char *names_latest(const struct names *names, const struct tt_address *address);
+
 /*
  * Lists the other addresses of the latest name that gave `destination`, the other family first.
  * It leaves out those that the policy treats less kindly than the destination itself.

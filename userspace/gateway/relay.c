@@ -23,7 +23,7 @@ static bool on_accept(void *context, int fd)
     /* A connection straight to the relay's port was never judged, and has no destination. */
     if (peer_of_connection(fd, &client) < 0)
         return false;
-    return bridge_open(&relay->bridges, fd, &client.to) == 0;
+    return bridge_open(&relay->bridges, fd, &client) == 0;
 }
 
 static void on_closed(void *context)
@@ -46,18 +46,17 @@ int relay_start(struct gateway *gateway, unsigned long descriptors, struct relay
         .bridges = {.gateway = gateway, .on_closed = on_closed, .context = relay},
     };
     *out = relay;
+
+    int r = bridges_start(&relay->bridges);
+    if (r < 0)
+        return r;
     return listener_start(&relay->listener, gateway->base, gateway->setup->relay,
                           gateway->setup->n_relay);
 }
 
-bool relay_flush(struct relay *relay)
+bool relay_flush(struct relay *relay, bool give_up)
 {
     bool none_queued = listener_accept_queued(&relay->listener);
 
-    return bridges_flush(&relay->bridges) && none_queued;
-}
-
-void relay_abandon(struct relay *relay)
-{
-    bridges_abandon(&relay->bridges);
+    return bridges_flush(&relay->bridges, give_up) && (none_queued || give_up);
 }

@@ -1,0 +1,31 @@
+#include "collectors/network/claim.h"
+
+#include "userspace/policy/network.h"
+
+struct ruling claim_judge(const struct policy *policy, bool by_name, const char *name,
+                          uint16_t port, const char *fault)
+{
+    struct tt_judgement judgement = tt_refuse(TT_RULE_NONE, policy->audit);
+
+    if (*name)
+        judgement = network_judge_name_port(policy, name, port);
+
+    bool is_barred = judgement.verdict != TT_ALLOWED && judgement.rule != TT_RULE_NONE;
+    if (!is_barred && !by_name)
+        return (struct ruling){0};
+    if (!is_barred && fault)
+        return (struct ruling){.verdict = tt_refuse(TT_RULE_NONE, policy->audit).verdict,
+                               .is_about_form = true,
+                               .rule = fault};
+    return (struct ruling){.verdict = judgement.verdict,
+                           .rule = policy_rule_label(policy, judgement.rule)};
+}
+
+bool claim_can_be_denied(const struct policy *policy, bool by_name)
+{
+    bool bars_names = false;
+
+    for (size_t i = 0; i < policy->rule_count; i++)
+        bars_names |= policy->rules[i].kind == RULE_NETWORK_DENY && policy->rules[i].name;
+    return !policy->audit && (by_name || bars_names);
+}

@@ -1,0 +1,58 @@
+/*
+ * HTTP/1 as a guard reads it. A request that two servers could divide differently is malformed,
+ * which is why a server's own forgiving parser would not do here.
+ */
+#pragma once
+
+#include "collectors/network/host.h"
+#include "userspace/base/buf.h"
+
+struct span {
+    const char *data;
+    size_t size;
+};
+
+enum http_part {
+    HTTP_HEAD,
+    HTTP_BODY,
+    HTTP_CHUNK_SIZE,
+    HTTP_CHUNK,
+    HTTP_CHUNK_END,
+    HTTP_TRAILER,
+};
+
+/* The length of a body that ends with the connection. */
+#define HTTP_ENDLESS UINT64_MAX
+
+/* The spans point into the head's text. */
+struct http_head {
+    struct span method;
+    struct span target;
+    /* The target's host and port, or else the Host field. */
+    struct span authority;
+    struct host host;
+    unsigned status;
+    /* What follows the head. */
+    enum http_part next;
+    uint64_t length;
+    /* A request for another protocol: by Upgrade, or CONNECT. */
+    bool may_switch;
+    /* It has several hosts, or a line that only some servers would take for one. */
+    bool is_ambiguous;
+};
+
+/* -EBADMSG where the message's end cannot be told. `out` has what was found even then. */
+int http_parse_request(struct span text, struct http_head *out);
+int http_parse_response(struct span text, struct http_head *out);
+
+/* Reads a line of a chunked body, with its end. */
+int http_parse_chunk_size(struct span line, uint64_t *out);
+bool http_is_trailer(struct span line);
+
+/* Whether a line, with its end, has the version where a request or a response has it. */
+bool http_is_first_line(struct span line);
+
+static inline bool span_is(struct span span, const char *text)
+{
+    return span.size == __builtin_strlen(text) && !__builtin_memcmp(span.data, text, span.size);
+}

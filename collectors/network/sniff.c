@@ -1,0 +1,98 @@
+#include "collectors/network/sniff.h"
+
+#include <ctype.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "collectors/network/tls.h"
+#include "userspace/base/cleanup.h"
+
+/* Past the longest request line that common servers take, which is Go's 1 MiB. */
+#define MAX_FIRST_LINE (1100 * 1024)
+
+/* As widely as any server splits a request line. */
+static bool is_blank(uint8_t c)
+{
+    return isspace(c) || (c >= 0x1c && c <= 0x1f) || c == 0x85 || c == 0xa0;
+}
+
+/* Some servers skip an alert before the hello, and take any low version in a first record. */
+static enum guess guess_tls(const uint8_t *first, size_t size)
+{
+    bool is_lax = first[0] == TLS_ALERT || first[0] == TLS_HANDSHAKE;
+
+    if (first[0] >= TLS_CHANGE_CIPHER && first[0] <= TLS_DATA) {
+        if (size < 2)
+            return GUESS_OPEN;
+        return first[1] == 3 || (is_lax && first[1] < 0x10) ? GUESS_TLS : GUESS_OTHER;
+    }
+    /* A hello in the form of SSL 2, which has no room for a name. */
+    if (first[0] < 0x80 || (size > 2 && first[2] != 1))
+        return GUESS_OTHER;
+    return size < 4 ? GUESS_OPEN : first[3] == 3 ? GUESS_TLS : GUESS_OTHER;
+}
+
+/* These need no version to be a request: HTTP/0.9 has none. */
+static bool starts_request(const char *start)
+{
+    static const char *const methods[] = {"GET ",    "HEAD ",  "POST ",   "PUT ",
+                                          "DELETE ", "PATCH ", "OPTIONS "};
+
+    for (size_t i = 0; i < ARRAY_SIZE(methods); i++) {
+        size_t size = strlen(methods[i]);
+
+        if (strncmp(start, methods[i], size) == 0)
+            return start[size] == '/' || strncasecmp(start + size, "http:", 5) == 0 ||
+                   strncasecmp(start + size, "https:", 6) == 0;
+    }
+    return false;
+}
+
+static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
+{
+    static const char version[] = " http/";
+    bool blank = is_blank(c);
+
+    if (sniffer->stage == SNIFF_BLANKS && blank)
+        return GUESS_OPEN;
+    if (c == '\n' || (sniffer->stage != SNIFF_REST && !blank && !isgraph(c)))
+        return GUESS_OTHER;
+    if (sniffer->stage != SNIFF_REST)
+        sniffer->stage = blank ? SNIFF_REST : SNIFF_METHOD;
+    if (sniffer->start_size < sizeof(sniffer->start) - 1 && !(blank && sniffer->matched == 1)) {
+        sniffer->start[sniffer->start_size++] = blank ? ' ' : c;
+        if (starts_request(sniffer->start))
+            return GUESS_HTTP;
+    }
+    if (blank)
+        sniffer->matched = 1;
+    else if (sniffer->matched)
+        sniffer->matched = tolower(c) == version[sniffer->matched] ? sniffer->matched + 1 : 0;
+    return version[sniffer->matched] ? GUESS_OPEN : GUESS_HTTP;
+}
+
+enum guess sniff(struct sniffer *sniffer, const uint8_t *data, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        enum guess tls = GUESS_OTHER;
+
+        if (sniffer->seen < sizeof(sniffer->first)) {
+            sniffer->first[sniffer->seen] = data[i];
+            tls = guess_tls(sniffer->first, sniffer->seen + 1);
+        }
+        if (tls == GUESS_TLS)
+            return tls;
+        if (++sniffer->seen > MAX_FIRST_LINE)
+            return GUESS_OTHER;
+        if (!sniffer->is_not_http) {
+            enum guess http = guess_http(sniffer, data[i]);
+
+            if (http == GUESS_HTTP)
+                return http;
+            sniffer->is_not_http = http == GUESS_OTHER;
+        }
+        if (sniffer->is_not_http && tls == GUESS_OTHER)
+            return GUESS_OTHER;
+    }
+    return GUESS_OPEN;
+}

@@ -1,0 +1,33 @@
+/* Tells from a client's first bytes whether some server could take them for TLS or HTTP. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum guess {
+    GUESS_OPEN,
+    GUESS_OTHER,
+    GUESS_HTTP,
+    GUESS_TLS
+};
+
+/* Start from {0}. */
+struct sniffer {
+    size_t seen;
+    uint8_t first[4];
+    enum {
+        SNIFF_BLANKS,
+        SNIFF_METHOD,
+        SNIFF_REST
+    } stage;
+    /* The first line's start, with each run of blanks as one space. */
+    char start[16];
+    uint8_t start_size;
+    /* How much of " http/" the latest bytes match. */
+    uint8_t matched;
+    bool is_not_http;
+};
+
+/* Takes the next bytes. The guess does not depend on how they are divided. */
+enum guess sniff(struct sniffer *sniffer, const uint8_t *data, size_t size);
