@@ -160,8 +160,8 @@ static bool read_target(struct http_head *head)
     if (!is_token(cut(&rest, ':')) || rest.size < 2 || memcmp(rest.data, "//", 2) != 0)
         return false;
     rest = after(rest, 2);
-    head->authority = cut(&rest, '/');
-    head->authority = cut(&(struct span){head->authority.data, head->authority.size}, '?');
+    rest = cut(&rest, '/');
+    head->authority = cut(&rest, '?');
     return true;
 }
 

@@ -57,6 +57,8 @@ static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
         return GUESS_OPEN;
     if (c == '\n' || (sniffer->stage != SNIFF_REST && !blank && !isgraph(c)))
         return GUESS_OTHER;
+    if (!blank && ++sniffer->length > MAX_FIRST_LINE)
+        return GUESS_OTHER;
     if (sniffer->stage != SNIFF_REST)
         sniffer->stage = blank ? SNIFF_REST : SNIFF_METHOD;
     if (sniffer->start_size < sizeof(sniffer->start) - 1 && !(blank && sniffer->matched == 1)) {
@@ -77,13 +79,11 @@ enum guess sniff(struct sniffer *sniffer, const uint8_t *data, size_t size)
         enum guess tls = GUESS_OTHER;
 
         if (sniffer->seen < sizeof(sniffer->first)) {
-            sniffer->first[sniffer->seen] = data[i];
-            tls = guess_tls(sniffer->first, sniffer->seen + 1);
+            sniffer->first[sniffer->seen++] = data[i];
+            tls = guess_tls(sniffer->first, sniffer->seen);
         }
         if (tls == GUESS_TLS)
             return tls;
-        if (++sniffer->seen > MAX_FIRST_LINE)
-            return GUESS_OTHER;
         if (!sniffer->is_not_http) {
             enum guess http = guess_http(sniffer, data[i]);
 

@@ -14,8 +14,10 @@ enum guess {
 
 /* Start from {0}. */
 struct sniffer {
-    size_t seen;
+    uint8_t seen;
     uint8_t first[4];
+    /* Of the first line, without blanks: some servers skip any number of those. */
+    size_t length;
     enum {
         SNIFF_BLANKS,
         SNIFF_METHOD,

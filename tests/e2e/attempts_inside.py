@@ -22,9 +22,9 @@ def new_socket(host, kind=socket.SOCK_STREAM):
     return made
 
 
-def ask(connection):
+def ask(connection, request=REQUEST):
     with connection, connection.makefile("rb") as reply:
-        connection.sendall(REQUEST)
+        connection.sendall(request)
         return reply.read().decode().partition("\r\n\r\n")[2]
 
 
@@ -37,7 +37,8 @@ def get(host, port):
 
 def fetch(name, port):
     """The same by name, as an ordinary client does it."""
-    return ask(socket.create_connection((name.encode(), port), 60))
+    request = f"GET / HTTP/1.0\r\nHost: {name}\r\n\r\n".encode()
+    return ask(socket.create_connection((name.encode(), port), 60), request)
 
 
 def fast_open(host, port):
