@@ -1,0 +1,135 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include <cmocka.h>
+
+#include "collectors/network/inspect.h"
+
+#define GET "GET / HTTP/1.1\r\nHost: good.example\r\n\r\n"
+#define POST "POST / HTTP/1.1\r\nHost: good.example\r\n"
+#define CHUNKED POST "Transfer-Encoding: chunked\r\n\r\n"
+#define FOREIGN "GET / HTTP/1.1\r\nHost: other.example\r\n\r\n"
+
+static void ignore_name(void *context, const char *name)
+{
+    (void)context, (void)name;
+}
+
+static void count_denial(void *context, const struct exchange *exchange)
+{
+    *(int *)context += exchange->ruling.verdict == TT_DENIED;
+}
+
+/* Under a name rule, `passed` goes through and `stopped` does not, in pieces of any size. */
+static void assert_divides(const char *passed, const char *stopped)
+{
+    static const struct inspect_hooks hooks = {.on_name = ignore_name, .on_exchange = count_denial};
+    struct rule rule = {.kind = RULE_NETWORK_ALLOW, .name = "good.example", .port = 80};
+    const struct policy policy = {.rules = &rule, .rule_count = 1};
+    CLEANUP(buf_free) struct buf all = {0};
+
+    buf_printf(&all, "%s%s", passed, stopped);
+    for (size_t piece = 1; piece <= all.size; piece++) {
+        int denials = 0;
+        size_t sent = 0, at = 0;
+        struct inspector inspector = {.policy = &policy,
+                                      .to.port = 80,
+                                      .by_name = true,
+                                      .hooks = &hooks,
+                                      .context = &denials};
+
+        inspect_start(&inspector);
+        while (!inspector.is_refused && (at < all.size || inspect_cleared(&inspector).size)) {
+            size_t size = MIN(piece, all.size - at), out = inspect_cleared(&inspector).size;
+
+            if (!out)
+                at += out = MIN(size, inspect_unseen_out(&inspector));
+            if (out)
+                inspect_sent(&inspector, out);
+            else
+                at += inspect_feed(&inspector, all.data + at, size);
+            sent += out;
+        }
+        inspect_end(&inspector);
+        assert_int_equal(sent, strlen(passed));
+        assert_int_equal(denials, *stopped != '\0');
+    }
+}
+
+static void a_body_is_no_request_and_hides_none(void **state)
+{
+    (void)state;
+    assert_divides(GET "\r\n" GET, FOREIGN);
+    assert_divides(POST "Content-Length: 39\r\n\r\n" FOREIGN, FOREIGN);
+    assert_divides(CHUNKED "27;a=b\r\n" FOREIGN "\r\n0\r\nSum: 1\r\n\r\n", FOREIGN);
+    assert_divides(GET, "\x16\x03\x01 no request\n");
+}
+
+static void a_body_whose_end_is_in_doubt_is_stopped(void **state)
+{
+    static const char *const sizes[] = {"1\n",    "0x1\r\n",    " 1\r\n",
+                                        "-1\r\n", "1;a=\"\r\n", "10000000000000001\r\n"};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+        assert_divides(CHUNKED, sizes[i]);
+    assert_divides(CHUNKED "1\r\nx", "yz\r\n");
+    assert_divides(CHUNKED "0\r\n", "Host: other.example\r\n\r\n");
+    assert_divides("", POST "Content-Length: +1\r\n\r\n");
+    assert_divides("", POST "Transfer-Encoding: identity, chunked\r\n\r\n");
+    assert_divides("",
+                   "POST / HTTP/1.0\r\nHost: good.example\r\nTransfer-Encoding: chunked\r\n\r\n");
+}
+
+static void what_a_lax_server_takes_for_a_request_is_one(void **state)
+{
+    (void)state;
+    assert_divides("", " \tget\t/\thttp/1.1\r\n");
+    assert_divides("", "GET   http://other.example/\r\n");
+    assert_divides("", "CONNECT good.example:22 HTTP/1.1\r\n\r\n");
+    assert_divides("CONNECT good.example:80 HTTP/1.1\r\n\r\n", "");
+    assert_divides("SSH-2.0-client\r\n", "");
+    assert_divides("GET key\r\n", "");
+}
+
+static void a_host_is_a_plain_name_or_nothing(void **state)
+{
+    static const char *const cases[][2] = {
+        {"A.Example.:80", "a.example"},
+        {"a_b-1", "a_b-1"},
+        {"1.example", "1.example"},
+        {"192.0.2.1", ""},
+        {"0x7f000001", ""},
+        {"[::1]:80", ""},
+        {"a..example", ""},
+        {".example", ""},
+        {"a.example..", ""},
+        {"a.example:65536", ""},
+        {"u@a.example", ""},
+        {"a,b.example", ""},
+        {"", ""},
+    };
+    struct host host;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        host_parse(cases[i][0], strlen(cases[i][0]), true, &host);
+        assert_string_equal(host.name, cases[i][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_body_is_no_request_and_hides_none),
+        cmocka_unit_test(a_body_whose_end_is_in_doubt_is_stopped),
+        cmocka_unit_test(what_a_lax_server_takes_for_a_request_is_one),
+        cmocka_unit_test(a_host_is_a_plain_name_or_nothing),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
