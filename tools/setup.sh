@@ -24,7 +24,7 @@ BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-
 DEMO=(python3)
 FUZZ=(libclang-rt-dev)
 TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
-	nodejs:/usr/bin/node dnsmasq-base iproute2 util-linux procps openssl
+	nodejs:/usr/bin/node npm:/usr/bin/npm python3-pip dnsmasq-base iproute2 util-linux procps openssl
 	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
 	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)
