@@ -33,7 +33,7 @@ demo: ## Run a task that turns hostile, and print its history (root)
 
 bench: ## Measure what tasktrail costs a task (root); takes BENCH_ARGS
 	@$(need_root)
-	@tools/setup.sh demo
+	@tools/setup.sh bench
 	+@$(SUBMAKE) all $(BUILD)/bench/workload
 	@$(PYTHON) -m tools.bench $(BUILD)/tasktrail $(BUILD)/bench/workload $(BENCH_ARGS)
 

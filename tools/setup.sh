@@ -9,6 +9,7 @@ usage() {
 
 		  build   compilers and libraries
 		  demo    build, and Python
+		  bench   demo, and a DNS server
 		  fuzz    demo, and libFuzzer
 		  test    fuzz, and the test programs, Python packages, Kafka and the guests' kernels
 		  lint    demo, and the linters
@@ -22,6 +23,7 @@ BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-
 	libprotobuf-c-dev protobuf-c-compiler librdkafka-dev libsqlite3-dev libzstd-dev libssl-dev
 	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev)
 DEMO=(python3)
+BENCH=(dnsmasq-base iproute2)
 FUZZ=(libclang-rt-dev)
 TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	nodejs:/usr/bin/node npm:/usr/bin/npm python3-pip dnsmasq-base iproute2 util-linux procps openssl
@@ -86,6 +88,7 @@ for level; do
 	case $level in
 	build) ;;
 	demo) packages+=("${DEMO[@]}") ;;
+	bench) packages+=("${DEMO[@]}" "${BENCH[@]}") ;;
 	fuzz) packages+=("${DEMO[@]}" "${FUZZ[@]}") ;;
 	test) packages+=("${DEMO[@]}" "${FUZZ[@]}" "${TEST[@]}") venv=true downloads=true ;;
 	lint) packages+=("${DEMO[@]}" "${LINT[@]}") venv=true ;;

@@ -26,15 +26,15 @@ CLIENTS = {
         "ENOTFOUND",
     ),
     "git": (f"git clone -q {URL}/project.git && cat project/greeting", "Could not resolve host"),
-    # Left to itself, pip tries any failure five times more, and sleeps between.
+    # Left to themselves, pip and npm sleep after any failure and try again.
     "pip": (
         f"{PYTHON} -m pip install -q --retries 1 --index-url {URL}/simple --target . greeting"
         f" && {PYTHON} -m greeting",
         "Name or service not known",
     ),
     "npm": (
-        f"npm install --no-audit --no-update-notifier --registry {URL}/npm/ greeting"
-        " && node -e \"require('greeting')\"",
+        f"npm install --fetch-retries 0 --no-audit --no-update-notifier --registry {URL}/npm/"
+        " greeting && node -e \"require('greeting')\"",
         "ENOTFOUND",
     ),
 }

@@ -17,6 +17,7 @@ import uuid
 from pathlib import Path
 
 from tools.bench.contenders import Bare, Contender, Tasktrail
+from tools.bench.network import SETTINGS, own_network
 from tools.bench.workloads import Workload, make_workloads
 from tools.scratch import Failure, output_of, scratch_host
 
@@ -53,7 +54,17 @@ def spread(values: list[float]) -> str:
 
 
 def print_row(work: str, contender: str, cost: str, ratio: str) -> None:
-    print(f"{work:8}{contender:12}{cost:32}{ratio}", flush=True)
+    print(f"{work:10}{contender:12}{cost:32}{ratio}", flush=True)
+
+
+def network_summary(workload: Workload, bare: list[float], costs: list[float]) -> str:
+    pairs = list(zip(costs, bare, strict=True))
+    if workload.bytes_field:
+        share = spread([direct / cost for cost, direct in pairs])
+        speeds = [f"{1e6 / statistics.median(each):,.0f} MiB/s" for each in (costs, bare)]
+        return f"{workload.name}: {share} of a direct connection's throughput, {' against '.join(speeds)}"
+    added = spread([cost - direct for cost, direct in pairs])
+    return f"{workload.name}: {added} microseconds added to each"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -65,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("tasktrail", type=Path)
     parser.add_argument("workload", type=Path, help="workload.c's executable")
     parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: 9")
-    parser.add_argument("--only", action="append", metavar="WORK", help="open, exec or start")
+    parser.add_argument("--only", action="append", metavar="WORK", help="such as open or upload")
     parser.add_argument("--engine", default="auto", choices=["auto", "lsm", "landlock"])
     options = parser.parse_args()
     if options.rounds < 2:
@@ -74,7 +85,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def benchmark(options: argparse.Namespace) -> None:
-    with scratch_host(options.tasktrail, {}) as host:
+    summaries = []
+    with own_network(options.workload), scratch_host(options.tasktrail, SETTINGS) as host:
         known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
         if unknown := set(options.only or []) - known.keys():
             raise Failure(f"--only takes {', '.join(known)}, not {', '.join(unknown)}")
@@ -85,6 +97,12 @@ def benchmark(options: argparse.Namespace) -> None:
             for contender, costs in samples.items():
                 ratios = [cost / bare for cost, bare in zip(costs, samples["bare"], strict=True)]
                 print_row(name, contender, spread(costs), spread(ratios))
+            if known[name].uses_network:
+                summaries.append(
+                    network_summary(known[name], samples["bare"], samples["tasktrail"])
+                )
+    if summaries:
+        print("", *summaries, sep="\n")
     print(
         f"\nMedians (and quartiles) of {options.rounds} rounds; every operation was on record.\n"
         "The collector was running throughout, during the bare runs too.\n"

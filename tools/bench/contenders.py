@@ -1,7 +1,9 @@
 """The ways of running a workload that the benchmark sets side by side."""
 
+import json
 from typing import Protocol
 
+from tools.bench.network import POLICY
 from tools.bench.workloads import Workload
 from tools.scratch import Host
 
@@ -27,7 +29,7 @@ class Bare:
 
 
 class Tasktrail:
-    """Enforcing the baseline policy, and recording everything."""
+    """Enforcing the baseline policy, with network rules where needed, and recording everything."""
 
     name = "tasktrail"
 
@@ -35,15 +37,16 @@ class Tasktrail:
         self.host = host
         self.engine = engine
         self.engine_used = "unknown"
+        self.policy = host.work.with_name("policy.json")
+        self.policy.write_text(json.dumps(POLICY))
 
     def command(self, workload: Workload, run: str) -> list[str]:
-        return self.host.run_command(run, ["--engine", self.engine], workload.argv)
+        rules = ["--policy", str(self.policy)] if workload.uses_network else []
+        return self.host.run_command(run, ["--engine", self.engine, *rules], workload.argv)
 
     def recorded(self, workload: Workload, run: str) -> int:
-        total = 0
-        for event in self.host.events(run):
+        events = self.host.events(run)
+        for event in events:
             if event["kind"] == "task_start":
                 self.engine_used = event["engine"]
-            if event["kind"] == workload.kind and event["path"] == workload.path:
-                total += event.get("count", 1)
-        return total
+        return workload.count_in(events)

@@ -1,13 +1,27 @@
 /* Repeats one operation and prints the nanoseconds that the loop took, start-up left out. */
+#include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
+#include <resolv.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+enum {
+    PORT = 8080,
+    MIB = 1 << 20,
+    CHUNK_SIZE = 128 << 10,
+};
+
+/* Opens each connection: the bytes that the client will send, and then those that it wants. */
+struct order {
+    long up, down;
+};
 
 static void open_once(char *path)
 {
@@ -29,6 +43,102 @@ static void exec_once(char *path)
         errx(1, "%s did not run and succeed", path);
 }
 
+static struct sockaddr_in endpoint(const char *address, int port)
+{
+    struct sockaddr_in result = {.sin_family = AF_INET, .sin_port = htons(port)};
+
+    if (inet_pton(AF_INET, address, &result.sin_addr) != 1)
+        errx(2, "%s is no IPv4 address", address);
+    return result;
+}
+
+static void carry(int fd, long size, int is_sending)
+{
+    static char chunk[CHUNK_SIZE];
+
+    while (size > 0) {
+        size_t most = size < CHUNK_SIZE ? size : CHUNK_SIZE;
+        ssize_t done = is_sending ? send(fd, chunk, most, MSG_NOSIGNAL) : recv(fd, chunk, most, 0);
+
+        if (done <= 0)
+            errx(1, "the connection ended %ld bytes early", size);
+        size -= done;
+    }
+}
+
+/* It always waits for an answer, because a task's connect returns before the relay's has. */
+static void exchange(const char *address, struct order order)
+{
+    struct sockaddr_in server = endpoint(address, PORT);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    if (fd < 0 || connect(fd, (struct sockaddr *)&server, sizeof(server)) < 0 ||
+        send(fd, &order, sizeof(order), MSG_NOSIGNAL) != sizeof(order))
+        err(1, "connect to %s", address);
+    carry(fd, order.up, 1);
+    carry(fd, order.down, 0);
+    close(fd);
+}
+
+_Noreturn static void serve(const char *address)
+{
+    struct sockaddr_in own = endpoint(address, PORT);
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+    if (listener < 0 || bind(listener, (struct sockaddr *)&own, sizeof(own)) < 0 ||
+        listen(listener, SOMAXCONN) < 0)
+        err(1, "listen on %s", address);
+    for (int fd; (fd = accept(listener, NULL, NULL)) >= 0; close(fd)) {
+        struct order order;
+
+        if (recv(fd, &order, sizeof(order), MSG_WAITALL) != sizeof(order))
+            continue;
+        carry(fd, order.up, 0);
+        carry(fd, order.down, 1);
+    }
+    err(1, "accept");
+}
+
+static void connect_once(char *address)
+{
+    exchange(address, (struct order){.down = 1});
+}
+
+/* The host's resolv.conf has no say: the benchmark's own server is asked. */
+static void look_up_once(char *name)
+{
+    unsigned char answer[NS_PACKETSZ];
+
+    if (!(_res.options & RES_INIT) && res_init() == 0) {
+        _res.nscount = 1;
+        _res.nsaddr_list[0] = endpoint("127.0.0.1", NS_DEFAULTPORT);
+    }
+    if (res_query(name, ns_c_in, ns_t_a, answer, sizeof(answer)) < 0)
+        errx(1, "%s has no address", name);
+}
+
+static void work(const char *kind, char *target, long count)
+{
+    void (*operation)(char *) = NULL;
+
+    if (strcmp(kind, "open") == 0)
+        operation = open_once;
+    else if (strcmp(kind, "exec") == 0)
+        operation = exec_once;
+    else if (strcmp(kind, "connect") == 0)
+        operation = connect_once;
+    else if (strcmp(kind, "lookup") == 0)
+        operation = look_up_once;
+    else if (strcmp(kind, "upload") == 0)
+        exchange(target, (struct order){.up = count * MIB, .down = 1});
+    else if (strcmp(kind, "download") == 0)
+        exchange(target, (struct order){.down = count * MIB});
+    else
+        errx(2, "%s is no kind of work", kind);
+    for (long i = 0; operation && i < count; i++)
+        operation(target);
+}
+
 static long long now(void)
 {
     struct timespec time;
@@ -39,15 +149,16 @@ static long long now(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 4 || (strcmp(argv[1], "open") && strcmp(argv[1], "exec")))
-        errx(2, "usage: workload open|exec PATH COUNT");
+    if (argc == 3 && strcmp(argv[1], "serve") == 0)
+        serve(argv[2]);
+    if (argc != 4)
+        errx(2, "usage: workload open|exec PATH COUNT, lookup NAME COUNT, connect ADDRESS COUNT, "
+                "upload|download ADDRESS MIB, or serve ADDRESS");
 
-    void (*operation)(char *) = strcmp(argv[1], "open") ? exec_once : open_once;
     long count = strtol(argv[3], NULL, 10);
     long long began = now();
 
-    for (long i = 0; i < count; i++)
-        operation(argv[2]);
+    work(argv[1], argv[2], count);
     printf("%lld\n", now() - began);
     return 0;
 }

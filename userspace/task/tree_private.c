@@ -165,16 +165,15 @@ static void write_nsswitch(struct buf *out)
 }
 
 /* The host's `hosts` would answer names behind the resolver's back. */
-static int add_name_service(const struct tree *tree)
+static int add_name_service(const struct tree *tree, const struct buf *resolv_conf)
 {
-    CLEANUP(buf_free) struct buf hosts = {0}, resolver = {0}, services = {0};
+    CLEANUP(buf_free) struct buf hosts = {0}, services = {0};
     int r;
 
     buf_add_text(&hosts, "127.0.0.1 localhost " TASK_HOSTNAME "\n::1 localhost\n");
-    write_resolv_conf(&resolver);
     write_nsswitch(&services);
     if ((r = replace_in_etc(tree, "hosts", &hosts)) < 0 ||
-        (r = replace_in_etc(tree, "resolv.conf", &resolver)) < 0)
+        (r = replace_in_etc(tree, "resolv.conf", resolv_conf)) < 0)
         return r;
     return replace_in_etc(tree, "nsswitch.conf", &services);
 }
@@ -183,7 +182,7 @@ static int add_name_service(const struct tree *tree)
  * Programs expect their user to have a name and a home. The task's line comes first, so that it
  * wins over one of the host's.
  */
-static int add_etc(const struct tree *tree)
+static int add_etc(const struct tree *tree, const struct buf *resolv_conf)
 {
     CLEANUP(buf_free) struct buf passwd = {0}, group = {0};
     const struct plan *plan = tree->plan;
@@ -196,20 +195,24 @@ static int add_etc(const struct tree *tree)
     if ((r = replace_in_etc(tree, "passwd", &passwd)) < 0 ||
         (r = replace_in_etc(tree, "group", &group)) < 0)
         return r;
-    return add_name_service(tree);
+    return add_name_service(tree, resolv_conf);
 }
 
 int tree_add_private(const struct tree *tree, struct error *err)
 {
-    int r = add_file_systems(tree, err);
+    CLEANUP(buf_free) struct buf resolv_conf = {0};
 
+    /* First: the host's may be a link to ../run, which would lead to the task's /run. */
+    write_resolv_conf(&resolv_conf);
+
+    int r = add_file_systems(tree, err);
     if (r < 0)
         return r;
     if ((r = add_devices(tree)) < 0)
         return error_sys(err, r, "cannot make the task's /dev");
     if ((r = add_folders(tree)) < 0)
         return error_sys(err, r, "cannot make the task's private folders");
-    if ((r = add_etc(tree)) < 0)
+    if ((r = add_etc(tree, &resolv_conf)) < 0)
         return error_sys(err, r, "cannot make the task's files in /etc");
     return 0;
 }
