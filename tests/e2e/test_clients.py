@@ -38,7 +38,14 @@ CLIENTS = {
         "ENOTFOUND",
     ),
 }
-TRUST = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT"]
+TRUST = [
+    "npm_config_cafile",
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+]
 
 
 def add_repository(folder):

@@ -62,7 +62,7 @@ def network_summary(workload: Workload, bare: list[float], costs: list[float]) -
     if workload.bytes_field:
         share = spread([direct / cost for cost, direct in pairs])
         speeds = [f"{1e6 / statistics.median(each):,.0f} MiB/s" for each in (costs, bare)]
-        return f"{workload.name}: {share} of a direct connection's throughput, {' against '.join(speeds)}"
+        return f"{workload.name}: {share} of the direct throughput, {' against '.join(speeds)}"
     added = spread([cost - direct for cost, direct in pairs])
     return f"{workload.name}: {added} microseconds added to each"
 

@@ -21,7 +21,7 @@ POLICY = {"network": {"allow": [f"{ADDRESS}:{PORT}", f"{NAME}:443"]}}
 DNSMASQ = [
     *("dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--no-resolv"),
     *("--no-hosts", "--bind-interfaces", f"--listen-address={DNS_SERVER}"),
-    *(f"--host-record={NAME},{ADDRESS}"),
+    f"--host-record={NAME},{ADDRESS}",
 ]
 
 
