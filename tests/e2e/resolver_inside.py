@@ -51,6 +51,10 @@ def stream(data, step=65536):
         return [summary(replies.read(size)) for size in sizes]
 
 
+def request(host):
+    return f"GET / HTTP/1.0\r\nHost: {host}\r\n\r\n".encode()
+
+
 def in_child(action):
     if not (child := os.fork()):
         with contextlib.suppress(OSError):

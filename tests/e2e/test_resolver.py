@@ -39,7 +39,7 @@ OPTIONS = [
     ),
     "--cname=middle.example.net,end.example.net,50",
 ]
-POLICY = {"network": {"allow": ["*.example.org:8080", "db.second.example:8080"]}}
+POLICY = {"network": {"allow": ["*.example.org:8080", "db.second.example:8080", "db:8080"]}}
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +54,11 @@ def world(ground):
 
 def try_out(trail, expressions, policy=POLICY, **options):
     return attempt(trail, LOAD | expressions, policy=policy, **options)
+
+
+def at_address(address, name):
+    """As a client that has kept a name's address."""
+    return f"ask(socket.create_connection(({address!r}, 8080), 60), request({name!r}))"
 
 
 def script(text):
@@ -135,6 +140,19 @@ def test_what_is_no_query_is_recorded_and_stays_on_the_host(tried, world):
         assert tried[name].outcome == [FORMERR, 0, False]
         assert refusals(name) == [(asked, "malformed DNS query")]
     assert not world.dns.was_asked("short.example.org")
+
+
+def test_the_resolver_serves_a_task_in_the_hosts_namespace(trail, world):
+    expressions = {
+        "udp": "[exchange(query(name)) for name in ('api.example.org', 'shared.example')]",
+        "tcp": "stream(framed(query('shared.example')) + framed(query('api.example.org')))",
+    }
+    tried = try_out(trail, expressions, {"network": POLICY["network"] | {"namespace": "host"}})
+    for way in expressions:
+        assert sorted(tried[way].outcome) == [FOUND, ABSENT]
+        programs = [event["process"]["exe"] for event in tried[way].select(kind="dns")]
+        assert [program.startswith(PYTHON) for program in programs] == [True, True]
+    assert not world.dns.was_asked("shared.example")
 
 
 def test_junk_is_recorded_only_up_to_a_limit(trail, world):
@@ -238,8 +256,8 @@ def test_a_grant_lasts_for_the_ttl_or_the_minimum_and_cuts_no_connection(new_tra
         "open": "globals().update(held=socket.create_connection(('api.example.org', 8080), 60))",
         "wait": "__import__('time').sleep(4.5)",
         "expired": "get('203.0.113.1', 8080)",
-        "held": "ask(held)",
-        "within ttl": "get('203.0.113.4', 8080)",
+        "held": "ask(held, request('api.example.org'))",
+        "within ttl": at_address("203.0.113.4", "long.example.org"),
         "renewed": "fetch('api.example.org', 8080)",
     }
     tried = try_out(new_trail(dns={"upstream": [DNSMASQ], "min_ttl": "3s"}), expressions)
@@ -253,7 +271,7 @@ def test_a_grant_lasts_for_the_ttl_or_the_minimum_and_cuts_no_connection(new_tra
 def test_by_default_an_address_outlasts_its_ttl(trail, world):
     expressions = {
         "look": "[resolve('api.example.org'), __import__('time').sleep(2.1)]",
-        "later": "get('203.0.113.1', 8080)",
+        "later": at_address("203.0.113.1", "api.example.org"),
     }
     tried = try_out(trail, expressions)
     has(tried["look"].one(kind="dns", type="A"), ttl=1)
