@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import select
+import signal
 import subprocess
 import termios
 import time
@@ -20,9 +21,15 @@ class Terminal:
         self.process = subprocess.Popen(
             argv,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(self.slave, termios.TIOCSCTTY, 0),
+            preexec_fn=self.take_over,
             **{**streams, **options},
         )
+
+    def take_over(self):
+        fcntl.ioctl(self.slave, termios.TIOCSCTTY, 0)
+        # The tests themselves may have been started in the background, or under nohup.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_DFL)
 
     def __enter__(self):
         return self
