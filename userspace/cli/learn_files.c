@@ -182,6 +182,7 @@ static void draft_grant(struct learn *learn, const struct tally_entry *entry, en
     CLEANUP(buf_free) struct buf remark = {0};
     struct risk risk = risk_of_path(kind, entry->key);
     bool is_write = kind == REMEDY_WRITE;
+    size_t left_out = learn->left_out;
 
     if (!risk.is_grave)
         find_surplus(learn, entry->key, &surplus);
@@ -199,7 +200,8 @@ static void draft_grant(struct learn *learn, const struct tally_entry *entry, en
         buf_add_text(&remark, entry->marks & MARK_FOLDED ? "stands for the files read in it"
                                                          : "the run listed this folder");
     draft_path(learn, is_write ? SECTION_WRITE : SECTION_READ, entry->key, risk, remark.data);
-    deny_surplus(learn, &surplus, denies_all);
+    if (learn->left_out == left_out)
+        deny_surplus(learn, &surplus, denies_all);
 }
 
 void learn_files_draft(struct learn *learn)

@@ -155,8 +155,11 @@ static void widen_to_folder(char *path, bool is_entry)
 
     if (slash == path || (!is_entry && access(path, F_OK) == 0))
         return;
+
+    /* The folder must not hide that a start-up file or a key was meant. */
+    bool is_grave = risk_of_path(REMEDY_WRITE, path).is_grave;
     *slash = '\0';
-    if (risk_is_broad(path))
+    if (risk_is_broad(path) || (is_grave && !risk_of_path(REMEDY_WRITE, path).is_grave))
         *slash = '/';
 }
 
