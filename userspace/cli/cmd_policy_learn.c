@@ -90,6 +90,29 @@ static void see_allowed(struct lesson *lesson, const Tt__Event *event)
                "it may hold credentials, and stays allowed unless files.deny has it");
 }
 
+static json_t *member(json_t *object, const char *key)
+{
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, json_object());
+    return json_object_get(object, key);
+}
+
+/* Python works without its cache, and a rule for that would let the task change the code. */
+static bool spare_python_cache(struct learn *learn, const struct remedy *remedy)
+{
+    static const char name[] = "PYTHONDONTWRITEBYTECODE";
+
+    if (remedy->kind != REMEDY_WRITE || !strstr(remedy->paths[0], "/__pycache__") ||
+        !learn->setting.policy)
+        return false;
+
+    json_t *env = member(learn->setting.policy, "env"), *passed = json_object_get(env, "pass");
+    for (size_t i = 0; i < json_array_size(passed); i++)
+        if (!strcmp(json_string_value(json_array_get(passed, i)) ?: "", name))
+            return false;
+    return json_object_set_new(member(env, "set"), name, json_string("1")) == 0;
+}
+
 static void see_refusal(struct lesson *lesson, const Tt__Event *event)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
@@ -97,12 +120,14 @@ static void see_refusal(struct lesson *lesson, const Tt__Event *event)
     struct learn *learn = &lesson->learn;
     bool helps = remedy_find(&learn->setting, event, &remedy);
 
+    if (spare_python_cache(learn, &remedy))
+        return;
     if (event->layer == TT__LAYER__LAYER_NETWORK)
         learn_network_see(learn, event, helps ? &remedy : NULL);
     else if (helps)
         learn_files_need(learn, &remedy);
     lesson->was_stopped |= helps && event->verdict == TT__VERDICT__VERDICT_DENIED;
-    if (helps || (event->kind_case == TT__EVENT__KIND_DNS && event->dns->search_for.len))
+    if (helps)
         return;
     buf_add_text(&advice, "it stays blocked: ");
     denials_add_advice(&advice, event, &remedy);
@@ -123,11 +148,11 @@ static int on_event(void *context, const struct reader_event *item, struct error
     }
     lesson->has_ended |= event->kind_case == TT__EVENT__KIND_TASK_END;
     lesson->has_gaps |= event->kind_case == TT__EVENT__KIND_GAP;
-    if (event_is_refusal(event)) {
+    if (event_is_refusal(event) && !event_is_echo(event)) {
         see_refusal(lesson, event);
         return 0;
     }
-    if (event->verdict)
+    if (event->verdict == TT__VERDICT__VERDICT_ALLOWED)
         see_allowed(lesson, event);
     if (event->layer == TT__LAYER__LAYER_NETWORK)
         learn_network_see(&lesson->learn, event, NULL);

@@ -138,7 +138,7 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     struct denials *denials = context;
 
     (void)err;
-    if (event->kind_case == TT__EVENT__KIND_DNS && event->dns->search_for.len)
+    if (event_is_echo(event))
         return 0;
     denials->total += event->count ?: 1;
     if (denials->groups.overflowed)

@@ -83,8 +83,10 @@ static void search_folder(const struct learn *learn, const char *folder, struct 
         if (!strcmp(item->d_name, ".") || !strcmp(item->d_name, "..") ||
             asprintf(&path, "%s/%s", folder, item->d_name) < 0)
             continue;
-        /* A link grants nothing, and the working folder is granted already. */
+        /* A link grants nothing, and the baseline settles the working and state folders. */
         if (lstat(path, &st) < 0 || S_ISLNK(st.st_mode) ||
+            (files_look_up(learn->setting.automaton, path, strlen(path)).cell[TT_CELL_FLAGS] &
+             TT_FIXED) ||
             path_is_within(learn->setting.baseline->workdir, path))
             continue;
 

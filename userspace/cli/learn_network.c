@@ -69,9 +69,6 @@ static void see_look_up(struct learn *learn, const Tt__Event *event, const char 
     char key[KEY_SIZE], text[ADDRESS_TEXT_SIZE];
     struct tt_address address;
 
-    if (dns->search_for.len && !dns->n_answers)
-        return;
-
     struct tally_entry *entry = tally_add(&learn->names, name, 1);
     if (entry && event->verdict == TT__VERDICT__VERDICT_DENIED)
         entry->marks |= MARK_REFUSED;

@@ -61,6 +61,14 @@ bool event_has_rule(const Tt__Event *event, unsigned reason)
     return starts_with(event->rule, policy_rule_label(NULL, reason));
 }
 
+bool event_is_echo(const Tt__Event *event)
+{
+    if (event->kind_case == TT__EVENT__KIND_DNS)
+        return event->dns->search_for.len && !event->dns->n_answers;
+    return (event->kind_case == TT__EVENT__KIND_FLOW || event->kind_case == TT__EVENT__KIND_HTTP) &&
+           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+}
+
 static bool names_restriction(const Tt__Event *event)
 {
     static const char *const keys[] = {"files.deny", "files.read_only", "exec.deny", "network.deny",

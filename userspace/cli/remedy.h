@@ -56,6 +56,10 @@ static inline bool event_is_refusal(const Tt__Event *event)
            event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
 }
 
+/* A refusal that follows from another: a search-domain look-up, or a judged connection's traffic.
+ */
+bool event_is_echo(const Tt__Event *event);
+
 bool event_has_rule(const Tt__Event *event, unsigned reason);
 
 /* The far end of a connect, a flow or an http event. False for other kinds. */

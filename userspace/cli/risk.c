@@ -86,7 +86,7 @@ static struct risk risk_of_writing(const char *path)
 {
     if (has_component(".bashrc .bash_* .profile .zshrc .zshenv .zprofile .gitconfig .git "
                       ".config/autostart .config/systemd .config/fish .local/bin cron cron.* "
-                      "crontabs systemd site-packages",
+                      "crontabs systemd site-packages __pycache__",
                       path))
         return (struct risk){"what is written there runs later, outside the sandbox", true};
     if (matches_any("/etc /usr /bin /sbin /lib /lib32 /lib64 /libx32 /boot /dev", path,
