@@ -251,7 +251,7 @@ def test_hostile_bytes_are_stopped_by_a_name_rule_and_carried_by_an_address_rule
     strict, lax = serve(sink), serve(sink)
     tries = [talk(GOOD, strict, data) for data in HOSTILE.values()]
     task, outcomes = run(trail, *tries, *(talk(PLAIN, lax, data) for data in HOSTILE.values()))
-    for name, heard in zip(HOSTILE, outcomes):
+    for name, heard in zip(HOSTILE, outcomes, strict=False):
         assert heard == ALERT or heard.startswith(FORBIDDEN), name
     head, body = outcomes[0].split("\r\n\r\n")
     assert f"Content-Length: {len(body)}\r\n" in head

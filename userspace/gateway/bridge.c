@@ -9,7 +9,6 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/gateway/dial.h"
-#include "userspace/gateway/pump.h"
 
 enum {
     /* A reset discards what is unsent, so it waits this long for the other side to take that. */
@@ -19,48 +18,10 @@ enum {
     KEEPALIVE_SECONDS = 60,
     HALF_OPEN_POLL_MS = 15000,
     DRAIN_POLL_MS = 50,
-    REPORT_MS = 10000,
     /* How long bytes that might begin a request wait for the rest, if they need not. */
     PATIENCE_MS = 200,
     /* A refused client may finish its sending, or it would never read why. */
     LINGER_MS = 1000,
-};
-
-/* One socket, and the bytes that come from it. */
-struct side {
-    struct bridge *bridge;
-    struct side *other;
-    int fd;
-    struct pump pump;
-    /* One of these is awaited: bytes from this side, or room for them on the other. */
-    struct event *readable;
-    struct event *room;
-    /* Neither is: it waits for an answer, or for room in the backlog. */
-    bool paused;
-    /* No more is carried from this side. */
-    bool done;
-    /* All its bytes, and their end, were handed to the other side's socket. */
-    bool delivered;
-    /* The connection has failed; `cut` where that came before the end of its bytes. */
-    bool broken;
-    bool cut;
-};
-
-struct bridge {
-    struct bridges *owner;
-    struct side task;
-    struct side far;
-    struct dial *dial;
-    struct event *timer;
-    struct event *patience;
-    uint64_t reset_deadline;
-    struct flow flow;
-    /* Its last event is out, and only the refused client's socket is left. */
-    bool lingering;
-    bool capped;
-    /* Why a side broke. */
-    int error;
-    struct bridge *prev, *next;
 };
 
 static void set_option(int fd, int level, int name, int value)
@@ -94,7 +55,7 @@ static void side_close(struct side *side, bool reset)
     cleanup_close(&side->fd);
 }
 
-static void bridge_close(struct bridge *bridge, bool reset, const char *end)
+void bridge_close(struct bridge *bridge, bool reset, const char *end)
 {
     struct bridges *owner = bridge->owner;
 
@@ -229,7 +190,7 @@ static void on_sink_failed(struct side *side)
     stop_carrying(side);
 }
 
-static void cut_for_cap(struct bridge *bridge)
+void bridge_cut_for_cap(struct bridge *bridge)
 {
     bridge->capped = true;
     if (bridge->far.fd < 0)
@@ -279,7 +240,7 @@ static void follow(struct side *side, enum pump_result result)
         break;
     case PUMP_CAPPED:
         event_active(side->bridge->owner->round, EV_TIMEOUT, 0);
-        cut_for_cap(side->bridge);
+        bridge_cut_for_cap(side->bridge);
         break;
     case PUMP_ENDED:
     case PUMP_SOURCE_FAILED:
@@ -374,8 +335,7 @@ static void on_dialled(void *context, int fd, const struct tt_address *address)
         bridge_close(bridge, true, "reset");
 }
 
-/* Without room in the backlog, or after the cap, it is left for the next round. */
-static void proceed(struct bridge *bridge)
+void bridge_proceed(struct bridge *bridge)
 {
     struct bridges *owner = bridge->owner;
 
@@ -406,11 +366,11 @@ int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client)
     };
     flow_start(&bridge->flow, &bridges->backlog, client);
     DL_APPEND(bridges->all, bridge);
-    proceed(bridge);
+    bridge_proceed(bridge);
     return 0;
 }
 
-static bool is_flushed(const struct bridge *bridge)
+bool bridge_is_flushed(const struct bridge *bridge)
 {
     char byte;
 
@@ -421,52 +381,4 @@ static bool is_flushed(const struct bridge *bridge)
 
     ssize_t size = recv(bridge->task.fd, &byte, 1, MSG_PEEK);
     return size == 0 || (size < 0 && errno != EAGAIN);
-}
-
-static void on_room(void *context)
-{
-    struct bridges *bridges = context;
-
-    for (struct bridge *bridge = bridges->all; bridge; bridge = bridge->next)
-        proceed(bridge);
-}
-
-static void on_round(int fd, short what, void *context)
-{
-    struct bridges *bridges = context;
-
-    (void)fd, (void)what;
-    for (struct bridge *bridge = bridges->all, *next; bridge; bridge = next) {
-        next = bridge->next;
-        if (bridge->lingering || bridge->capped || backlog_is_full(&bridges->backlog))
-            continue;
-        if (bridges->gateway->is_capped)
-            cut_for_cap(bridge);
-        else if (bridge->far.fd < 0 && !bridge->dial)
-            bridge_close(bridge, true, "reset");
-        else
-            flow_report(&bridge->flow);
-    }
-}
-
-int bridges_start(struct bridges *bridges)
-{
-    bridges->backlog =
-        (struct backlog){.gateway = bridges->gateway, .on_room = on_room, .context = bridges};
-    bridges->round = event_new(bridges->gateway->base, -1, EV_PERSIST, on_round, bridges);
-    if (!bridges->round || gateway_wait(bridges->round, REPORT_MS) < 0)
-        return -ENOMEM;
-    return backlog_start(&bridges->backlog);
-}
-
-bool bridges_flush(struct bridges *bridges, bool all)
-{
-    bridges->flushing = true;
-    backlog_end(&bridges->backlog);
-    for (struct bridge *bridge = bridges->all, *next; bridge; bridge = next) {
-        next = bridge->next;
-        if (all || is_flushed(bridge))
-            bridge_close(bridge, bridge->far.fd >= 0 && !bridge->task.delivered, "task_ended");
-    }
-    return !bridges->all;
 }

@@ -1,30 +1,57 @@
 /* One relayed connection: the task's socket, the far end's, and the bytes between them. */
 #pragma once
 
-#include "userspace/gateway/backlog.h"
+#include "userspace/gateway/bridges.h"
+#include "userspace/gateway/pump.h"
 
-/* Start from {.gateway, .on_closed, .context}, then bridges_start(). */
-struct bridges {
-    struct gateway *gateway;
-    /* Called for each bridge that goes. */
-    void (*on_closed)(void *context);
-    void *context;
-
-    struct bridge *all;
-    struct backlog backlog;
-    /* Reports long connections, and cuts all once the byte cap is reached. */
-    struct event *round;
-    /* The task is gone: only what it wrote still matters. */
-    bool flushing;
+/* One socket, and the bytes that come from it. */
+struct side {
+    struct bridge *bridge;
+    struct side *other;
+    int fd;
+    struct pump pump;
+    /* One of these is awaited: bytes from this side, or room for them on the other. */
+    struct event *readable;
+    struct event *room;
+    /* Neither is: it waits for an answer, or for room in the backlog. */
+    bool paused;
+    /* No more is carried from this side. */
+    bool done;
+    /* All its bytes, and their end, were handed to the other side's socket. */
+    bool delivered;
+    /* The connection has failed; `cut` where that came before the end of its bytes. */
+    bool broken;
+    bool cut;
 };
 
-int bridges_start(struct bridges *bridges);
+struct bridge {
+    struct bridges *owner;
+    struct side task;
+    struct side far;
+    struct dial *dial;
+    struct event *timer;
+    struct event *patience;
+    uint64_t reset_deadline;
+    struct flow flow;
+    /* Its last event is out, and only the refused client's socket is left. */
+    bool lingering;
+    bool capped;
+    /* Why a side broke. */
+    int error;
+    struct bridge *prev, *next;
+};
 
 /* On success it owns `fd`. Either way, closing `fd` now resets the connection. */
 int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client);
 
-/*
- * Closes the bridges that have delivered all that the task wrote, or with `all` every one: a far
- * end that did not get everything then sees a reset. Returns whether none is left.
- */
-bool bridges_flush(struct bridges *bridges, bool all);
+/* Dials or resumes, if the backlog has room. One that cannot dial is left to the next round. */
+void bridge_proceed(struct bridge *bridge);
+
+/* Whether all that the task wrote has arrived. */
+bool bridge_is_flushed(const struct bridge *bridge);
+
+/* Resets it once what was sent has arrived. It may free the bridge. */
+void bridge_cut_for_cap(struct bridge *bridge);
+
+/* `end` is for its last event, unless it was capped or refused. */
+void bridge_close(struct bridge *bridge, bool reset, const char *end);
