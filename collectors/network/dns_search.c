@@ -21,7 +21,8 @@ static struct span take_until(struct span *rest, const char *ends)
 {
     struct span taken = {rest->at, 0};
 
-    while (taken.size < rest->size && !memchr(ends, rest->at[taken.size], strlen(ends)))
+    while (taken.size < rest->size &&
+           (!rest->at[taken.size] || !strchr(ends, rest->at[taken.size])))
         taken.size++;
 
     size_t used = MIN(taken.size + 1, rest->size);
