@@ -148,7 +148,7 @@ static int on_event(void *context, const struct reader_event *item, struct error
     }
     lesson->has_ended |= event->kind_case == TT__EVENT__KIND_TASK_END;
     lesson->has_gaps |= event->kind_case == TT__EVENT__KIND_GAP;
-    if (event_is_refusal(event) && !event_is_echo(event)) {
+    if (event_is_refusal(event) && !event_is_echo(&lesson->learn.setting, event)) {
         see_refusal(lesson, event);
         return 0;
     }

@@ -138,7 +138,7 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     struct denials *denials = context;
 
     (void)err;
-    if (event_is_echo(event))
+    if (event_is_echo(&denials->setting, event))
         return 0;
     denials->total += event->count ?: 1;
     if (denials->groups.overflowed)

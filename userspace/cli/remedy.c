@@ -8,6 +8,9 @@
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
 
+/* Past this, a connection and its requests count apart. */
+#define MAX_LET_THROUGH 4096
+
 static bool has_word(const json_t *object, const char *key, const char *word)
 {
     const char *text = json_string_value(json_object_get(object, key));
@@ -35,6 +38,7 @@ int setting_read(struct setting *setting, const Tt__TaskStart *start, struct err
     if (start && start->policy && start->policy->value_case)
         setting->policy =
             json_loadb((char *)start->policy->json.data, start->policy->json.len, 0, NULL);
+    setting->let_through.limit = MAX_LET_THROUGH;
     setting->audit = has_word(setting->policy, "mode", "audit");
     setting->host_network =
         has_word(json_object_get(setting->policy, "network"), "namespace", "host");
@@ -45,6 +49,7 @@ int setting_read(struct setting *setting, const Tt__TaskStart *start, struct err
 
 void setting_free(struct setting *setting)
 {
+    tally_free(&setting->let_through);
     json_decref(setting->policy);
     policy_free(setting->baseline);
     files_free(setting->automaton);
@@ -61,12 +66,21 @@ bool event_has_rule(const Tt__Event *event, unsigned reason)
     return starts_with(event->rule, policy_rule_label(NULL, reason));
 }
 
-bool event_is_echo(const Tt__Event *event)
+bool event_is_echo(struct setting *setting, const Tt__Event *event)
 {
+    char key[ADDRESS_TEXT_SIZE + sizeof(" 65535")];
+    Tt__Connect end;
+
     if (event->kind_case == TT__EVENT__KIND_DNS)
         return event->dns->search_for.len && !event->dns->n_answers;
-    return (event->kind_case == TT__EVENT__KIND_FLOW || event->kind_case == TT__EVENT__KIND_HTTP) &&
-           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+    if (event->verdict != TT__VERDICT__VERDICT_WOULD_DENY || !event_far_end(event, &end) ||
+        !end.address.len || end.protocol == TT__PROTOCOL__PROTOCOL_UNIX)
+        return false;
+    snprintf(key, sizeof(key), "%.*s %u", (int)end.address.len, end.address.data, end.port);
+    if (event->kind_case != TT__EVENT__KIND_CONNECT)
+        return tally_find(&setting->let_through, key);
+    tally_add(&setting->let_through, key, 1);
+    return false;
 }
 
 static bool names_restriction(const Tt__Event *event)

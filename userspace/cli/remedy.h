@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "userspace/base/event.h"
+#include "userspace/cli/tally.h"
 #include "userspace/policy/files.h"
 
 /* What a task's first event says about its run. Start from {0}. */
@@ -15,6 +16,8 @@ struct setting {
     bool exec_allowlist;
     struct policy *baseline;
     struct file_automaton *automaton;
+    /* Destinations of would_deny connections, for event_is_echo(). */
+    struct tally let_through;
 };
 
 /* `start` may be null. */
@@ -58,7 +61,7 @@ static inline bool event_is_refusal(const Tt__Event *event)
 
 /* A refusal that follows from another: a search-domain look-up, or a judged connection's traffic.
  */
-bool event_is_echo(const Tt__Event *event);
+bool event_is_echo(struct setting *setting, const Tt__Event *event);
 
 bool event_has_rule(const Tt__Event *event, unsigned reason);
 
