@@ -77,9 +77,16 @@ bool event_is_echo(struct setting *setting, const Tt__Event *event)
         !end.address.len || end.protocol == TT__PROTOCOL__PROTOCOL_UNIX)
         return false;
     snprintf(key, sizeof(key), "%.*s %u", (int)end.address.len, end.address.data, end.port);
+
+    AUTO_FREE char *name = remedy_name(end.name);
+    struct tally_entry *entry = tally_find(&setting->let_through, key);
+    /* A name rule holds a request to its name, so one for another or for none needs more. */
     if (event->kind_case != TT__EVENT__KIND_CONNECT)
-        return tally_find(&setting->let_through, key);
-    tally_add(&setting->let_through, key, 1);
+        return entry && (!entry->words || (name && strcmp(name, entry->words) == 0));
+    if ((entry = tally_add(&setting->let_through, key, 1))) {
+        free(entry->words);
+        entry->words = TAKE(name);
+    }
     return false;
 }
 
