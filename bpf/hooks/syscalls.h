@@ -6,7 +6,7 @@
 
 #include "bpf/lib/calls.h"
 #include "bpf/lib/path.h"
-#include "bpf/lib/unix.h"
+#include "bpf/lib/socket_calls.h"
 
 #define ARGV_STEPS 4096
 #define SETID_MODES (S_ISUID | S_ISGID)
@@ -16,17 +16,6 @@ TT_INLINE bool is_refusal(long ret, __u8 kind)
 {
     return ret == -EACCES || ret == -EPERM || ret == -EROFS ||
            (kind == TT_CHANGE && (ret == -EXDEV || ret == -EBUSY));
-}
-
-static __noinline struct file *file_of(int fd)
-{
-    struct task_struct *thread = bpf_get_current_task_btf();
-    struct fdtable *table = BPF_CORE_READ(thread, files, fdt);
-    struct file *file = NULL;
-
-    if ((unsigned)fd < BPF_CORE_READ(table, max_fds))
-        bpf_probe_read_kernel(&file, sizeof(struct file *), BPF_CORE_READ(table, fd) + fd);
-    return file;
 }
 
 /* Adds a string of the task's. One that cannot be read is marked as cut. */
@@ -180,26 +169,6 @@ __noinline int describe_call(struct tt_task *task, struct scratch *s, struct cal
     return true;
 }
 
-/* Landlock cannot refuse a unix socket by path, so a connection to another's is at least shown. */
-TT_INLINE void observe_connect(struct tt_task *task, int fd)
-{
-    struct file *file = file_of(fd);
-    struct socket *socket = BPF_CORE_READ(file, private_data);
-    struct sock *sock = BPF_CORE_READ(socket, sk);
-    struct unix_sock *unix_sock = (struct unix_sock *)sock;
-
-    if (BPF_CORE_READ(sock, __sk_common.skc_family) != AF_UNIX)
-        return;
-
-    struct sock *peer = BPF_CORE_READ(unix_sock, peer);
-    if (!peer || !(unix_is_foreign(peer) || unix_listener_is_foreign(sock)))
-        return;
-
-    struct scratch *s = unix_record_begin(task, peer);
-    if (s)
-        unix_record_submit(task, s, TT_WOULD_DENY);
-}
-
 /* Whether this outcome is another program's to record, or nobody's. */
 TT_INLINE bool is_left_alone(const struct tt_task *task, __u8 kind, long ret)
 {
@@ -220,8 +189,7 @@ int BPF_PROG(on_call_exit, struct pt_regs *regs, long ret)
 
     struct call call = *watched;
     if (call.kind == TT_CONNECT) {
-        if (ret == 0 && !task_uses_lsm(task))
-            observe_connect(task, (int)call_first_arg(regs));
+        observe_socket_call(task, &call, regs, ret);
         return 0;
     }
 

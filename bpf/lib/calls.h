@@ -15,16 +15,27 @@
 
 #define MAX_CALL 512
 
+/* The `op` of a call of the kind TT_CONNECT, which stands for every call on a socket. */
+enum socket_call {
+    CALL_SOCKET = 1,
+    CALL_CONNECT,
+    CALL_SENDTO,
+    CALL_SENDMSG,
+    CALL_SENDMMSG,
+    CALL_BIND,
+    CALL_LISTEN,
+};
+
 /* Which argument holds what, from 1; 0 where the call has none. */
 struct call {
     __u8 kind;
     __u8 op;
     __u8 dir, path;
     __u8 new_dir, new_path;
-    /* Open's or unlinkat's flags, or execve's argv. */
+    /* Open's or unlinkat's flags, execve's argv, or the size of the address in `path`. */
     __u8 extra;
     __u8 mode;
-    /* `extra` points to the flags. */
+    /* `extra` points to the flags, or `path` to a message that has the address. */
     __u8 is_indirect;
 };
 
@@ -61,7 +72,13 @@ static const struct call calls[MAX_CALL] = {
     [__NR_fchmodat2] = {TT_CHANGE, TT_OP_CHMOD, .dir = 1, .path = 2, .mode = 3},
     [__NR_fchown] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1},
     [__NR_fchownat] = {TT_CHANGE, TT_OP_CHOWN, .dir = 1, .path = 2},
-    [__NR_connect] = {TT_CONNECT, .dir = 1},
+    [__NR_socket] = {TT_CONNECT, CALL_SOCKET},
+    [__NR_connect] = {TT_CONNECT, CALL_CONNECT, .path = 2, .extra = 3},
+    [__NR_sendto] = {TT_CONNECT, CALL_SENDTO, .path = 5, .extra = 6},
+    [__NR_sendmsg] = {TT_CONNECT, CALL_SENDMSG, .path = 2, .is_indirect = true},
+    [__NR_sendmmsg] = {TT_CONNECT, CALL_SENDMMSG, .path = 2, .is_indirect = true},
+    [__NR_bind] = {TT_CONNECT, CALL_BIND},
+    [__NR_listen] = {TT_CONNECT, CALL_LISTEN},
 };
 
 TT_INLINE __u64 call_number(const struct pt_regs *regs)
@@ -74,6 +91,16 @@ TT_INLINE __u64 call_first_arg(const struct pt_regs *regs)
     return regs->di;
 }
 
+TT_INLINE __u64 call_second_arg(const struct pt_regs *regs)
+{
+    return regs->si;
+}
+
+TT_INLINE __u64 call_third_arg(const struct pt_regs *regs)
+{
+    return regs->dx;
+}
+
 TT_INLINE void call_read_args(struct scratch *s, const struct pt_regs *regs)
 {
     s->args[0] = 0;
@@ -82,6 +109,7 @@ TT_INLINE void call_read_args(struct scratch *s, const struct pt_regs *regs)
     s->args[3] = regs->dx;
     s->args[4] = regs->r10;
     s->args[5] = regs->r8;
+    s->args[6] = regs->r9;
 }
 
 TT_INLINE __u64 call_arg(const struct scratch *s, __u8 place)

@@ -21,6 +21,13 @@
 #define AF_UNIX 1
 #define AF_INET 2
 #define AF_INET6 10
+#define AF_NETLINK 16
+#define AF_ALG 38
+#define SOCK_STREAM 1
+#define SOCK_DGRAM 2
+#define SOCK_TYPE_MASK 0xf
+/* In sk_userlocks: bind() named the port. */
+#define SOCK_BINDPORT_LOCK 8
 #define FMODE_CREATED 0x100000
 /* In f_flags, where execve() opens a program or its interpreter. */
 #define OPEN_FOR_EXEC 0x20
@@ -29,6 +36,11 @@
 #define PF_IO_WORKER 0x10
 #define SIGNAL_GROUP_EXIT 0x4
 #define SIGKILL 9
+
+struct sockaddr_un {
+    __u16 sun_family;
+    char sun_path[108];
+};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -41,7 +53,7 @@ typedef struct {
 } kuid_t;
 
 struct pt_regs {
-    unsigned long di, si, dx, r10, r8, orig_ax;
+    unsigned long di, si, dx, r10, r8, r9, orig_ax;
 };
 
 struct qstr {
@@ -179,12 +191,32 @@ typedef struct {
 struct sock_common {
     unsigned short skc_family;
     possible_net_t skc_net;
+    __u32 skc_rcv_saddr;
+    __u16 skc_num;
+    struct in6_addr skc_v6_rcv_saddr;
+};
+
+struct kernfs_node {
+    __u64 id;
+};
+
+struct cgroup {
+    int level;
+    struct kernfs_node *kn;
+    struct cgroup *ancestors[0];
+};
+
+struct sock_cgroup_data {
+    struct cgroup *cgroup;
 };
 
 struct sock {
     struct sock_common __sk_common;
     __u16 sk_protocol;
     struct pid *sk_peer_pid;
+    __u16 sk_type;
+    __u8 sk_userlocks;
+    struct sock_cgroup_data sk_cgrp_data;
 };
 
 struct socket {
@@ -195,7 +227,13 @@ struct msghdr {
     void *msg_name;
 };
 
+struct unix_address {
+    int len;
+    struct sockaddr_un name[0];
+};
+
 struct unix_sock {
+    struct unix_address *addr;
     struct path path;
     struct sock *peer;
 };

@@ -133,6 +133,17 @@ TT_INLINE void path_add(struct scratch *s, int part, struct vfsmount *mnt, struc
     record_grew(s, part, size, s->path_full_size);
 }
 
+static __noinline __attribute__((unused)) struct file *file_of(int fd)
+{
+    struct task_struct *thread = bpf_get_current_task_btf();
+    struct fdtable *table = BPF_CORE_READ(thread, files, fdt);
+    struct file *file = NULL;
+
+    if ((unsigned)fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(struct file *), BPF_CORE_READ(table, fd) + fd);
+    return file;
+}
+
 TT_INLINE void path_add_file(struct scratch *s, int part, struct file *file)
 {
     path_add(s, part, BPF_CORE_READ(file, f_path.mnt), BPF_CORE_READ(file, f_path.dentry));

@@ -1,63 +1,98 @@
-/* Telling the task's own unix sockets from the host's. */
+/* Whose a unix socket is, what it is called, and what the rules say of it. */
 #pragma once
 
 #include "bpf/lib/path.h"
 
-/* A unix socket is the task's own if it was made in the task's network namespace. */
-TT_INLINE bool unix_is_foreign(struct sock *peer)
-{
-    struct task_struct *thread = bpf_get_current_task_btf();
+#define SUN_PATH_START __builtin_offsetof(struct sockaddr_un, sun_path)
+#define SUN_PATH_SIZE (sizeof(struct sockaddr_un) - SUN_PATH_START)
 
-    return BPF_CORE_READ(peer, __sk_common.skc_net.net) != BPF_CORE_READ(thread, nsproxy, net_ns);
+/* The task in whose cgroups a socket was made, or null. Network namespaces can be shared. */
+static __noinline struct tt_task *unix_owner(struct sock *sock)
+{
+    struct cgroup *cgroup = BPF_CORE_READ(sock, sk_cgrp_data.cgroup);
+    struct cgroup **ancestors =
+        (struct cgroup **)((char *)cgroup + bpf_core_field_offset(struct cgroup, ancestors));
+    __u32 zero = 0, depth = BPF_CORE_READ(cgroup, level);
+    struct tt_control *settings = bpf_map_lookup_elem(&control, &zero);
+
+    for (int i = 0; settings && i < TT_MAX_LEVELS && settings->levels[i]; i++) {
+        struct cgroup *ancestor = NULL;
+
+        if (settings->levels[i] > depth)
+            continue;
+        bpf_probe_read_kernel(&ancestor, sizeof(struct cgroup *), ancestors + settings->levels[i]);
+
+        __u64 id = BPF_CORE_READ(ancestor, kn, id);
+        struct tt_member *member = bpf_map_lookup_elem(&members, &id);
+        if (member)
+            return task_of(member);
+    }
+    return NULL;
 }
 
-TT_INLINE struct pid_namespace *namespace_at(struct pid *pid, __u64 level)
+TT_INLINE bool task_is(const struct tt_task *task, const struct tt_task *other)
 {
-    struct upid *number = (struct upid *)((char *)pid + bpf_core_field_offset(struct pid, numbers) +
-                                          level * bpf_core_type_size(struct upid));
+    return task && other && task->serial == other->serial;
+}
 
-    return level <= BPF_CORE_READ(pid, level) ? BPF_CORE_READ(number, ns) : NULL;
+TT_INLINE struct sock *unix_peer_of(struct sock *sock)
+{
+    struct unix_sock *unix_sock = (struct unix_sock *)sock;
+
+    return BPF_CORE_READ(unix_sock, peer);
+}
+
+TT_INLINE bool unix_is_abstract(struct sock *sock)
+{
+    struct unix_sock *unix_sock = (struct unix_sock *)sock;
+
+    return BPF_CORE_READ(unix_sock, addr) && !BPF_CORE_READ(unix_sock, path.dentry);
 }
 
 /*
- * The far end of a connected stream is made in its client's network namespace, so there the process
- * that listened tells whose it is.
+ * Adds the path of the file that a socket is bound to, or @ and its abstract name. The path that it
+ * was bound by can be relative, or lead through its maker's /proc.
  */
-TT_INLINE bool unix_listener_is_foreign(struct sock *client)
+static __noinline void unix_add_name(struct scratch *s, struct sock *sock)
 {
-    struct task_struct *thread = bpf_get_current_task_btf();
-    struct pid *listener = BPF_CORE_READ(client, sk_peer_pid);
-    struct pid *own = BPF_CORE_READ(thread, thread_pid);
-    __u32 level = BPF_CORE_READ(own, level);
+    struct unix_sock *unix_sock = (struct unix_sock *)sock;
+    struct dentry *dentry = BPF_CORE_READ(unix_sock, path.dentry);
+    struct unix_address *address = BPF_CORE_READ(unix_sock, addr);
 
-    return listener && namespace_at(listener, level) != namespace_at(own, level);
-}
-
-/*
- * Starts a record with the path of the file that the peer is bound to. The name that it was bound
- * by can be relative, or lead through its maker's /proc.
- */
-TT_INLINE struct scratch *unix_record_begin(struct tt_task *task, struct sock *peer)
-{
-    struct unix_sock *unix_peer = (struct unix_sock *)peer;
-    struct dentry *dentry = BPF_CORE_READ(unix_peer, path.dentry);
-    struct scratch *s = record_begin(task, TT_CONNECT);
-
-    if (!s)
-        return NULL;
     s->record.detail = TT_UNIX;
     s->path_outcome = PATH_NO_FILE;
-    if (dentry)
-        path_add(s, 0, BPF_CORE_READ(unix_peer, path.mnt), dentry);
+    if (dentry) {
+        path_add(s, 0, BPF_CORE_READ(unix_sock, path.mnt), dentry);
+    } else if (address) {
+        __u64 size = at_most(BPF_CORE_READ(address, len) - SUN_PATH_START, SUN_PATH_SIZE);
+
+        bpf_probe_read_kernel(s->parts, size,
+                              (char *)address + bpf_core_field_offset(struct unix_address, name) +
+                                  SUN_PATH_START);
+        s->parts[0] = '@';
+        record_grew(s, 0, size, size);
+    }
     /* The walk went up the host's mounts, where a file has the path that it has in the task. */
     if (s->path_outcome == PATH_OUTSIDE)
         s->path_outcome = PATH_WHOLE;
-    return s;
 }
 
-TT_INLINE void unix_record_submit(struct tt_task *task, struct scratch *s, __u8 verdict)
+/* Judges the name in the record, which is that of a socket outside the task. */
+__noinline int unix_judge(struct tt_task *task, struct scratch *s)
 {
-    s->record.error = verdict == TT_DENIED ? EACCES : 0;
-    record_judge(s, (struct tt_judgement){TT_RULE_FOREIGN_SOCKET, verdict});
-    record_submit(task, s);
+    if (!task || !s)
+        return TT_DENIED;
+
+    struct tt_socket_key key = {.serial = task->serial};
+    __u64 size = s->record.full_size[0];
+
+    if (size < TT_SOCKET_NAME_SIZE)
+        bpf_probe_read_kernel(key.name, at_most(size, TT_SOCKET_NAME_SIZE), s->parts);
+
+    const struct tt_judgement *found = bpf_map_lookup_elem(&unix_rules, &key);
+    if (found && found->verdict == TT_ALLOWED)
+        record_judge(s, *found);
+    else
+        record_judge(s, tt_refuse(found ? found->rule : TT_RULE_FOREIGN_SOCKET, task_audits(task)));
+    return s->record.verdict;
 }

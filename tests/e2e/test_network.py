@@ -122,11 +122,7 @@ def world(ground):
             udp=bound(socket.AF_INET6, socket.SOCK_DGRAM, ("::", 8080)),
             other_dns=bound(socket.AF_INET6, socket.SOCK_DGRAM, ("::", 53)),
             other_tcp_dns=bound(socket.AF_INET6, socket.SOCK_STREAM, ("::", 53)),
-            abstract=bound(socket.AF_UNIX, socket.SOCK_STREAM, "\0outside"),
-            # The record must name the file, not the way by which its server reached it.
-            unix=bound(socket.AF_UNIX, socket.SOCK_STREAM, f"/proc/self/root{folder}/stream.sock"),
             unix_audit=bound(socket.AF_UNIX, socket.SOCK_STREAM, f"{folder}/audit.sock"),
-            unix_datagrams=bound(socket.AF_UNIX, socket.SOCK_DGRAM, f"{folder}/datagram.sock"),
         )
 
 
@@ -173,10 +169,6 @@ def tried(trail, world):
         "udp IPv6": "send_udp('2001:db8:1::2', 8080)",
         "udp own": "[own_udp(host, 8081) for host in ('127.0.0.1', '::1')]",
         **{f"socket {name}": f"make_socket({words})" for name, (words, _) in SOCKETS.items()},
-        "unix stream": f"unix('{world.folder}/stream.sock')",
-        "unix datagram": f"unix('{world.folder}/datagram.sock', socket.SOCK_DGRAM)",
-        "unix abstract": r"unix('\0outside')",
-        "unix own": r"[own_unix('/tmp/own.sock'), own_unix('\0own')]",
     }
     return attempt(trail, expressions, policy=POLICY)
 
@@ -412,28 +404,6 @@ def test_udp_works_on_the_tasks_own_loopback(tried):
 def test_other_kinds_of_socket_cannot_be_made(tried):
     outcomes = {name: tried[f"socket {name}"].outcome for name in SOCKETS}
     assert outcomes == {name: expected for name, (_, expected) in SOCKETS.items()}
-
-
-@kernel
-@pytest.mark.parametrize("kind", ["stream", "datagram"])
-def test_a_unix_socket_outside_is_handled_as_coverage_says(trail, tried, world, engine, kind):
-    done, path = tried[f"unix {kind}"], f"{world.folder}/{kind}.sock"
-    standing = "enforced" if engine == "lsm" else "observed"
-    assert "unix sockets of the host, by path" in trail.json("doctor")[0][standing]
-    if engine == "lsm":
-        assert_refused(done, "EACCES", protocol="unix", address=path, rule=FOREIGN)
-        assert not has_waiting(world.unix)
-    else:
-        assert done.outcome == "connected"
-        has(done.one(kind="connect"), protocol="unix", address=path, verdict="would_deny")
-
-
-@kernel
-def test_abstract_sockets_are_the_tasks_own(tried, world):
-    assert tried["unix abstract"].outcome == "ECONNREFUSED"
-    assert not has_waiting(world.abstract)
-    assert tried["unix own"].outcome == ["connected", "connected"]
-    assert tried["unix own"].denials == []
 
 
 @pytest.mark.parametrize("size", [pytest.param(5, marks=kernel), 3_000_000])

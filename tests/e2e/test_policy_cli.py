@@ -178,3 +178,29 @@ def test_the_manuals_policies_are_valid(tmp_path):
         (tmp_path / "p.yaml").write_text(example)
         result = policy(tmp_path, "check", "p.yaml")
         assert result.returncode == 0, result.stderr
+
+
+def test_the_cap_the_namespace_and_unix_sockets_are_shown_and_explained(tmp_path):
+    network = {"allow": ["unix:/srv/db", "192.0.2.1:80"], "max_bytes_out": "0", "namespace": "host"}
+    (tmp_path / "p.json").write_text(json.dumps({"network": network}))
+    (tmp_path / "shown.yaml").write_text(policy(tmp_path, "show", "p.json").stdout)
+    shown = policy(tmp_path, "show", "--format", "json", "shown.yaml")
+    assert json.loads(shown.stdout)["network"] == network
+
+    def ask(target):
+        return json.loads(policy(tmp_path, "explain", "--format", "json", "p.json", target).stdout)
+
+    assert ask("unix:/srv/./db") == {
+        "access": "connect",
+        "verdict": "allowed",
+        "rule": "network.allow: unix:/srv/db",
+        "line": 1,
+        "protocol": "unix",
+        "address": "/srv/db",
+    }
+    others = ["unix:/srv/other", "unix:@bus", "unix:/run/task/emit.sock"]
+    assert [ask(target)["verdict"] for target in others] == ["denied", "denied", "allowed"]
+    protocols, cap = ask("192.0.2.1:80")["notes"]
+    assert "ICMP" in protocols
+    assert "max_bytes_out" in cap
+    assert "the task itself listens" in ask("127.0.0.1:80")["notes"][0]

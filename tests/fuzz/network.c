@@ -3,6 +3,7 @@
 #include "userspace/policy/network.h"
 #include "tests/fuzz/fuzz.h"
 #include "userspace/base/address.h"
+#include "userspace/policy/unix.h"
 
 static void check_address(const uint8_t *data, size_t size)
 {
@@ -54,6 +55,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct rule *rule = policy_add_rule(policy, RULE_NETWORK_ALLOW, ORIGIN_POLICY, text);
     if (!*text || network_parse_rule(rule, &err) < 0)
         return 0;
+    if (rule_is_for_unix(rule)) {
+        rule->path = strdup(unix_rule_name(rule));
+        REQUIRE(unix_judge(policy, rule->path).verdict == TT_ALLOWED);
+        return 0;
+    }
     REQUIRE(rule->prefix <= 128);
 
     /* A range may start at an address that has a meaning of its own. */

@@ -153,7 +153,6 @@ static void test_what_does_not_work_is_refused(UNUSED void **state)
         "\ntransfer: {}",
         "record:\n  content: hash",
         "record:\n  inputs: content",
-        "network:\n  allow: [unix:/run/db.sock]",
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
@@ -249,7 +248,7 @@ static void test_version_1_stays_readable(UNUSED void **state)
     assert_string_equal(policy_rule_label(policy, 1), "files.deny: old");
     assert_string_equal(policy->rules[0].glob, "*");
     assert_int_equal(policy->rules[1].port, 80);
-    packed[1] = 3;
+    packed[1] = 4;
     assert_int_equal(policy_unpack(packed, sizeof(packed) - 1, &policy), -EPROTONOSUPPORT);
     assert_int_equal(policy_unpack("", 0, &policy), -EBADMSG);
 }

@@ -69,6 +69,19 @@ static void add_coverage(struct facts *facts, bool is_lsm, int landlock_abi)
     facts_list(facts, "limits", coverage.limits, coverage.n_limits);
 }
 
+/* What this engine lacks for a task with `namespace: host`. */
+static void add_host_coverage(struct facts *facts, bool is_lsm, int landlock_abi)
+{
+    char *gaps[2];
+    size_t count = 0;
+
+    if (!is_lsm && landlock_abi < LANDLOCK_WITH_SCOPES)
+        gaps[count++] = "abstract unix sockets of the host are only observed";
+    if (!is_lsm)
+        gaps[count++] = "an outside process can connect to the task's abstract unix sockets";
+    facts_list(facts, "host_namespace", gaps, count);
+}
+
 int cmd_doctor(int argc, char **argv)
 {
     struct error err, lsm_problem = {""}, landlock_problem = {""};
@@ -93,7 +106,9 @@ int cmd_doctor(int argc, char **argv)
     if (landlock_abi > 0)
         facts_number(&facts, "landlock_abi", landlock_abi);
     facts_text(&facts, "landlock_problem", landlock_problem.text);
-    if (has_engine)
+    if (has_engine) {
         add_coverage(&facts, has_lsm, landlock_abi);
+        add_host_coverage(&facts, has_lsm, landlock_abi);
+    }
     return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
 }

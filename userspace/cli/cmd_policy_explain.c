@@ -7,13 +7,15 @@
 #include "userspace/cli/cmd_policy.h"
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
+#include "userspace/policy/unix.h"
 
 static const char help[] =
     "Usage: tasktrail policy explain [OPTIONS] [FILE] [read|write|exec|connect|dns] TARGET\n"
     "\n"
     "Says what a policy decides for one path or destination, and by which rule. It opens\n"
-    "nothing and sends nothing. TARGET is a path, HOST:PORT or a name; without an access word,\n"
-    "every access that fits it is judged. It exits 0 whatever the verdict.\n"
+    "nothing and sends nothing. TARGET is a path, HOST:PORT, unix:PATH, unix:@NAME or a name;\n"
+    "without an access word, every access that fits it is judged. It exits 0 whatever the\n"
+    "verdict.\n"
     "\n"
     "  --policy FILE       The same as FILE; without either, the default policy\n"
     "  --workdir DIR       The working folder that relative paths start from\n"
@@ -48,12 +50,36 @@ static const char *const access_words[] = {"read", "write", "exec", "connect", "
 struct answer {
     enum access access;
     struct tt_judgement judgement;
-    /* One of these three. */
+    /* One of these four. */
+    const char *socket;
     const char *path;
     const char *name;
     const char *address;
     uint16_t port;
 };
+
+#define MAX_NOTES 2
+
+/* What else decides whether an allowed connection gets anywhere. Returns how many. */
+static size_t list_notes(const struct policy *policy, const struct answer *answer,
+                         const char *notes[MAX_NOTES])
+{
+    size_t count = 0;
+
+    if (answer->access != ACCESS_CONNECT || answer->judgement.verdict != TT_ALLOWED ||
+        answer->socket)
+        return 0;
+    if (answer->judgement.rule == TT_RULE_OWN_LOOPBACK) {
+        if (policy->host_network)
+            notes[count++] = "only where the task itself listens: the host's port needs a rule";
+        return count;
+    }
+    if (policy->host_network)
+        notes[count++] = "for TCP and UDP; ICMP needs a rule with the port *";
+    if (policy->cap_label)
+        notes[count++] = "until the task has sent what network.max_bytes_out allows";
+    return count;
+}
 
 static const char *verdict_word(const struct answer *answer)
 {
@@ -71,10 +97,12 @@ static int print_text(const struct policy *policy, const struct answer *answer)
 {
     CLEANUP(buf_free) struct buf out = {0};
     unsigned line = rule_line(policy, answer->judgement.rule);
+    const char *place = answer->socket ? answer->socket : answer->path, *notes[MAX_NOTES];
 
     buf_printf(&out, "%-10s %-7s ", verdict_word(answer), access_words[answer->access]);
-    if (answer->path)
-        text_escape(&out, answer->path, strlen(answer->path));
+    buf_add_text(&out, answer->socket ? UNIX_PREFIX : "");
+    if (place)
+        text_escape(&out, place, strlen(place));
     else if (answer->name)
         buf_add_text(&out, answer->name);
     else
@@ -85,6 +113,8 @@ static int print_text(const struct policy *policy, const struct answer *answer)
     if (line)
         buf_printf(&out, ", line %u", line);
     buf_add_text(&out, ")\n");
+    for (size_t i = 0, count = list_notes(policy, answer, notes); i < count; i++)
+        buf_printf(&out, "%19s%s\n", "", notes[i]);
     return cmd_policy_print(&out);
 }
 
@@ -100,7 +130,16 @@ static int print_answer(const struct policy_request *request, const struct answe
         "line", line ? json_integer(line) : NULL, "name", answer->name, "address", answer->address,
         "port", answer->port ? json_integer(answer->port) : NULL);
     bool failed = answer->path && cmd_policy_set_text(object, "path", answer->path);
+    const char *notes[MAX_NOTES];
+    size_t count = list_notes(request->policy, answer, notes);
 
+    if (answer->socket)
+        failed |= cmd_policy_set_text(object, "protocol", "unix") ||
+                  cmd_policy_set_text(object, "address", answer->socket);
+    failed |= count && json_object_set_new(object, "notes", json_array()) < 0;
+    for (size_t i = 0; i < count; i++)
+        failed |=
+            json_array_append_new(json_object_get(object, "notes"), json_string(notes[i])) < 0;
     return cmd_policy_print_json(failed ? NULL : object);
 }
 
@@ -166,6 +205,29 @@ static int explain_address(const struct policy_request *request, struct tt_addre
     return print_answer(request, &answer);
 }
 
+static int explain_socket(const struct policy_request *request, const struct rule *target)
+{
+    AUTO_FREE char *path = NULL;
+    const char *name = unix_rule_name(target);
+    bool is_abstract = unix_rule_is_abstract(target);
+    int r = is_abstract ? 0 : path_resolve(request->policy->workdir, name, &path, NULL);
+
+    if (r < 0) {
+        report("cannot resolve %s: %s", name, strerror(-r));
+        return EXIT_FAILED;
+    }
+
+    struct answer answer = {.access = ACCESS_CONNECT, .socket = path ? path : name};
+    if (path && policy_path_is_private(path))
+        answer.judgement = (struct tt_judgement){POLICY_RULE_OWN_SOCKET, TT_ALLOWED};
+    else
+        answer.judgement = unix_judge(request->policy, answer.socket);
+    /* Not even audit mode leads out of a private network namespace. */
+    if (is_abstract && !request->policy->host_network)
+        answer.judgement.verdict = TT_DENIED;
+    return print_answer(request, &answer);
+}
+
 /* A destination is written as a rule is, so it gets the same help with mistakes. */
 static int explain_destination(const struct policy_request *request, enum access access,
                                char *target)
@@ -177,6 +239,8 @@ static int explain_destination(const struct policy_request *request, enum access
 
     if (r < 0)
         return cli_usage(&syntax, "%s: %s", target, err.text);
+    if (rule_is_for_unix(&parsed))
+        return explain_socket(request, &parsed);
     if (!parsed.port || (name ? *name == '*' : parsed.prefix != 128))
         return cli_usage(&syntax, "%s: name one host and one port", target);
     if (!name)

@@ -2,6 +2,7 @@
 
 #include "userspace/base/text.h"
 #include "userspace/cli/cmd_policy.h"
+#include "userspace/policy/unix.h"
 
 static const char help[] =
     "Usage: tasktrail policy show [OPTIONS] [FILE]\n"
@@ -39,9 +40,11 @@ static void add_quoted(struct buf *out, const char *text)
 
 static void add_rule(struct buf *out, const struct rule *rule)
 {
+    const char *written = rule_is_for_unix(rule) ? unix_rule_name(rule) : rule->text;
+
     buf_add_text(out, "    - ");
     add_quoted(out, rule->text);
-    if (rule->path && strncmp(rule->text, rule->path, strlen(rule->path)) != 0 &&
+    if (rule->path && strncmp(written, rule->path, strlen(rule->path)) != 0 &&
         strncmp(rule->text, "**/", 3) != 0) {
         buf_add_text(out, "  # ");
         add_escaped(out, rule->path);
@@ -149,7 +152,7 @@ static int show_text(const struct policy *policy)
     add_record(&out, policy);
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);
-    buf_add_text(&out, "#   network.allow the task's own loopback\n"
+    buf_add_text(&out, "#   network.allow the task's own loopback and unix sockets\n"
                        "# Fixed, in audit mode too:\n");
     add_builtin(&out, policy, ORIGIN_FIXED);
     buf_add_text(&out, "#   network.deny  cloud metadata addresses without a rule of their own\n");

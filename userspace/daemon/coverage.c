@@ -1,5 +1,7 @@
 #include "userspace/daemon/coverage.h"
 
+#include "userspace/task/landlock.h"
+
 enum standing {
     ABSENT,
     /* A rule: enforced, or only observed in audit mode. */
@@ -10,36 +12,97 @@ enum standing {
     LIMIT,
 };
 
+/* The circumstances of a task. A fact holds where all of its own are met. */
+enum circumstance {
+    ALWAYS = 0,
+    PRIVATE = 1 << 0,
+    HOST = 1 << 1,
+    CAPPED = 1 << 2,
+    NAMES_SOCKETS = 1 << 3,
+    /* Whether the engine can deny unix sockets of each kind. */
+    DENIES_PATHS = 1 << 4,
+    SEES_PATHS = 1 << 5,
+    DENIES_ABSTRACT = 1 << 6,
+    SEES_ABSTRACT = 1 << 7,
+};
+
 static const struct {
     enum standing lsm, landlock;
+    unsigned when;
     char *text;
 } facts[] = {
-    {RULE, RULE, "open"},
-    {RULE, RULE, "exec"},
-    {RULE, RULE, "change"},
-    {RULE, RULE, "connect"},
-    {RULE, RULE, "dns"},
-    {RULE, OBSERVED, "unix sockets of the host, by path"},
-    {ENFORCED, ENFORCED, "sandbox: namespaces, read-only host, seccomp, no privileges"},
-    {OBSERVED, OBSERVED, "fork"},
-    {OBSERVED, OBSERVED, "exit"},
-    {UNSEEN, UNSEEN, "the content of files and connections"},
-    {UNSEEN, UNSEEN, "stat, readlink, O_PATH opens, timestamps, and opens of missing files"},
-    {UNSEEN, UNSEEN, "listening sockets, bytes sent, and the task's own unix sockets"},
-    {UNSEEN, UNSEEN, "bytes for port 53 that are no DNS query, which never leave the task"},
-    {UNSEEN, UNSEEN, "other system calls that seccomp refuses"},
-    {ABSENT, UNSEEN, "datagrams sent to a unix socket of the host without a connect"},
-    {LIMIT, LIMIT, "file rules go by path: another hard link or mount of a file has its own rules"},
-    {LIMIT, LIMIT, "a name rule admits the name's addresses, and so other names that share them"},
-    {LIMIT, LIMIT, "a denied name is not looked up, so an address rule can still reach its host"},
-    {LIMIT, LIMIT, "where a name's address fails, the relay may reach another of that name"},
-    {ABSENT, LIMIT,
+    {RULE, RULE, ALWAYS, "open"},
+    {RULE, RULE, ALWAYS, "exec"},
+    {RULE, RULE, ALWAYS, "change"},
+    {RULE, RULE, ALWAYS, "connect"},
+    {RULE, RULE, ALWAYS, "dns"},
+    {RULE, RULE, CAPPED, "max_bytes_out"},
+    {RULE, RULE, PRIVATE, "TLS server name and HTTP host, under a name rule"},
+    {RULE, RULE, DENIES_PATHS, "unix sockets of the host, by path"},
+    {ABSENT, OBSERVED, SEES_PATHS, "unix sockets of the host, by path"},
+    {RULE, RULE, HOST | DENIES_ABSTRACT, "abstract unix sockets of the host"},
+    {ABSENT, OBSERVED, HOST | SEES_ABSTRACT, "abstract unix sockets of the host"},
+    {RULE, UNSEEN, HOST, "connections from outside to the task's abstract unix sockets"},
+    {ENFORCED, ENFORCED, ALWAYS, "sandbox: namespaces, read-only host, seccomp, no privileges"},
+    {OBSERVED, OBSERVED, ALWAYS, "fork"},
+    {OBSERVED, OBSERVED, ALWAYS, "exit"},
+    {OBSERVED, OBSERVED, ALWAYS, "flow"},
+    {OBSERVED, OBSERVED, ALWAYS, "listen"},
+    {OBSERVED, OBSERVED, PRIVATE, "http"},
+    {UNSEEN, UNSEEN, HOST, "HTTP requests and TLS server names, since there is no relay"},
+    {UNSEEN, UNSEEN, ALWAYS, "the content of files and connections, and all inside TLS"},
+    {UNSEEN, UNSEEN, ALWAYS,
+     "stat, readlink, O_PATH opens, timestamps, and attempts on missing files and unix sockets"},
+    {UNSEEN, UNSEEN, ALWAYS, "bytes on unix sockets, and connections to the task's own"},
+    {UNSEEN, UNSEEN, ALWAYS, "other system calls that seccomp refuses"},
+    {ABSENT, UNSEEN, ALWAYS,
+     "a datagram that reaches a unix socket without a connect, unless addressed as a rule has it; "
+     "and those after the first of a sendmmsg"},
+    {LIMIT, LIMIT, ALWAYS,
+     "file rules go by path: another hard link or mount of a file has its own rules"},
+    {LIMIT, LIMIT, PRIVATE,
+     "but for TLS and HTTP, a name rule admits the name's addresses, and so other names that share "
+     "them"},
+    {LIMIT, LIMIT, HOST,
+     "a name rule admits the name's addresses, and so other names that share them"},
+    {LIMIT, LIMIT, ALWAYS,
+     "a denied name is not looked up, so an address rule can still reach its host"},
+    {LIMIT, LIMIT, PRIVATE,
+     "where a name's address fails, the relay may reach another of that name"},
+    {LIMIT, LIMIT, HOST, "the task can occupy the host's ports and abstract socket names"},
+    {LIMIT, LIMIT, CAPPED,
+     "max_bytes_out counts payload and DNS, but not headers, timing or bytes to unix sockets"},
+    {ABSENT, LIMIT, CAPPED | HOST, "past max_bytes_out, a TCP write stalls and does not fail"},
+    {LIMIT, LIMIT, ALWAYS,
+     "an outside process can connect to a socket that the task binds in a folder of the host"},
+    {LIMIT, LIMIT, NAMES_SOCKETS,
+     "a named unix socket can hand the task descriptors that no rule binds"},
+    {LIMIT, LIMIT, NAMES_SOCKETS,
+     "a named unix socket that its server makes anew may be out of reach"},
+    {LIMIT, ABSENT, NAMES_SOCKETS,
+     "a unix socket goes by its path in its server's mount namespace"},
+    {ABSENT, LIMIT, ALWAYS,
      "a glob binds what the working folder and the policy's own paths hold at the start; other "
      "matches are only recorded"},
-    {ABSENT, LIMIT, "a denied file that the host replaces during the task is only recorded"},
-    {ABSENT, LIMIT, "refused calls and changes are recorded in the task's own words"},
-    {ABSENT, LIMIT, "a thread that swaps a descriptor as it is opened can misname that open"},
+    {ABSENT, LIMIT, ALWAYS,
+     "a denied file that the host replaces during the task is only recorded"},
+    {ABSENT, LIMIT, ALWAYS, "refused calls and changes are recorded in the task's own words"},
+    {ABSENT, LIMIT, ALWAYS,
+     "a thread that swaps a descriptor during an open, connect or listen can misname or hide it"},
+    {LIMIT, ABSENT, ALWAYS,
+     "a thread that swaps a descriptor during a listen can misname or hide it"},
 };
+
+static unsigned circumstances_of(bool is_lsm, unsigned landlock, const struct policy *policy)
+{
+    unsigned met = (policy->host_network ? HOST : PRIVATE) | (policy->cap_label ? CAPPED : 0);
+
+    met |= is_lsm || landlock >= LANDLOCK_WITH_UNIX_PATHS ? DENIES_PATHS : SEES_PATHS;
+    met |= is_lsm || landlock >= LANDLOCK_WITH_SCOPES ? DENIES_ABSTRACT : SEES_ABSTRACT;
+    for (size_t i = 0; i < policy->rule_count; i++)
+        met |= policy->rules[i].kind == RULE_UNIX_ALLOW ? NAMES_SOCKETS : 0;
+    return met;
+}
 
 static void add(char **list, size_t *count, char *text)
 {
@@ -50,7 +113,7 @@ int coverage_describe(bool is_lsm, unsigned landlock, const struct policy *polic
                       size_t limit_count, Tt__Coverage *coverage)
 {
     bool audit = policy->audit;
-    (void)landlock;
+    unsigned met = circumstances_of(is_lsm, landlock, policy);
     size_t each = ARRAY_SIZE(facts);
     char **lists = calloc(4 * each + limit_count, sizeof(char *));
 
@@ -63,6 +126,8 @@ int coverage_describe(bool is_lsm, unsigned landlock, const struct policy *polic
     for (size_t i = 0; i < each; i++) {
         enum standing standing = is_lsm ? facts[i].lsm : facts[i].landlock;
 
+        if (facts[i].when & ~met)
+            continue;
         if (standing == ENFORCED || (standing == RULE && !audit))
             add(coverage->enforced, &coverage->n_enforced, facts[i].text);
         else if (standing == OBSERVED || standing == RULE)

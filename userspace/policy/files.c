@@ -123,7 +123,7 @@ static int build_trie(struct builder *builder)
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
 
-        if (rule->path && (!rule->glob || rule_restricts(rule)))
+        if (rule_is_for_files(rule) && rule->path && (!rule->glob || rule_restricts(rule)))
             rules[count++] = rule;
     }
     qsort(rules, count, sizeof(struct rule *), compare_paths);

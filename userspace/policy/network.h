@@ -3,7 +3,8 @@
 
 #include "userspace/policy/policy.h"
 
-/* Fills in a network rule from its text. The error has the cause alone. */
+/* Fills in a network rule from its text; a unix: rule gets its own kind. The error has the cause
+ * alone. */
 int network_parse_rule(struct rule *rule, struct error *err);
 
 /* Checks a host name, and gives it in lower case without a final dot. */

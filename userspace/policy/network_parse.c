@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "userspace/base/address.h"
-#include "userspace/policy/field.h"
 #include "userspace/policy/network.h"
+#include "userspace/policy/unix.h"
 
 enum {
     MAX_NAME_SIZE = 253,
@@ -147,8 +147,10 @@ int network_parse_rule(struct rule *rule, struct error *err)
 {
     const char *text = rule->text, *colon = strrchr(text, ':');
 
-    if (!strncmp(text, "unix:", 5) && parse_number(text + 5, strlen(text + 5)) < 0)
-        return error_set(err, EINVAL, "unix sockets are " FIELD_NOT_SUPPORTED);
+    /* unix:80 is a port of the host named unix. */
+    if (!strncmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)) &&
+        parse_number(unix_rule_name(rule), strlen(unix_rule_name(rule))) < 0)
+        return unix_parse_rule(rule, err);
     if (strstr(text, "://"))
         return error_set(err, EINVAL,
                          "write a host and a port, such as example.com:443, not a URL");

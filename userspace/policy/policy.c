@@ -88,6 +88,8 @@ const char *policy_rule_label(const struct policy *policy, unsigned number)
         return "default: no rule allows it";
     case POLICY_RULE_ONE_OF_MANY:
         return "files: one of many rules";
+    case POLICY_RULE_OWN_SOCKET:
+        return "baseline: the task's own unix sockets";
     case TT_RULE_OWN_LOOPBACK:
         return "baseline: the task's own loopback";
     case TT_RULE_METADATA:

@@ -94,6 +94,8 @@ static inline const char *policy_cap_text(const struct policy *policy)
 
 /* Stands for a rule where the automaton has no room to tell them apart: see files.h. */
 #define POLICY_RULE_ONE_OF_MANY TT_RULE_MAX
+/* For `policy explain` alone: using one's own unix sockets is not recorded. */
+#define POLICY_RULE_OWN_SOCKET UINT16_MAX
 
 static inline bool rule_is_for_files(const struct rule *rule)
 {

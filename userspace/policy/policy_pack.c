@@ -5,6 +5,7 @@
 #include "userspace/base/event.h"
 #include "userspace/policy/policy.h"
 #include "userspace/policy/strings.h"
+#include "userspace/policy/unix.h"
 
 /* What a reader of the version before would ignore or misread. */
 enum {
@@ -37,7 +38,7 @@ static void pack_rule(const struct rule *rule, Packed__Rule *out)
     out->glob = bytes_of_text(rule->glob);
     out->provided = rule->provided;
     out->name = bytes_of_text(rule->name);
-    if (!rule_is_for_files(rule) && !rule->name)
+    if (!rule_is_for_files(rule) && !rule_is_for_unix(rule) && !rule->name)
         out->address = bytes_of(&rule->address, sizeof(rule->address));
     out->prefix = rule->prefix;
     out->port = rule->port;
@@ -108,6 +109,9 @@ static char *unpack_text(ProtobufCBinaryData field, int *status)
 
 static bool rule_is_whole(const struct rule *rule, const Packed__Rule *message)
 {
+    if (rule_is_for_unix(rule))
+        return rule->path && (rule->path[0] == '/' || rule->path[0] == '@') && !rule->glob &&
+               !rule->name && !strncmp(rule->text, UNIX_PREFIX, strlen(UNIX_PREFIX));
     if (!rule_is_for_files(rule))
         return !rule->path && !rule->glob &&
                (rule->name || message->address.len == sizeof(rule->address));
@@ -119,7 +123,7 @@ static int unpack_rule(const Packed__Rule *message, struct policy *policy)
     int r = 0;
     AUTO_FREE char *text = unpack_text(message->text, &r);
 
-    if (!text || !message->label.len || message->kind > RULE_NETWORK_DENY ||
+    if (!text || !message->label.len || message->kind > RULE_UNIX_DENY ||
         message->origin > ORIGIN_FIXED || message->prefix > 128 || message->port > UINT16_MAX)
         return r < 0 ? r : -EBADMSG;
 

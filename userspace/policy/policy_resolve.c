@@ -6,6 +6,7 @@
 #include "userspace/policy/glob.h"
 #include "userspace/policy/path.h"
 #include "userspace/policy/strings.h"
+#include "userspace/policy/unix.h"
 
 static const char *const baseline_read[] = {
     "/usr",
@@ -236,7 +237,8 @@ static int check_links(const struct policy *policy, char **const *links, size_t 
         if (r < 0)
             return r;
 
-        const char *link = rule_grants(rule) ? find_planted(suspect, links[i]) : NULL;
+        bool grants = rule_grants(rule) || rule->kind == RULE_UNIX_ALLOW;
+        const char *link = grants ? find_planted(suspect, links[i]) : NULL;
         if (link && !is_writable(trusted, rule->path))
             return policy_fail(policy, rule, err,
                                "the symlink %s lies where tasks can write, and leads out to %s: "
@@ -264,12 +266,16 @@ static int resolve_all(struct policy *policy, const char *state_dir, char ***lin
     for (size_t i = 0; r == 0 && i < count; i++) {
         if (rule_is_for_files(&policy->rules[i]))
             r = resolve_rule(policy, &policy->rules[i], &links[i], err);
+        else if (rule_is_for_unix(&policy->rules[i]))
+            r = unix_resolve_rule(policy, &policy->rules[i], &links[i], err);
     }
     if (r == 0)
         r = check_links(policy, links, count, err);
     for (size_t i = 0; r == 0 && i < count; i++) {
         if (rule_grants(&policy->rules[i]))
             r = check_grant(policy, &policy->rules[i], err);
+        else if (policy->rules[i].kind == RULE_UNIX_ALLOW)
+            r = unix_check_grant(policy, &policy->rules[i], err);
     }
     return r;
 }

@@ -8,12 +8,27 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "userspace/base/layout.h"
 #include "userspace/base/spawn.h"
 #include "userspace/task/mount.h"
 
 #ifndef LANDLOCK_ACCESS_FS_TRUNCATE
 #define LANDLOCK_ACCESS_FS_TRUNCATE (1ULL << 14)
 #endif
+
+#ifndef LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+#define LANDLOCK_ACCESS_FS_RESOLVE_UNIX (1ULL << 16)
+#endif
+#ifndef LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+#define LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET (1ULL << 0)
+#endif
+
+/* struct landlock_ruleset_attr, which older headers have less of. An older kernel takes zeros. */
+struct ruleset_attr {
+    uint64_t handled_access_fs;
+    uint64_t handled_access_net;
+    uint64_t scoped;
+};
 
 /* The first that lets a file move between folders. */
 #define OLDEST_VERSION 2
@@ -26,7 +41,7 @@
     (EVERYTHING & ~(EXECUTE | LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK))
 #define OF_FILES                                                              \
     (EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | \
-     LANDLOCK_ACCESS_FS_TRUNCATE)
+     LANDLOCK_ACCESS_FS_TRUNCATE | LANDLOCK_ACCESS_FS_RESOLVE_UNIX)
 
 int landlock_version(struct error *err)
 {
@@ -47,8 +62,13 @@ static int create_ruleset(uint64_t *handled, struct error *err)
     if (version < 0)
         return version;
     *handled = EVERYTHING & ~(version < VERSION_WITH_TRUNCATE ? LANDLOCK_ACCESS_FS_TRUNCATE : 0);
+    if (version >= LANDLOCK_WITH_UNIX_PATHS)
+        *handled |= LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
 
-    struct landlock_ruleset_attr attr = {.handled_access_fs = *handled};
+    struct ruleset_attr attr = {
+        .handled_access_fs = *handled,
+        .scoped = version >= LANDLOCK_WITH_SCOPES ? LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET : 0,
+    };
     long fd = syscall(SYS_landlock_create_ruleset, &attr, sizeof(attr), 0);
     return fd < 0 ? error_sys(err, errno, "cannot make a Landlock rule set") : (int)fd;
 }
@@ -102,6 +122,19 @@ static int grant_loader(int ruleset_fd)
     return fd < 0 ? 0 : grant(ruleset_fd, fd, EXECUTE);
 }
 
+/* Sockets that the task makes need no grant, but the emit socket is older than its rules. */
+static int grant_sockets(int ruleset_fd, const struct plan *plan)
+{
+    AUTO_CLOSE int emit_fd = mount_resolve(AT_FDCWD, TASK_EMIT_SOCKET);
+    int r = grant(ruleset_fd, emit_fd, LANDLOCK_ACCESS_FS_RESOLVE_UNIX);
+
+    for (size_t i = 0; r == 0 && i < plan->exposure_count; i++) {
+        if (plan->exposures[i].socket_fd >= 0)
+            r = grant(ruleset_fd, plan->exposures[i].socket_fd, LANDLOCK_ACCESS_FS_RESOLVE_UNIX);
+    }
+    return r;
+}
+
 int landlock_build(const struct plan *plan, struct error *err)
 {
     uint64_t handled = 0;
@@ -119,7 +152,10 @@ int landlock_build(const struct plan *plan, struct error *err)
             return error_sys(err, r, "Landlock would not take the rule %s", target->rule->label);
     }
 
-    int r = plan->policy->exec_allowlist ? grant_loader(ruleset_fd) : 0;
+    int r = handled & LANDLOCK_ACCESS_FS_RESOLVE_UNIX ? grant_sockets(ruleset_fd, plan) : 0;
+    if (r < 0)
+        return error_sys(err, r, "Landlock would not take the rules for unix sockets");
+    r = plan->policy->exec_allowlist ? grant_loader(ruleset_fd) : 0;
     return r < 0 ? error_sys(err, r, "cannot allow the dynamic loader") : TAKE_FD(ruleset_fd);
 }
 

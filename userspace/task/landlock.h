@@ -1,7 +1,11 @@
-/* The landlock engine's file rules. */
+/* The landlock engine's rules for files and unix sockets. */
 #pragma once
 
 #include "userspace/task/plan.h"
+
+/* The ABI versions from which it can deny abstract unix sockets, and those with a path. */
+#define LANDLOCK_WITH_SCOPES 6
+#define LANDLOCK_WITH_UNIX_PATHS 9
 
 /* Returns the kernel's Landlock ABI, or says why it cannot serve. */
 int landlock_version(struct error *err);

@@ -9,8 +9,10 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
 #include "userspace/policy/files.h"
+#include "userspace/policy/unix.h"
 #include "userspace/task/idmap.h"
 #include "userspace/task/landlock.h"
+#include "userspace/task/plan_unix.h"
 
 /* Each can become a mount, and the kernel allows a namespace 100,000. */
 #define MAX_TARGETS 20000
@@ -75,7 +77,8 @@ static int find_targets(struct plan *plan, struct error *err)
         struct planner planner = {plan, rule, err};
         bool is_left_to_hooks = plan->is_lsm || policy->audit;
 
-        if (!rule->path || (rule->glob && rule_restricts(rule) && is_left_to_hooks))
+        if (!rule->path || *rule->path != '/' ||
+            (rule->glob && rule_restricts(rule) && is_left_to_hooks))
             continue;
 
         int r = needs_matches(plan, rule) ? files_expand(policy, rule, add_target, &planner, err)
@@ -135,7 +138,7 @@ static int expose(struct plan *plan, const struct target *target, struct error *
 {
     const struct rule *rule = target->rule;
     bool is_workdir = is_host_workdir(plan, target->path);
-    struct exposure exposure = {.writable_fd = -1};
+    struct exposure exposure = {.writable_fd = -1, .socket_fd = -1};
     struct stat st;
 
     if (!rule_grants(rule) ||
@@ -170,6 +173,29 @@ static int add_limit(struct plan *plan, const struct rule *rule, const char *wor
     if (text.failed || grow(&plan->limits, plan->limit_count, sizeof(char *)) < 0)
         return -ENOMEM;
     plan->limits[plan->limit_count++] = TAKE(text.data);
+    return 0;
+}
+
+static int expose_socket(struct plan *plan, const struct target *target, struct error *err)
+{
+    const struct rule *rule = target->rule;
+
+    if (unix_judge(plan->policy, rule->path).rule != rule - plan->policy->rules + 1)
+        return 0;
+
+    AUTO_CLOSE int fd = plan_unix_open(plan, rule, err);
+    if (fd == -ENOENT || fd == -ENOTDIR) {
+        report("%s:%u: warning: %s does not exist", plan->policy->file, rule->line, rule->path);
+        return add_limit(plan, rule, "absent at the start, so it may stay out of reach") < 0
+                   ? error_sys(err, ENOMEM, "cannot plan the sandbox")
+                   : 0;
+    }
+    if (fd < 0)
+        return refuse(plan, rule, fd, err);
+    if (grow(&plan->exposures, plan->exposure_count, sizeof(*plan->exposures)) < 0)
+        return error_sys(err, ENOMEM, "cannot plan the sandbox");
+    plan->exposures[plan->exposure_count++] =
+        (struct exposure){.path = target->path, .writable_fd = -1, .socket_fd = TAKE_FD(fd)};
     return 0;
 }
 
@@ -236,16 +262,20 @@ int plan_make(struct plan *plan, const struct policy *policy, const char *workdi
         return r;
     qsort(plan->targets, plan->target_count, sizeof(*plan->targets), compare_targets);
     for (size_t i = 0; r == 0 && i < plan->target_count; i++)
-        r = expose(plan, &plan->targets[i], err);
+        r = plan->targets[i].rule->kind == RULE_UNIX_ALLOW
+                ? expose_socket(plan, &plan->targets[i], err)
+                : expose(plan, &plan->targets[i], err);
     for (size_t i = 0; r == 0 && !is_lsm && i < plan->target_count; i++)
         r = check_restriction(plan, &plan->targets[i], err);
-    return r;
+    return r < 0 ? r : plan_unix_check(plan, err);
 }
 
 void plan_free(struct plan *plan)
 {
-    for (size_t i = 0; i < plan->exposure_count; i++)
+    for (size_t i = 0; i < plan->exposure_count; i++) {
         cleanup_close(&plan->exposures[i].writable_fd);
+        cleanup_close(&plan->exposures[i].socket_fd);
+    }
     for (size_t i = 0; i < plan->target_count; i++)
         free(plan->targets[i].path);
     for (size_t i = 0; i < plan->limit_count; i++)

@@ -11,6 +11,8 @@ struct exposure {
     char *path;
     /* A detached, writable mount of it; -1 where reading is enough. */
     int writable_fd;
+    /* For a unix socket, a detached, read-only mount of it; else -1. */
+    int socket_fd;
 };
 
 /* A file that a rule is about: the rule's own path, or one match of its glob. */

@@ -81,6 +81,7 @@ static int open_way(const struct tree *tree, const char *folder)
 static int expose(const struct tree *tree, const struct exposure *exposure)
 {
     const char *path = exposure->path;
+    int given_fd = exposure->socket_fd >= 0 ? exposure->socket_fd : exposure->writable_fd;
     char folder[PATH_MAX];
     struct stat st;
 
@@ -92,13 +93,13 @@ static int expose(const struct tree *tree, const struct exposure *exposure)
             return r;
     }
     /* The files of ours in /etc stay, whatever rule names them. */
-    if (exposure->writable_fd < 0 &&
+    if (given_fd < 0 &&
         (shows_host_file(tree, path) ||
          (path_is_within(path, "/etc") && stat_in_tree(tree, path, &st) == 0 && st.st_size)))
         return 0;
 
-    AUTO_CLOSE int tree_fd = exposure->writable_fd >= 0 ? dup(exposure->writable_fd)
-                                                        : mount_copy_host(path, MOUNT_ATTR_RDONLY);
+    AUTO_CLOSE int tree_fd =
+        given_fd >= 0 ? dup(given_fd) : mount_copy_host(path, MOUNT_ATTR_RDONLY);
     if (tree_fd < 0 || fstat(tree_fd, &st) < 0)
         return tree_fd < 0 ? tree_fd : -errno;
     if (!shows_host_file(tree, path))

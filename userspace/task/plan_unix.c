@@ -1,0 +1,92 @@
+#include "userspace/task/plan_unix.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "userspace/policy/unix.h"
+#include "userspace/task/idmap.h"
+#include "userspace/task/landlock.h"
+#include "userspace/task/mount.h"
+
+/* Connecting takes the permission to write. */
+static bool task_can_connect(const struct plan *plan, const struct stat *st)
+{
+    if (st->st_uid == plan->uid)
+        return st->st_mode & S_IWUSR;
+    return st->st_mode & (st->st_gid == plan->gid ? S_IWGRP : S_IWOTH);
+}
+
+/* It is the mount that is looked at, since a folder could take the socket's place at any time. */
+static int examine(int fd, const char *path, struct stat *st, struct error *err)
+{
+    if (fd < 0 || fstat(fd, st) < 0)
+        return error_sys(err, fd < 0 ? fd : errno, "cannot mount %s for the task", path);
+    return S_ISSOCK(st->st_mode) ? 0 : error_set(err, ENOTSOCK, "%s is not a socket", path);
+}
+
+int plan_unix_open(const struct plan *plan, const struct rule *rule, struct error *err)
+{
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    AUTO_CLOSE int plain_fd = mount_copy_host(rule->path, MOUNT_ATTR_RDONLY);
+    struct stat st = {0};
+    int r = examine(plain_fd, rule->path, &st, err);
+
+    if (r < 0 || task_can_connect(plan, &st))
+        return r < 0 ? r : TAKE_FD(plain_fd);
+
+    AUTO_CLOSE int mapped_fd = idmap_open(rule->path, plan->uid, plan->gid, err);
+    if (mapped_fd < 0)
+        return error_set(err, EACCES,
+                         "user %u may not write to %s, and its file system cannot map owners: "
+                         "change the socket's mode, or pass the --uid of a user who may",
+                         plan->uid, rule->path);
+    if ((r = examine(mapped_fd, rule->path, &st, err)) < 0)
+        return r;
+    if (mount_setattr(mapped_fd, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) < 0)
+        return error_sys(err, errno, "cannot mount %s for the task", rule->path);
+    return TAKE_FD(mapped_fd);
+}
+
+static bool is_out_of_sight(const struct plan *plan, const char *path)
+{
+    for (size_t i = 0; i < plan->exposure_count; i++) {
+        if (path_is_within(path, plan->exposures[i].path))
+            return false;
+    }
+    return path_is_within(path, "/run") || path_is_within(path, "/tmp") ||
+           path_is_within(path, "/dev");
+}
+
+static const char *landlock_problem(const struct plan *plan, const struct rule *rule)
+{
+    bool denies = rule->kind == RULE_UNIX_DENY;
+
+    if (!unix_rule_is_abstract(rule))
+        return denies && plan->landlock < LANDLOCK_WITH_UNIX_PATHS &&
+                       !is_out_of_sight(plan, rule->path)
+                   ? "before Linux 7.1 the landlock engine cannot deny a socket by this rule: put "
+                     "its folder in files.deny instead"
+                   : NULL;
+    if (plan->landlock >= LANDLOCK_WITH_SCOPES)
+        return denies ? NULL
+                      : "the landlock engine cannot allow one abstract socket and deny the rest: "
+                        "have the server listen on a path";
+    return denies && plan->policy->host_network
+               ? "before Linux 6.12 the landlock engine cannot deny an abstract socket: use a "
+                 "private network namespace"
+               : NULL;
+}
+
+int plan_unix_check(const struct plan *plan, struct error *err)
+{
+    const struct policy *policy = plan->policy;
+
+    for (size_t i = 0; !plan->is_lsm && !policy->audit && i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        const char *problem = rule_is_for_unix(rule) ? landlock_problem(plan, rule) : NULL;
+
+        if (problem)
+            return policy_fail(policy, rule, err, "%s, or use a kernel with BPF LSM", problem);
+    }
+    return 0;
+}
