@@ -1,0 +1,249 @@
+"""`policy learn`: a draft runs its workload, and grants little else."""
+
+import json
+import os
+import socket
+from contextlib import ExitStack, closing
+
+import pytest
+from harness import PYTHON
+from servers import Dns, Web, addresses
+
+AUDIT = ["--audit"]
+HOSTS = [
+    ("api.example.com", "203.0.113.1"),
+    ("other.example.com", "203.0.113.2"),
+    ("local.example.org", "127.0.0.1"),
+]
+# Evaluates each argument, and prints which of them worked.
+TRY = """
+import json, os, socket, sys
+def read(path): open(path, "rb").close()
+def write(path): open(path, "w").close()
+def get(host, port, body=None):
+    with socket.create_connection((host, port)) as s:
+        s.sendall(body or f"GET / HTTP/1.0\\r\\nHost: {host}\\r\\n\\r\\n".encode())
+        s.shutdown(socket.SHUT_WR)
+        s.recv(100)
+def serve():
+    with socket.create_server(("127.0.0.1", 8099)): socket.create_connection(("127.0.0.1", 8099))
+def unix(path): socket.socket(socket.AF_UNIX).connect(path)
+def udp(host, port): socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", (host, port))
+def works(act):
+    try: eval(act)
+    except OSError: return False
+    return True
+print(json.dumps([works(act) for act in sys.argv[1:]]))
+"""
+
+
+def perform(trail, acts, **options):
+    task = trail.run(PYTHON, "-I", "-S", "-c", TRY, *acts, **options)
+    return task, json.loads(task.stdout)
+
+
+def reads(*paths):
+    return [f"read({os.fsencode(path)!r})" for path in paths]
+
+
+def make(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("42")
+    return [folder / name for name in names]
+
+
+class Draft:
+    def __init__(self, trail, task):
+        self.text = trail.cli("policy", "learn", task.id).stdout
+        self.file = trail.dir.with_name(f"{task.id}.yaml")
+        self.file.write_text(self.text)
+        trail.cli("policy", "check", self.file)
+        self.policy = trail.json("policy", "show", self.file)[0]
+
+    def rules(self, parent, key):
+        return set(self.policy.get(parent, {}).get(key, []))
+
+    def line(self, words):
+        (found,) = [line.strip() for line in self.text.split("\n") if str(words) in line]
+        return found
+
+
+def learn(trail, acts, flags=AUDIT, **options):
+    return Draft(trail, perform(trail, acts, flags=flags, **options)[0])
+
+
+@pytest.fixture(scope="module")
+def world(ground):
+    folder = ground / "learn"
+    folder.mkdir()
+    with ExitStack() as stack:
+        stack.enter_context(addresses("203.0.113.1", "203.0.113.2", "192.0.2.1"))
+        stack.enter_context(closing(Dns(folder, HOSTS)))
+        for port in (8080, 8081):
+            stack.enter_context(closing(Web(port)))
+        yield
+
+
+@pytest.mark.kernel
+def test_a_draft_runs_its_workload_and_denies_the_rest(trail, place, world):
+    one, sibling = make(place, "notes/one", "notes/two")
+    *data, unread = make(place, *(f"data/{number}.csv" for number in range(9)))
+    acts = [*reads(one, *data), "get('api.example.com', 8080)", "get('192.0.2.1', 8081)"]
+    draft = learn(trail, acts)
+    assert draft.rules("files", "read") == {str(one), str(place / "data")}
+    assert draft.rules("network", "allow") == {"api.example.com:8080", "192.0.2.1:8081"}
+    assert "REVIEW: a raw address" in draft.line("192.0.2.1:8081")
+
+    others = [*reads(sibling, unread), "get('other.example.com', 8080)"]
+    others += ["get('api.example.com', 8081)", "get('192.0.2.1', 8080)"]
+    task, worked = perform(trail, [*acts, *others], policy=draft.file)
+    assert worked == [True] * len(acts) + [False] * len(others)
+    assert {
+        (e.get("path") or e.get("address") or e["name"], e.get("port")) for e in task.denials
+    } == {
+        *((str(sibling), None), (str(unread), None), ("other.example.com", None)),
+        *(("203.0.113.1", 8081), ("192.0.2.1", 8080)),
+    }
+
+
+def test_writes_and_the_hosts_loopback_are_learned(trail, place, world):
+    (place / "out").mkdir()
+    acts = [f"write('{place}/out/new')", "get('127.0.0.1', 8080)", "serve()"]
+    acts += ["get('local.example.org', 8081)", "socket.gethostbyname('other.example.com')"]
+    draft = learn(trail, acts)
+    assert "learn again" in draft.text
+    assert draft.rules("files", "write") == {f"{place}/out"}
+    assert "REVIEW: a write outside" in draft.line(f"{place}/out")
+    assert draft.rules("network", "allow") == {
+        *("127.0.0.1:8080", "127.0.0.1:8081", "local.example.org:8081", "other.example.com:9")
+    }
+    task, worked = perform(trail, acts, policy=draft.file)
+    assert all(worked) and task.denials == []
+
+
+def test_a_unix_socket_is_learned(trail, place):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path := f"{place}/db.sock")
+        os.chmod(path, 0o777)
+        server.listen()
+        draft = learn(trail, [f"unix('{path}')"])
+        assert draft.rules("network", "allow") == {f"unix:{path}"}
+        task, worked = perform(trail, [f"unix('{path}')"], policy=draft.file)
+        assert worked == [True] and task.denials == []
+
+
+def test_the_dangerous_is_commented_out(trail, place, world):
+    secrets = make(place, "app/.ssh/id_rsa", "app/.env")
+    (start_up,) = make(place, "user/.bashrc")
+    acts = [*reads(*secrets), f"write('{start_up}')", f"write('{place}/user/.profile')"]
+    acts += ["udp('192.0.2.1', 9999)"]
+    acts += [f"os.listdir('{folder}')" for folder in ("/", "/var", "/var/tmp", f"{place}/../..")]
+    acts += [f"socket.gethostbyname('n{number}.leak.example')" for number in range(12)]
+    draft = learn(trail, acts)
+    assert [rule for rule in draft.policy["rules"] if rule["origin"] == "policy"] == []
+    for secret in secrets:
+        assert draft.line(secret) == f"# - {secret}  # LEFT OUT: it may hold credentials"
+    assert "runs later" in draft.line(start_up)
+    assert "everything beneath" in draft.line("- /var/tmp  ")
+    assert "need namespace: host" in draft.line("192.0.2.1:9999")
+    assert "12 subdomains" in draft.line("leak.example")
+
+
+def test_a_granted_folder_does_not_bring_its_secrets(trail, place):
+    *files, key, env = make(place, *(f"f{n}" for n in range(80)), ".ssh/id_rsa", ".env")
+    draft = learn(trail, reads(*files[:60], env))
+    assert draft.rules("files", "read") == {str(place)}
+    assert "also grants 22 that the run never opened" in draft.text
+    _, worked = perform(trail, reads(files[0], key, env), policy=draft.file)
+    assert worked == [True, False, False]
+
+
+def test_imported_code_stays_read_only(trail, place):
+    make(place, "lib/module.py")
+    command = [PYTHON, "-c", f"import sys; sys.path.append('{place}/lib'); import module"]
+    draft = Draft(trail, trail.run(*command, flags=AUDIT))
+    assert draft.policy["files"] == {"read": [f"{place}/lib"]}
+    assert trail.run(*command, policy=draft.file).denials == []
+
+
+def test_a_second_host_on_an_allowed_address_is_learned(trail, world):
+    acts = ["get('api.example.com', 8080, b'GET / HTTP/1.0\\r\\nHost: b.example\\r\\n\\r\\n')"]
+    draft = learn(trail, acts, policy={"network": {"allow": ["api.example.com:8080"]}})
+    assert draft.rules("network", "allow") == {"api.example.com:8080", "b.example:8080"}
+    assert perform(trail, acts, policy=draft.file)[0].denials == []
+
+
+def test_a_request_without_a_host_gets_an_address_rule(trail, world):
+    acts = ["get('api.example.com', 8080, b'GET / HTTP/1.0\\r\\n\\r\\n')"]
+    assert perform(trail, acts, policy=learn(trail, acts).file)[0].denials == []
+
+
+def test_a_list_of_programs_grows_by_what_ran(trail):
+    policy = {"exec": {"allow": ["/bin/sh"]}}
+    draft = Draft(trail, trail.run("sh", "-c", "env true", policy=policy, flags=AUDIT))
+    assert trail.run("sh", "-c", "env true", policy=draft.file).denials == []
+    trail.run("sh", "-c", "id", policy=draft.file, code=126)
+
+
+def test_more_than_a_policy_holds_still_gives_a_valid_draft(trail, world):
+    names = [f"{number:03}{'n' * 57}.{'m' * 60}.example{number}" for number in range(400)]
+    assert (
+        "more than a draft can hold"
+        in learn(trail, [f"socket.gethostbyname('{name}')" for name in names]).text
+    )
+
+
+def test_a_large_upload_is_flagged(trail, world):
+    draft = learn(trail, ["get('api.example.com', 8080, b'UPLOAD\\n' + bytes(2 << 20))"])
+    assert "2.0 MiB to api.example.com:8080" in draft.line("a large upload")
+
+
+def test_hostile_names_neither_inject_nor_widen(trail, place):
+    names = ["*", "?", "[a-z]", "**", "{a,b}", "${x}", "a\\", 'q"', "s ", "x: #y", "\x1b\u2028"]
+    names += ["n\n    - /var\n", "\uffff\x85", "\U000e0001", os.fsdecode(b"\xff\n    - /var")]
+    hostile = make(place, *(f"{number}/{name}" for number, name in enumerate(names)))
+    siblings = make(place, *(f"{number}/a" for number in range(len(names))))
+    draft = learn(trail, reads(*hostile))
+    assert len(draft.rules("files", "read")) == len(names) - 1
+    assert "no rule can name" in draft.line("\\xff")
+    _, worked = perform(trail, reads(*hostile, *siblings), policy=draft.file)
+    assert worked == [True] * (len(names) - 1) + [False] * (len(names) + 1)
+
+
+def test_the_runs_own_policy_is_kept_where_it_matters(trail, place):
+    used, idle, denied = make(place, "used/a", "idle/a", "used/b")
+    policy = {
+        "files": {"read": [used.parent, idle.parent], "deny": [denied]},
+        "network": {"deny": ["*.example.net:*"]},
+        "env": {"pass": ["TZ"], "set": {"CI": "1", "NOTE": "a: b\n"}},
+        "record": {"redact": ["ACME-[0-9]{8}"], "when_full": "drop"},
+    }
+    draft = learn(trail, reads(used, denied), policy=policy)
+    assert draft.policy["files"] == {"read": [str(used.parent)], "deny": [str(denied)]}
+    assert (draft.policy["network"], draft.policy["env"]) == (policy["network"], policy["env"])
+    assert (draft.policy["mode"], draft.policy["record"]) == ("enforce", {"when_full": "drop"})
+    assert "never used" in draft.line(idle.parent)
+    assert "copy it from the run's policy" in draft.line("redact:")
+    assert f"the cause is files.deny: {denied}" in draft.line("stays blocked")
+
+
+def test_a_draft_says_when_the_run_shows_too_little(trail, place):
+    (file,) = make(place, "a")
+    draft = learn(trail, reads(file), flags=[])
+    assert "the run was enforced" in draft.text and draft.rules("files", "read") == {str(file)}
+    task, run = trail.start("sh", "-c", "echo up; read line", flags=AUDIT)
+    assert run.stdout.readline() == "up\n"
+    assert "still running" in trail.cli("policy", "learn", task).stdout
+    run.communicate("\n")
+    assert "INCOMPLETE" not in trail.cli("policy", "learn", task).stdout
+    unknown = trail.cli("policy", "learn", "no-such-task", check=False)
+    assert (unknown.returncode, unknown.stdout) == (1, "") and "no-such-task" in unknown.stderr
+
+
+def test_a_bundle_gives_the_same_draft(trail, place):
+    task, _ = perform(trail, reads(*make(place, "a")), flags=AUDIT)
+    trail.cli("export", task.id, "-o", bundle := place / "bundle")
+    draft = Draft(trail, task)
+    assert draft.rules("files", "read") == {f"{place}/a"}
+    assert trail.cli("policy", "learn", task.id, "--bundle", bundle).stdout == draft.text
