@@ -79,7 +79,7 @@ install_venv() {
 	cmp -s tools/requirements.txt $VENV/requirements.txt && return 0
 	echo "setup: installing tools/requirements.txt into $VENV" >&2
 	/usr/bin/python3 -m venv "$(realpath -m $VENV)"
-	$VENV/bin/python -m pip install -q --disable-pip-version-check -r tools/requirements.txt
+	"$(realpath $VENV)/bin/python" -m pip install -q --disable-pip-version-check -r tools/requirements.txt
 	cp tools/requirements.txt $VENV/requirements.txt
 }
 

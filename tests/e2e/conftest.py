@@ -1,5 +1,6 @@
 import ctypes
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -9,6 +10,8 @@ import pytest
 from harness import Trail
 
 CLONE_NEWNET = 0x40000000
+CLONE_NEWNS = 0x20000
+RESOLV_CONF = Path("/etc/resolv.conf")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +20,18 @@ def own_network():
     libc = ctypes.CDLL(None, use_errno=True)
     assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    if RESOLV_CONF.exists() and re.search("^(search|domain)", RESOLV_CONF.read_text(), re.M):
+        hide_search_domains(libc)
+
+
+def hide_search_domains(libc):
+    """Tasks get the host's, which would add look-ups to those that the tests count."""
+    assert libc.unshare(CLONE_NEWNS) == 0, os.strerror(ctypes.get_errno())
+    subprocess.run(["mount", "--make-rslave", "/"], check=True)
+    with tempfile.NamedTemporaryFile("w") as plain:
+        print("nameserver 127.0.0.1", file=plain, flush=True)
+        os.chmod(plain.name, 0o644)
+        subprocess.run(["mount", "--bind", plain.name, RESOLV_CONF], check=True)
 
 
 @pytest.fixture(scope="session")

@@ -72,7 +72,7 @@ static const struct {
     {LIMIT, LIMIT, HOST, "the task can occupy the host's ports and abstract socket names"},
     {LIMIT, LIMIT, CAPPED,
      "max_bytes_out counts payload and DNS, but not headers, timing or bytes to unix sockets"},
-    {ABSENT, LIMIT, CAPPED | HOST, "past max_bytes_out, a TCP write stalls and does not fail"},
+    {LIMIT, LIMIT, CAPPED | HOST, "past max_bytes_out, a TCP write stalls before it fails"},
     {LIMIT, LIMIT, ALWAYS,
      "an outside process can connect to a socket that the task binds in a folder of the host"},
     {LIMIT, LIMIT, NAMES_SOCKETS,
