@@ -67,6 +67,29 @@ static void the_other_family_is_tried_first(void **state)
     assert_alternatives(&names, false, "198.51.100.3", "");
 }
 
+/* The relay would carry any server name to an address that only a name rule allows. */
+static void an_address_rule_does_not_lead_to_a_names_address(void **state)
+{
+    struct rule rules[] = {
+        {.kind = RULE_NETWORK_ALLOW, .name = NAME, .port = 443},
+        {.kind = RULE_NETWORK_ALLOW, .address = address_of("203.0.113.0"), .prefix = 120},
+    };
+    const struct policy policy = {.rules = rules, .rule_count = ARRAY_SIZE(rules)};
+    const struct tt_destination by_address = {.address = address_of("203.0.113.1"), .port = 443};
+    const struct tt_destination by_name = {.address = address_of("198.51.100.1"), .port = 443};
+    CLEANUP(names_free) struct names names = {0};
+    char text[ADDRESS_TEXT_SIZE];
+    struct tt_address found[3];
+
+    (void)state;
+    add(&names, NAME, "203.0.113.1");
+    add(&names, NAME, "203.0.113.2");
+    add(&names, NAME, "198.51.100.1");
+    assert_int_equal(names_alternatives(&names, &policy, &by_address, found, ARRAY_SIZE(found)), 1);
+    assert_string_equal(address_format(&found[0], text), "203.0.113.2");
+    assert_int_equal(names_alternatives(&names, &policy, &by_name, found, ARRAY_SIZE(found)), 2);
+}
+
 static void no_alternative_goes_past_the_policy(void **state)
 {
     static const char *const answers[] = {"2001:db8::1",  "127.0.0.1", "0.0.0.0",     "::1",
@@ -157,6 +180,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_other_family_is_tried_first),
+        cmocka_unit_test(an_address_rule_does_not_lead_to_a_names_address),
         cmocka_unit_test(no_alternative_goes_past_the_policy),
         cmocka_unit_test(old_names_and_addresses_make_way),
         cmocka_unit_test(confinement_leaves_only_ip_sockets),

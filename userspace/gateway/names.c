@@ -102,6 +102,11 @@ const char *names_latest(const struct names *names, const struct tt_address *add
     return entry ? entry->name : "";
 }
 
+static bool has_address_rule(const struct policy *policy, const struct tt_destination *destination)
+{
+    return network_judge_connect(policy, NULL, destination).verdict == TT_ALLOWED;
+}
+
 static bool may_stand_in(const struct policy *policy, const char *name,
                          const struct tt_destination *asked, const struct tt_address *address)
 {
@@ -111,6 +116,10 @@ static bool may_stand_in(const struct policy *policy, const char *name,
     /* The task's own loopback is not the one that the gateway would reach. */
     if (judgement.rule == TT_RULE_OWN_LOOPBACK ||
         memcmp(address, &asked->address, sizeof(*address)) == 0)
+        return false;
+    /* Names go unchecked under an address rule, so it must not lead where a name rule alone does.
+     */
+    if (has_address_rule(policy, asked) && !has_address_rule(policy, &other))
         return false;
     /* The recorded verdict must not be kinder than the one for the address that was reached. */
     if (judgement.verdict == TT_WOULD_DENY)
