@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "collectors/network/tls.h"
-#include "userspace/base/cleanup.h"
 
 /* Past the longest request line that common servers take, which is Go's 1 MiB. */
 #define MAX_FIRST_LINE (1100 * 1024)
@@ -32,20 +31,32 @@ static enum guess guess_tls(const uint8_t *first, size_t size)
     return size < 4 ? GUESS_OPEN : first[3] == 3 ? GUESS_TLS : GUESS_OTHER;
 }
 
-/* These need no version to be a request: HTTP/0.9 has none. */
-static bool starts_request(const char *start)
+static bool is_in_scheme(uint8_t c)
 {
-    static const char *const methods[] = {"GET ",    "HEAD ",  "POST ",   "PUT ",
-                                          "DELETE ", "PATCH ", "OPTIONS "};
+    return isalnum(c) || c == '+' || c == '-' || c == '.';
+}
 
-    for (size_t i = 0; i < ARRAY_SIZE(methods); i++) {
-        size_t size = strlen(methods[i]);
+/* A method and a target need no version to be a request: HTTP/0.9 has none. */
+static bool starts_request(struct sniffer *sniffer, uint8_t c)
+{
+    enum sniff_form form = sniffer->form;
 
-        if (strncmp(start, methods[i], size) == 0)
-            return start[size] == '/' || strncasecmp(start + size, "http:", 5) == 0 ||
-                   strncasecmp(start + size, "https:", 6) == 0;
+    sniffer->form = FORM_NONE;
+    if (form == FORM_METHOD && (isupper(c) || c == '-' || c == '_')) {
+        if (sniffer->method_size < sizeof(sniffer->method) - 1)
+            sniffer->method[sniffer->method_size++] = (char)c;
+        sniffer->form = FORM_METHOD;
+    } else if ((form == FORM_METHOD || form == FORM_GAP) && is_blank(c)) {
+        sniffer->form = FORM_GAP;
+    } else if ((form == FORM_GAP || form == FORM_SCHEME) && is_in_scheme(c)) {
+        sniffer->form = FORM_SCHEME;
+    } else if (form == FORM_SCHEME && c == ':') {
+        sniffer->form = FORM_COLON;
     }
-    return false;
+    if (form != FORM_GAP || is_blank(c))
+        return form == FORM_COLON && c == '/';
+    /* NATS starts with CONNECT and a JSON object. */
+    return c == '/' || c == '*' || (strcmp(sniffer->method, "CONNECT") == 0 && c != '{');
 }
 
 static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
@@ -61,11 +72,8 @@ static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
         return GUESS_OTHER;
     if (sniffer->stage != SNIFF_REST)
         sniffer->stage = blank ? SNIFF_REST : SNIFF_METHOD;
-    if (sniffer->start_size < sizeof(sniffer->start) - 1 && !(blank && sniffer->matched == 1)) {
-        sniffer->start[sniffer->start_size++] = blank ? ' ' : c;
-        if (starts_request(sniffer->start))
-            return GUESS_HTTP;
-    }
+    if (starts_request(sniffer, c))
+        return GUESS_HTTP;
     if (blank)
         sniffer->matched = 1;
     else if (sniffer->matched)

@@ -12,6 +12,15 @@ enum guess {
     GUESS_TLS
 };
 
+/* How far the first line matches a method in capitals and a target. */
+enum sniff_form {
+    FORM_METHOD,
+    FORM_GAP,
+    FORM_SCHEME,
+    FORM_COLON,
+    FORM_NONE
+};
+
 /* Start from {0}. */
 struct sniffer {
     uint8_t seen;
@@ -23,9 +32,9 @@ struct sniffer {
         SNIFF_METHOD,
         SNIFF_REST
     } stage;
-    /* The first line's start, with each run of blanks as one space. */
-    char start[16];
-    uint8_t start_size;
+    enum sniff_form form;
+    char method[16];
+    uint8_t method_size;
     /* How much of " http/" the latest bytes match. */
     uint8_t matched;
     bool is_not_http;

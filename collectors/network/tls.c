@@ -8,6 +8,8 @@
 enum {
     RECORD_HEADER = 5,
     MESSAGE_HEADER = 4,
+    ALERT_SIZE = 2,
+    ALERT_WARNING = 1,
     CLIENT_HELLO = 1,
     SERVER_HELLO = 2,
     VERSION_AND_RANDOM = 2 + 32,
@@ -156,9 +158,15 @@ int tls_server_name(const struct buf *unit, struct host *out)
 
 void tls_note_answer(struct tls_reader *reader, const uint8_t *data, size_t size)
 {
-    size = MIN(size, TLS_ANSWER_SIZE - reader->answer_size);
-    memcpy(reader->answer + reader->answer_size, data, size);
-    reader->answer_size += size;
+    const uint8_t *answer = reader->answer;
+
+    for (size_t i = 0; i < size && reader->answer_size < TLS_ANSWER_SIZE; i++) {
+        reader->answer[reader->answer_size++] = data[i];
+        /* A server that does not know the name may warn of that, and go on. */
+        if (reader->answer_size == RECORD_HEADER + ALERT_SIZE && answer[0] == TLS_ALERT &&
+            number_at(answer + 3, 2) == ALERT_SIZE && answer[RECORD_HEADER] == ALERT_WARNING)
+            reader->answer_size = 0;
+    }
 }
 
 bool tls_is_settled(const struct tls_reader *reader)

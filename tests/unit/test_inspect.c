@@ -96,6 +96,48 @@ static void what_a_lax_server_takes_for_a_request_is_one(void **state)
     assert_divides("GET key\r\n", "");
 }
 
+/* node serves each of these, and reads a Host field after it. */
+static void a_request_needs_no_version(void **state)
+{
+    static const char *const lines[] = {
+        "PROPFIND /\r\n",       "M-SEARCH *\r\n",
+        "GET x://a/\r\n",       "POST aschemeofanylength://a/\r\n",
+        "SOURCE / ICE/1.0\r\n", "GET_PARAMETER / RTSP/1.0\r\n",
+        "CONNECT a:80\r\n",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(lines); i++)
+        assert_divides("", lines[i]);
+    assert_divides("GET user:1/a\r\n", "");
+    assert_divides("EHLO client.example\r\n", "");
+    assert_divides("CONNECT {}\r\n", "");
+    assert_divides("CONNECT\r\n", "");
+}
+
+static void a_warning_may_precede_the_servers_hello(void **state)
+{
+    enum {
+        WARNING = 7
+    };
+    /* unrecognized_name, and the start of a ServerHello. */
+    uint8_t answer[WARNING + TLS_ANSWER_SIZE] = {21, 3, 3, 0, 2, 1, 112, 22, 3, 3, 0, 80, 2};
+
+    (void)state;
+    for (int is_retry = 0; is_retry < 2; is_retry++) {
+        if (is_retry)
+            memcpy(answer + WARNING + 11,
+                   (uint8_t[]){0xcf, 0x21, 0xad, 0x74, 0xe5, 0x9a, 0x61, 0x11}, 8);
+        for (size_t piece = 1; piece <= sizeof(answer); piece++) {
+            struct tls_reader reader = {.hellos = 1};
+
+            for (size_t at = 0; at < sizeof(answer); at += piece)
+                tls_note_answer(&reader, answer + at, MIN(piece, sizeof(answer) - at));
+            assert_int_equal(tls_is_settled(&reader), !is_retry);
+        }
+    }
+}
+
 static void a_host_is_a_plain_name_or_nothing(void **state)
 {
     static const char *const cases[][2] = {
@@ -128,6 +170,8 @@ int main(void)
         cmocka_unit_test(a_body_is_no_request_and_hides_none),
         cmocka_unit_test(a_body_whose_end_is_in_doubt_is_stopped),
         cmocka_unit_test(what_a_lax_server_takes_for_a_request_is_one),
+        cmocka_unit_test(a_request_needs_no_version),
+        cmocka_unit_test(a_warning_may_precede_the_servers_hello),
         cmocka_unit_test(a_host_is_a_plain_name_or_nothing),
     };
 
