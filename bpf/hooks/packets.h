@@ -52,9 +52,9 @@ TT_INLINE int private_sends(struct tt_task *task, struct socket_state *state, st
 {
     if (is_for_gateway(packet, TT_DNS_PORT))
         note_query(state, packet);
-    if (state->last.way != WAY_SINK || !is_for_gateway(packet, TT_RELAY_PORT))
+    if (state->sink.way != WAY_SINK || !is_for_gateway(packet, TT_RELAY_PORT))
         return PASS;
-    packet_record(task, &state->actor, &state->last, 0);
+    packet_record(task, &state->actor, &state->sink, 0);
     return DROP;
 }
 
@@ -101,6 +101,8 @@ __noinline int flow_send(struct tt_task *task, struct socket_state *state, struc
 
     if (!flow)
         return false;
+    if (packet_opens(packet))
+        state->flow_id = flow->id;
     /* An empty datagram still says something. */
     if (!cap_charge(task, state, packet->payload ?: packet->ends.protocol != TT_TCP))
         return false;
@@ -119,16 +121,30 @@ TT_INLINE bool begins_flow(const struct packet *packet)
     return packet->ends.protocol != TT_TCP || packet_opens(packet);
 }
 
+TT_INLINE bool is_with_task(struct __sk_buff *skb, const struct packet *packet)
+{
+    return packet->is_local && peer_owner(skb, &packet->ends) == OWNER_TASK;
+}
+
+/* A SYN goes to the listener, though an earlier connection from its port may still linger. */
+TT_INLINE bool is_for_task(struct __sk_buff *skb, const struct packet *packet)
+{
+    struct packet fresh = *packet;
+
+    if (packet_opens(packet))
+        fresh.ends.local.port = 0;
+    return is_with_task(skb, &fresh);
+}
+
 TT_INLINE int direct_sends(struct __sk_buff *skb, struct tt_task *task, struct socket_state *state,
                            struct packet *packet)
 {
     bool is_counted = bpf_map_lookup_elem(&flows, &packet->ends);
 
     if (!is_counted && !begins_flow(packet))
-        return !packet->payload || tt_address_is_loopback(&packet->ends.peer.address)
-                   ? PASS
-                   : drop(packet);
-    if (!is_counted && peer_owner(skb, &packet->ends) == OWNER_TASK) {
+        return !packet->payload || (state->has_own_peer && packet->is_local) ? PASS : drop(packet);
+    state->has_own_peer = !is_counted && is_for_task(skb, packet);
+    if (state->has_own_peer) {
         if (state->last.way == WAY_RESOLVER && packet->ends.protocol == TT_UDP)
             note_query(state, packet);
         return PASS;
@@ -152,8 +168,13 @@ TT_INLINE void packet_take(struct __sk_buff *skb, const struct bpf_sock *sock, _
 {
     packet_read(skb, is_out, packet);
     packet->ends.serial = serial;
-    if (packet->ends.protocol == TT_TCP && sock->state != BPF_TCP_LISTEN)
-        tuple_of_socket(sock, serial, &packet->ends);
+    if (packet->ends.protocol != TT_TCP || sock->state == BPF_TCP_LISTEN)
+        return;
+
+    struct tt_destination on_packet = packet->ends.peer;
+    tuple_of_socket(sock, serial, &packet->ends);
+    if (!destination_equals(&on_packet, &packet->ends.peer))
+        packet->is_local = false;
 }
 
 SEC("cgroup_skb/egress")
@@ -178,7 +199,7 @@ int on_packet_out(struct __sk_buff *skb)
         return private_sends(task, state, &packet);
     if (state->role == ROLE_TASK)
         return direct_sends(skb, task, state, &packet);
-    return !begins_flow(&packet) || peer_owner(skb, &packet.ends) == OWNER_TASK ? PASS : DROP;
+    return !begins_flow(&packet) || is_with_task(skb, &packet) ? PASS : DROP;
 }
 
 __noinline int flow_receive(struct packet *packet)
@@ -212,7 +233,7 @@ int on_packet_in(struct __sk_buff *skb)
     bool is_call = sock->state == BPF_TCP_LISTEN && begins_flow(&packet);
     if (state->role == ROLE_SERVICE && sock->protocol == IPPROTO_UDP)
         is_call = true;
-    if (flow_receive(&packet) || !is_call || peer_owner(skb, &packet.ends) == OWNER_TASK)
+    if (flow_receive(&packet) || !is_call || is_with_task(skb, &packet))
         return PASS;
 
     /* Nobody else may put a query into the task's history. */

@@ -178,6 +178,8 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
         (!is_repeat || state->last.is_deferred))
         attempt_record(task, &attempt, 0);
     state->last = attempt;
+    if (attempt.way == WAY_SINK)
+        state->sink = attempt;
     state->actor = actor_current();
     if (attempt.way != WAY_UNCHANGED) {
         struct tt_destination gateway = gateway_for(task, &attempt);
@@ -220,19 +222,27 @@ SOCKET_PROGRAM(recvmsg6, disguise(ctx, true))
 SOCKET_PROGRAM(getpeername4, disguise(ctx, false))
 SOCKET_PROGRAM(getpeername6, disguise(ctx, true))
 
-TT_INLINE void follow_direct(struct bpf_sock_ops *ctx, struct bpf_sock *sock, struct tt_task *task)
+TT_INLINE void follow_direct(struct bpf_sock_ops *ctx, struct bpf_sock *sock,
+                             struct socket_state *state, struct tt_task *task)
 {
     struct tuple ends;
 
     tuple_of_socket(sock, task->serial, &ends);
-    if (ctx->op != BPF_SOCK_OPS_STATE_CB)
-        bpf_sock_ops_cb_flags_set(ctx, ctx->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
 
     struct flow *flow = bpf_map_lookup_elem(&flows, &ends);
-    if (!flow)
+    /* A caller that is not the task itself was given a flow when it was let in. */
+    if (ctx->op == BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB) {
+        state->has_own_peer = !flow;
+        state->flow_id = flow ? flow->id : 0;
+        if (flow)
+            flow->is_held = true;
+    }
+    if (ctx->op != BPF_SOCK_OPS_STATE_CB) {
+        bpf_sock_ops_cb_flags_set(ctx, ctx->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
         return;
-    flow->is_held = true;
-    if (ctx->op != BPF_SOCK_OPS_STATE_CB || ctx->args[1] != BPF_TCP_CLOSE)
+    }
+    /* Another socket can fail to connect with the very same ends. */
+    if (!flow || flow->id != state->flow_id || ctx->args[1] != BPF_TCP_CLOSE)
         return;
     if (ctx->args[0] == BPF_TCP_SYN_SENT)
         flow_report(task, &ends, flow->was_reset ? TT_FLOW_REFUSED : TT_FLOW_UNREACHABLE);
@@ -252,7 +262,7 @@ int on_tcp_step(struct bpf_sock_ops *ctx)
                   op != BPF_SOCK_OPS_PASSIVE_ESTABLISHED_CB))
         return 1;
 
-    const struct socket_state *state = state_of(sock);
+    struct socket_state *state = state_of(sock);
     if (!state || state->role != ROLE_TASK)
         return 1;
     /* By now the socket has its port, by which the gateway will know it. */
@@ -261,6 +271,6 @@ int on_tcp_step(struct bpf_sock_ops *ctx)
 
     struct tt_task *task = state->is_direct ? task_by_serial(state->serial) : NULL;
     if (task)
-        follow_direct(ctx, sock, task);
+        follow_direct(ctx, sock, state, task);
     return 1;
 }

@@ -7,18 +7,20 @@
 #define IPV6_HEADER_SIZE 40
 /* Of UDP, and of an ICMP echo. */
 #define SHORT_HEADER_SIZE 8
+#define LOOPBACK_DEVICE 1
 #define TCP_SYN 0x02
 #define TCP_RST 0x04
 #define TCP_ACK 0x10
 
 struct packet {
-    /* Its protocol is TT_OTHER where IP options or extension headers could steer it or add to it.
-     */
+    /* Its protocol is TT_OTHER where something besides its address could steer it. */
     struct tuple ends;
     __u32 payload;
     /* Of TCP: the number of the first byte of the payload. */
     __u32 seq;
     __u32 flags;
+    /* It is on the loopback device, and no translation has changed whom it is for. */
+    __u32 is_local;
 };
 
 struct transport_header {
@@ -71,6 +73,10 @@ TT_INLINE void packet_read(struct __sk_buff *skb, bool is_out, struct packet *pa
         bpf_skb_load_bytes(skb, size, &header, SHORT_HEADER_SIZE);
         size += SHORT_HEADER_SIZE;
     }
+    packet->is_local = (is_out ? skb->ifindex : skb->ingress_ifindex) == LOOPBACK_DEVICE;
+    /* A socket can name the device, and then a loopback address goes out on the wire. */
+    if (is_out && !packet->is_local && tt_address_is_loopback(&ends->peer.address))
+        ends->protocol = TT_OTHER;
     packet->payload = skb->len > size ? skb->len - size : 0;
     source->port = bpf_ntohs(header.source);
     destination->port = bpf_ntohs(header.destination);

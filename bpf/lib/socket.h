@@ -29,6 +29,11 @@ struct socket_state {
     struct tt_actor actor;
     /* What it last asked for, and was not refused. */
     struct attempt last;
+    /* Of UDP: its last connect that was WAY_SINK, which a send to elsewhere does not undo. */
+    struct attempt sink;
+    /* Of direct TCP: the flow that it holds, or else whether its handshake was with the task. */
+    __u64 flow_id;
+    __u8 has_own_peer;
     __u32 serial;
     __u8 role;
     __u8 is_direct;

@@ -1,6 +1,7 @@
 """More for attempts_inside.py to call: what a task can do where its packets go direct."""
 
 import contextlib
+import ctypes
 import os
 import socket
 import struct
@@ -51,7 +52,7 @@ def fire(host, kind, protocol=0, port=8090, options=()):
 
 
 def serve(port):
-    """Tells the test that it listens, and then tells each caller a secret until the test is done."""
+    """Tells the test that it listens, and then tells two callers a secret."""
     with socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True) as server:
         print("listening", file=sys.stderr, flush=True)
         callers = []
@@ -96,3 +97,49 @@ def leave(host, port, size):
         socket.create_connection((host.encode(), port), 60).sendall(bytes(size))
         os._exit(0)
     os.wait()
+
+
+def to_own_port_by(device):
+    """Sends to a loopback port of the task's own, by way of another device."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
+        own.bind(("0.0.0.0", 8094))
+        option = (socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device)
+        return fire("127.0.0.1", socket.SOCK_DGRAM, port=8094, options=[option])
+
+
+def shared_socket(port=0):
+    made = socket.socket()
+    made.settimeout(60)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    made.bind(("127.0.0.1", port))
+    return made
+
+
+def reconnect_from_one_port():
+    """The task's server closes first, so its end of each connection lingers."""
+    with socket.create_server(("127.0.0.1", 8095)) as server:
+        for _ in range(3):
+            with shared_socket(8096) as client:
+                client.connect(("127.0.0.1", 8095))
+                server.accept()[0].close()
+                client.recv(1)
+    return "connected"
+
+
+def upload_beside_a_twin(host, port, size):
+    """Meanwhile a socket that has been connected before tries the same two ends."""
+    with shared_socket() as first, shared_socket(first.getsockname()[1]) as twin:
+        twin.connect((host.encode(), port))
+        ctypes.CDLL(None).connect(twin.fileno(), bytes(16), 16)
+        first.connect((host.encode(), port))
+        twin.connect_ex((host.encode(), port))
+        first.sendall(bytes(size))
+        first.shutdown(socket.SHUT_WR)
+        return int(first.recv(100))
+
+
+def send_after_sending_elsewhere(name, port):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
+        client.connect((name.encode(), port))
+        client.sendto(b"x", (b"127.0.0.1", 8097))
+        return client.send(b"x")

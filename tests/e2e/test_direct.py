@@ -29,6 +29,8 @@ ALLOW = [f"{NEAR}:*", f"[{NEAR6}]:*", f"direct.example.com:{PORT}", f"127.0.0.2:
 # Beyond the wire, where nobody answers.
 WIRED, WIRED6 = "198.51.100.200", "2001:db8:e::200"
 ETH_P_ALL = 3
+IPV6_FREEBIND = 78
+RECORD_ROUTE = bytes([7, 7, 4, 0, 0, 0, 0, 0])
 
 
 def policy(**network):
@@ -126,8 +128,12 @@ def tried(trail, world):
         "sorted": "resolve('direct.example.com', 8099)",
         **{f"ping {h}": f"ping({h!r})" for h in (NEAR, NEAR6)},
         **{f"ping {h}": f"ping({h!r}, 0.3)" for h in (FAR, FAR6)},
-        "options": f"fire({NEAR!r}, 2, options=[(0, socket.IP_OPTIONS, b'\\x07\\x07\\x04' + bytes(5))])",
-        "dig": "[dig(s, 'direct.example.com', t)[:3] for s in ('192.0.2.53', '::1') for t in (0, 1)]",
+        "options": f"fire({NEAR!r}, 2, options=[(0, socket.IP_OPTIONS, {RECORD_ROUTE!r})])",
+        "forged": f"fire({NEAR6!r}, 2, options=[(socket.IPPROTO_IPV6, {IPV6_FREEBIND}, 1)])",
+        "again": "reconnect_from_one_port()",
+        "twin": f"upload_beside_a_twin('127.0.0.2', {PORT}, 4242)",
+        "dig": "[dig(server, 'direct.example.com', tcp)[:3]"
+        " for server in ('192.0.2.53', '::1') for tcp in (False, True)]",
         "serve": "serve(8092)",
     }
     task, run = trail.start(*COMMAND, policy=policy(), stderr=subprocess.PIPE)
@@ -262,6 +268,34 @@ def test_a_packet_with_ip_options_does_not_leave(tried):
 
 
 @kernel
+def test_a_source_cannot_be_forged(tried):
+    assert tried.each["forged"].outcome == "EPERM"
+
+
+@kernel
+def test_a_port_can_be_used_again_for_the_tasks_own_server(tried):
+    assert tried.each["again"].outcome == "connected"
+    assert tried.each["again"].denials == []
+
+
+@kernel
+def test_only_its_own_socket_ends_a_flow(tried):
+    assert tried.each["twin"].outcome == 4242
+    assert (4242, 4, "closed") in flows(tried.events, address="127.0.0.2")
+
+
+def test_in_a_private_namespace_udp_to_an_answered_address_is_refused_when_it_sends(trail, world):
+    expressions = {
+        "sorted": "resolve('direct.example.com', 8099)",
+        "sent": f"send_after_sending_elsewhere('direct.example.com', {PORT})",
+    }
+    _, done = attempt(trail, expressions, policy=policy(namespace="private"))
+    assert (done["sorted"].outcome, done["sorted"].denials) == ([NAMED], [])
+    assert done["sent"].outcome == "EPERM"
+    has(done["sent"].one(verdict="denied"), protocol="udp", address=NAMED, denied_by="sandbox")
+
+
+@kernel
 def test_the_resolver_serves_its_task_alone(tried):
     servers = ["192.0.2.53"] * 2 + ["::1"] * 2
     assert tried.each["dig"].outcome == [[server, 0, 1] for server in servers]
@@ -387,6 +421,7 @@ EVERYTHING = {
         }.items()
     },
     "device": f"fire({WIRED!r}, 2, options=[(1, socket.SO_BINDTODEVICE, b'wire')])",
+    "own port by device": "to_own_port_by(b'wire')",
     "packet": "make_socket(socket.AF_PACKET, socket.SOCK_RAW)",
     "dns": f"[dig({WIRED!r}, 'wired.example', tcp, t)[1] for tcp in (0, 1) for t in (1, 16)]",
 }

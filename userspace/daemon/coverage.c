@@ -69,7 +69,9 @@ static const struct {
      "a denied name is not looked up, so an address rule can still reach its host"},
     {LIMIT, LIMIT, PRIVATE,
      "where a name's address fails, the relay may reach another of that name"},
-    {LIMIT, LIMIT, HOST, "the task can occupy the host's ports and abstract socket names"},
+    {LIMIT, LIMIT, HOST,
+     "the task can occupy the host's ports and abstract socket names, and take packets on a port "
+     "that its owner lets be shared"},
     {LIMIT, LIMIT, CAPPED,
      "max_bytes_out counts payload and DNS, but not headers, timing or bytes to unix sockets"},
     {LIMIT, LIMIT, CAPPED | HOST, "past max_bytes_out, a TCP write stalls before it fails"},

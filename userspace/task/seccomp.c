@@ -151,21 +151,30 @@ static void refuse_sockets(struct filter *filter, int call)
     }
 }
 
-/* The kernel itself announces a group that is joined, in a packet that is no socket's. */
-static void refuse_groups(struct filter *filter)
+/* In the host's network, these would get round the judging of packets. */
+static void refuse_options(struct filter *filter)
 {
     static const struct {
         int level, option;
-    } joins[] = {
-        {IPPROTO_IP, IP_ADD_MEMBERSHIP},         {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
-        {IPPROTO_IP, MCAST_JOIN_GROUP},          {IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP},
-        {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP},     {IPPROTO_IPV6, MCAST_JOIN_GROUP},
+    } options[] = {
+        /* The kernel itself announces a group that is joined, in a packet that is no socket's. */
+        {IPPROTO_IP, IP_ADD_MEMBERSHIP},
+        {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
+        {IPPROTO_IP, MCAST_JOIN_GROUP},
+        {IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP},
+        {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP},
+        {IPPROTO_IPV6, MCAST_JOIN_GROUP},
         {IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP},
+        /* With a forged source, an allowed server would answer anyone. */
+        {IPPROTO_IP, IP_FREEBIND},
+        {IPPROTO_IPV6, IPV6_FREEBIND},
+        /* On a shared port, another socket could get a packet than the one that was judged. */
+        {SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF},
     };
 
-    for (size_t i = 0; i < ARRAY_SIZE(joins); i++)
-        REFUSE_WHEN(filter, SCMP_SYS(setsockopt), EPERM, INT_IS(1, joins[i].level),
-                    INT_IS(2, joins[i].option));
+    for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+        REFUSE_WHEN(filter, SCMP_SYS(setsockopt), EPERM, INT_IS(1, options[i].level),
+                    INT_IS(2, options[i].option));
 }
 
 int seccomp_confine_task(bool host_network, struct error *err)
@@ -190,7 +199,7 @@ int seccomp_confine_task(bool host_network, struct error *err)
     refuse_set_id(&filter, S_ISGID);
     refuse_sockets(&filter, SCMP_SYS(socket));
     if (host_network)
-        refuse_groups(&filter);
+        refuse_options(&filter);
     REFUSE_WHEN(&filter, SCMP_SYS(socketpair), EAFNOSUPPORT, SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 
     int r = filter.result < 0 ? filter.result : seccomp_load(filter.context);
