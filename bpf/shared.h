@@ -27,6 +27,11 @@
 #define TT_GATEWAY_V4 0x7f000035
 #define TT_DNS_PORT 53
 #define TT_RELAY_PORT 4
+/* By IPv4 alone. fetch() refuses many lower ports. */
+#define TT_BROKER_PORT 800
+#define TT_OTLP_PORT 801
+/* Where the OTLP receiver really is in the host's network, on whichever port is free. */
+#define TT_OTLP_DIRECT_V4 0x7f000036
 
 /* Direct connections that are counted at once: of one task, and of all. */
 #define TT_TASK_FLOWS 8192
@@ -80,6 +85,8 @@ struct tt_task {
     /* For TT_TASK_DIRECT: its entries in `flows`, and its resolver's ports by [is_v6][is_tcp]. */
     __u64 flows;
     __u16 dns_ports[2][2];
+    __u16 otlp_port;
+    __u16 reserved[3];
     /* Names the task in records and keys. The slot is serial % TT_MAX_TASKS; 0 is a free slot. */
     __u32 serial;
     __u32 flags;
@@ -117,7 +124,7 @@ enum tt_range_kind {
     TT_RANGE_NAME,
     /* Any address that a look-up gave. */
     TT_RANGE_ANSWERED,
-    /* A DNS server, for the gateway alone. */
+    /* A DNS server or a broker's, for the gateway alone. */
     TT_RANGE_UPSTREAM,
 };
 
@@ -277,7 +284,7 @@ enum tt_sweep {
 
 _Static_assert(sizeof(struct tt_flow) == 48 && sizeof(struct tt_range) == 8, "pinned layout");
 _Static_assert(sizeof(struct tt_control) == 1304, "pinned layout");
-_Static_assert(sizeof(struct tt_task) == 352, "pinned layout");
+_Static_assert(sizeof(struct tt_task) == 360, "pinned layout");
 _Static_assert(sizeof(struct tt_range_key) == 28, "pinned layout");
 _Static_assert(sizeof(struct tt_record) == 72, "pinned layout");
 _Static_assert(sizeof(struct tt_parent) == 16 && sizeof(struct tt_exit) == 40, "pinned layout");

@@ -36,14 +36,16 @@ int on_socket_release(struct bpf_sock *ctx)
     return 1;
 }
 
-/* In the host's network the resolver gets whichever ports are free. */
-TT_INLINE int note_resolver(struct bpf_sock *ctx, bool is_v6)
+/* In the host's network the gateway's listeners get whichever ports are free. */
+TT_INLINE int note_listener(struct bpf_sock *ctx, bool is_v6)
 {
     const struct socket_state *state = state_of(ctx);
-    bool is_resolver = state && state->role == ROLE_SERVICE && state->is_direct;
-    struct tt_task *task = is_resolver ? task_by_serial(state->serial) : NULL;
+    bool is_listener = state && state->role == ROLE_SERVICE && state->is_direct;
+    struct tt_task *task = is_listener ? task_by_serial(state->serial) : NULL;
 
-    if (task && ctx->protocol == IPPROTO_TCP)
+    if (task && !is_v6 && ctx->src_ip4 == bpf_htonl(TT_OTLP_DIRECT_V4))
+        task->otlp_port = ctx->src_port;
+    else if (task && ctx->protocol == IPPROTO_TCP)
         task->dns_ports[is_v6][1] = ctx->src_port;
     else if (task)
         task->dns_ports[is_v6][0] = ctx->src_port;
@@ -53,13 +55,13 @@ TT_INLINE int note_resolver(struct bpf_sock *ctx, bool is_v6)
 SEC("cgroup/post_bind4")
 int on_bound4(struct bpf_sock *ctx)
 {
-    return note_resolver(ctx, false);
+    return note_listener(ctx, false);
 }
 
 SEC("cgroup/post_bind6")
 int on_bound6(struct bpf_sock *ctx)
 {
-    return note_resolver(ctx, true);
+    return note_listener(ctx, true);
 }
 
 TT_INLINE struct tt_destination destination_read(const struct bpf_sock_addr *ctx, bool is_v6)
@@ -91,6 +93,11 @@ TT_INLINE struct tt_destination gateway_for(const struct tt_task *task,
     bool is_v4 = tt_address_is_v4(&attempt->to.address);
     const __u16 *ports = is_v4 ? task->dns_ports[0] : task->dns_ports[1];
 
+    if (attempt->way == WAY_SERVICE && task_is_direct(task))
+        return (struct tt_destination){tt_address_v4(bpf_htonl(TT_OTLP_DIRECT_V4)),
+                                       task->otlp_port};
+    if (attempt->way == WAY_SERVICE)
+        return attempt->to;
     if (attempt->way == WAY_RESOLVER && task_is_direct(task))
         gateway.port = attempt->protocol == TT_TCP ? ports[1] : ports[0];
     else if (attempt->way == WAY_RESOLVER)

@@ -11,6 +11,8 @@ enum way {
     WAY_UNCHANGED,
     WAY_RESOLVER,
     WAY_RELAY,
+    /* The gateway's brokers or its OTLP receiver. */
+    WAY_SERVICE,
     /* UDP that is connected, and refused only if it sends something. */
     WAY_SINK,
 };
@@ -152,6 +154,14 @@ TT_INLINE bool attempt_stays(struct tt_task *task, struct attempt *attempt)
     return true;
 }
 
+TT_INLINE bool attempt_is_for_service(const struct tt_task *task, const struct attempt *attempt)
+{
+    return attempt->protocol == TT_TCP &&
+           tt_address_is(&attempt->to.address, 0, 0, 0xffff, TT_GATEWAY_V4) &&
+           (attempt->to.port == TT_OTLP_PORT ||
+            (attempt->to.port == TT_BROKER_PORT && !task_is_direct(task)));
+}
+
 /* Chooses the way. Leaves the verdict 0 where there is nothing to record. */
 __noinline int attempt_judge(struct tt_task *task, struct attempt *attempt)
 {
@@ -162,6 +172,10 @@ __noinline int attempt_judge(struct tt_task *task, struct attempt *attempt)
         attempt->to.port = 0;
     if (attempt->to.port == TT_DNS_PORT && attempt->protocol <= TT_UDP) {
         attempt->way = WAY_RESOLVER;
+        return 0;
+    }
+    if (attempt_is_for_service(task, attempt)) {
+        attempt->way = WAY_SERVICE;
         return 0;
     }
     attempt->way = WAY_UNCHANGED;

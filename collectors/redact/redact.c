@@ -162,7 +162,11 @@ static void redact_agent_fields(struct redaction *redaction, ProtobufCMessage *b
         const ProtobufCFieldDescriptor *field = &body->descriptor->fields[i];
         void *place = (char *)body + field->offset;
 
-        if (field->type == PROTOBUF_C_TYPE_BYTES)
+        if (field->type == PROTOBUF_C_TYPE_BYTES && field->label == PROTOBUF_C_LABEL_REPEATED)
+            *(ProtobufCBinaryData **)place =
+                redact_argv(redaction, *(ProtobufCBinaryData **)place,
+                            *(size_t *)((char *)body + field->quantifier_offset), false);
+        else if (field->type == PROTOBUF_C_TYPE_BYTES)
             *(ProtobufCBinaryData *)place =
                 redact_text(redaction, *(ProtobufCBinaryData *)place, SECRET_NONE);
         else if (field->descriptor == &tt__content__descriptor)

@@ -239,7 +239,8 @@ def environment(trail, policy=None):
 
 def test_the_environment_is_clean_but_for_what_the_policy_adds(trail):
     clean = environment(trail)
-    assert sorted(clean) == ["HOME", "PATH", "TASKTRAIL_OUT"]
+    otlp = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"]
+    assert sorted(clean) == ["HOME", *otlp, "PATH", "TASKTRAIL_OUT"]
     policy = {"env": {"pass": ["TZ", "UNSET"], "set": {"MODE": "a=b c", "EMPTY": ""}}}
     assert environment(trail, policy) == {**clean, "TZ": "Asia/Tokyo", "MODE": "a=b c", "EMPTY": ""}
 

@@ -151,7 +151,6 @@ static void test_what_does_not_work_is_refused(UNUSED void **state)
         "\nbrokers: []",
         "\nlimits:\n  pids: 5",
         "\ntransfer: {}",
-        "record:\n  content: hash",
         "record:\n  inputs: content",
     };
 

@@ -1,6 +1,7 @@
 /* The Event of schemas/tasktrail/v1/event.proto, which C knows as Tt__Event. */
 #pragma once
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "event.pb-c.h"

@@ -22,6 +22,10 @@
 #define TASK_FRESH_WORKDIR TASK_DIR "/work"
 #define TASK_EMIT_SOCKET TASK_DIR "/emit.sock"
 
+/* TT_GATEWAY_V4, with TT_BROKER_PORT and TT_OTLP_PORT. */
+#define TASK_BROKER_URL "http://127.0.0.53:800"
+#define TASK_OTLP_URL "http://127.0.0.53:801"
+
 /* Neither Debian nor systemd hands these out. */
 #define TASK_DEFAULT_UID 60700
 #define GATEWAY_UID 60701

@@ -8,8 +8,8 @@
 #include "userspace/base/cleanup.h"
 
 #define WIRE_HEADER_SIZE sizeof(uint32_t)
-/* Room for the longest command line beside the largest policy. */
-#define WIRE_MAX_SIZE (16U << 20)
+/* Twice the largest agent event, which is more than a command line beside a policy. */
+#define WIRE_MAX_SIZE (36U << 20)
 
 /* Appends one frame. */
 void wire_pack(struct buf *out, const ProtobufCMessage *message);

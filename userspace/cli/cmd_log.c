@@ -48,11 +48,13 @@ static void log_free(struct log *log)
     timeline_free(&log->timeline);
 }
 
-/* People see seals and the hosts' own streams only where they ask for them. */
+/* People see seals, pieces, repeats of a call and the hosts' own streams only on request. */
 static bool is_bookkeeping(const struct log *log, const struct reader_event *item)
 {
-    return log->timeline.fold && (item->event->kind_case == TT__EVENT__KIND_SEAL ||
-                                  (stream_is_hosts(item->stream) && !log->reading.query.task));
+    return log->timeline.fold &&
+           (item->event->kind_case == TT__EVENT__KIND_SEAL ||
+            item->event->kind_case == TT__EVENT__KIND_BLOB || item->event->same_as ||
+            (stream_is_hosts(item->stream) && !log->reading.query.task));
 }
 
 static int on_event(void *context, const struct reader_event *item, struct error *err)

@@ -113,7 +113,8 @@ static void add_env(struct buf *out, const struct policy *policy)
 
 static void add_record(struct buf *out, const struct policy *policy)
 {
-    buf_add_text(out, policy->drops || policy->redact ? "record:\n" : "");
+    buf_add_text(out, policy->hashes_content || policy->drops || policy->redact ? "record:\n" : "");
+    buf_add_text(out, policy->hashes_content ? "  content: hash\n" : "");
     buf_add_text(out, policy->drops ? "  when_full: drop\n" : "");
     buf_add_text(out, policy->redact ? "  redact:\n" : "");
     for (char **pattern = policy->redact; pattern && *pattern; pattern++) {

@@ -7,10 +7,10 @@
 #include "userspace/kernel/cgroup.h"
 #include "userspace/store/record.h"
 
-#define REMEMBERED_KINDS                                                           \
-    (EVENT_KIND_BIT(TT__EVENT__KIND_FORK) | EVENT_KIND_BIT(TT__EVENT__KIND_EXEC) | \
-     EVENT_KIND_BIT(TT__EVENT__KIND_EXIT) | EVENT_KIND_BIT(TT__EVENT__KIND_DNS) |  \
-     EVENT_KIND_BIT(TT__EVENT__KIND_TASK_START))
+#define BIT(kind) EVENT_KIND_BIT(TT__EVENT__KIND_##kind)
+#define REMEMBERED_KINDS                                                            \
+    (BIT(FORK) | BIT(EXEC) | BIT(EXIT) | BIT(DNS) | BIT(TASK_START) | BIT(ACTION) | \
+     BIT(MODEL_CALL) | BIT(TOOL_CALL) | BIT(TOOL_RESULT))
 /* A supervisor comes back at once. This only bounds the wait where its PID was used again. */
 #define START_GRACE_MS 30000
 
@@ -72,13 +72,16 @@ static void remember(const Tt__Event *event, void *context)
 {
     struct task *task = context;
 
-    if (event->kind_case == TT__EVENT__KIND_DNS)
+    links_replay(&task->links, event);
+    if (event->layer == TT__LAYER__LAYER_AGENT)
+        echoes_note(&task->echoes, event);
+    else if (event->kind_case == TT__EVENT__KIND_DNS)
         intake_replay(task, event);
     else if (event->kind_case == TT__EVENT__KIND_TASK_START)
         task->caller_pid = event->task_start->caller ? (pid_t)event->task_start->caller->pid : 0;
     else if (event->kind_case == TT__EVENT__KIND_EXIT && !event->process)
         remember_totals(task, event);
-    else if (event->seq > task->noted_seq)
+    else if (event->seq > task->noted_seq && event->kind_case != TT__EVENT__KIND_ACTION)
         processes_replay(&task->decoder.processes, event);
 }
 

@@ -4,6 +4,8 @@
 #include <event2/event.h>
 #include <limits.h>
 
+#include "collectors/agent/echoes.h"
+#include "collectors/agent/links.h"
 #include "collectors/redact/scan.h"
 #include "collectors/sandbox/decoder.h"
 #include "userspace/base/wire.h"
@@ -34,6 +36,8 @@ struct task {
     struct slot *slot;
     struct journal_stream *stream;
     struct decoder decoder;
+    struct links links;
+    struct echoes echoes;
     /* Null while it has lost its connection, or is dead. */
     struct client *supervisor;
     /* Of an adopted task: who registered it, and until when they may come back to start it. */

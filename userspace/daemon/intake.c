@@ -6,9 +6,7 @@
 #include "userspace/base/text.h"
 #include "userspace/daemon/task.h"
 #include "userspace/policy/network.h"
-
-/* With its identity it must fit Kafka's default limit of 1 MiB on a record. */
-#define EVENT_MAX_SIZE (920U << 10)
+#include "userspace/store/pieces.h"
 
 /*
  * protobuf-c checks no string, and keeps unknown fields for the next encoding. Either could make
@@ -101,17 +99,41 @@ static bool may_come_from_outside(const Tt__Event *event)
     }
 }
 
+/* Links, and what stands for a content, are the collector's to say. */
+static bool claims_too_much(const Tt__Event *event)
+{
+    Tt__Content **places[AGENT_MAX_CONTENTS];
+    size_t count = agent_event_contents(event, places);
+
+    for (size_t i = 0; i < count; i++) {
+        if (*places[i] && ((*places[i])->value_case == TT__CONTENT__VALUE_DIGEST ||
+                           event->kind_case == TT__EVENT__KIND_MESSAGE))
+            return true;
+    }
+    return *event->signature || event->call_id.len || event->inferred_call_id.len || event->link ||
+           event->same_as ||
+           (event->kind_case == TT__EVENT__KIND_TOOL_CALL &&
+            event->tool_call->n_inferred_processes);
+}
+
+static int too_large(unsigned limit, struct error *err)
+{
+    return error_set(err, EMSGSIZE, "the event is larger than %u KiB", limit >> 10);
+}
+
 int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
 {
-    if (encoded.len > EVENT_MAX_SIZE)
-        return error_set(err, EMSGSIZE, "the event is larger than %u KiB", EVENT_MAX_SIZE >> 10);
+    if (encoded.len > AGENT_EVENT_MAX)
+        return too_large(AGENT_EVENT_MAX, err);
 
     AUTO_MESSAGE Tt__Event *given = tt__event__unpack(NULL, encoded.len, encoded.data);
     if (!given || !is_clean(&given->base))
         return error_set(err, EBADMSG, "the event is malformed");
 
-    if (!may_come_from_outside(given) || *given->signature)
+    if (!may_come_from_outside(given) || claims_too_much(given))
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
+    if (encoded.len > PIECES_EVENT_MAX && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
+        return too_large(PIECES_EVENT_MAX, err);
     *out = TAKE(given);
     return 0;
 }

@@ -13,6 +13,7 @@
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/server.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/store/pieces.h"
 
 /* As long as the relay has. */
 #define FLOWS_GRACE_MS 2000
@@ -83,6 +84,8 @@ static void task_free(struct task *task, void (*give_up)(struct slot *))
         client_forget_task(task->supervisor);
     DL_DELETE(task->daemon->tasks, task);
     decoder_free(&task->decoder);
+    links_free(&task->links);
+    echoes_free(&task->echoes);
     scanner_free(task->scanner);
     files_free(task->automaton);
     policy_free(task->policy);
@@ -110,13 +113,49 @@ struct task *task_find(const struct daemon *daemon, const char *id)
     return NULL;
 }
 
+struct splitting {
+    struct task *task;
+    uint64_t time;
+};
+
+static int append_piece(void *context, Tt__Event *blob)
+{
+    const struct splitting *splitting = context;
+
+    blob->time = splitting->time;
+    return task_append_redacted(splitting->task, blob);
+}
+
+static int append_agent_event(struct task *task, Tt__Event *event)
+{
+    struct splitting splitting = {task, event->time};
+    struct fitting fitting;
+    Tt__Event fitted;
+
+    echoes_mark(&task->echoes, event);
+    links_apply(&task->links, event);
+    fitted = *event;
+
+    int r = pieces_fit(&fitting, &fitted, task->policy->hashes_content, append_piece, &splitting);
+    if (r == 0 && (r = task_append_redacted(task, &fitted)) == 0)
+        echoes_note(&task->echoes, &fitted);
+    return r;
+}
+
 int task_append(struct task *task, Tt__Event *event)
 {
     CLEANUP(redaction_free) struct redaction redaction = {0};
     Tt__Event redacted = *event;
     int r = redact_event(&redaction, task->scanner, &redacted);
 
-    return r < 0 ? r : task_append_redacted(task, &redacted);
+    if (r < 0)
+        return r;
+    if (!redacted.time)
+        redacted.time = clock_ns(CLOCK_REALTIME);
+    if (event_layer(redacted.kind_case) == TT__LAYER__LAYER_AGENT)
+        return append_agent_event(task, &redacted);
+    links_apply(&task->links, &redacted);
+    return task_append_redacted(task, &redacted);
 }
 
 int task_append_redacted(struct task *task, Tt__Event *event)

@@ -74,6 +74,8 @@ struct policy {
     /* network.max_bytes_out, where `cap_label` is not null: "network.max_bytes_out: 10MiB". */
     uint64_t max_bytes_out;
     char *cap_label;
+    /* record.content: hash */
+    bool hashes_content;
     /* record.when_full: drop */
     bool drops;
     /* record.redact, as a list like those above. A pattern may itself be the secret. */

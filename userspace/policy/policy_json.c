@@ -54,6 +54,8 @@ static bool add_sections(json_t *root, const struct policy *policy)
         failed |= set_text(root, "network", "max_bytes_out", policy_cap_text(policy));
     if (policy->host_network)
         failed |= set_text(root, "network", "namespace", "host");
+    if (policy->hashes_content)
+        failed |= set_text(root, "record", "content", "hash");
     if (policy->drops)
         failed |= set_text(root, "record", "when_full", "drop");
     return !failed;

@@ -284,7 +284,15 @@ static int read_patterns(const struct field *field)
 
 static int read_content(const struct field *field)
 {
-    return read_only_choice(field, "full", "hash");
+    struct policy *policy = field->target;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    policy->hashes_content = !strcmp(field->node->text, "hash");
+    if (!policy->hashes_content && strcmp(field->node->text, "full") != 0)
+        return field_fail(field, "expected full or hash, not \"%.80s\"", field->node->text);
+    return 0;
 }
 
 static int read_inputs(const struct field *field)

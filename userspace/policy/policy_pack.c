@@ -82,6 +82,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.host_network = policy->host_network;
     message.max_bytes_out = policy->max_bytes_out;
     message.cap_label = bytes_of_text(policy->cap_label);
+    message.hashes_content = policy->hashes_content;
     message.drops = policy->drops;
     message.n_redact = strings_count(policy->redact);
     message.redact = redact;
@@ -175,6 +176,7 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->max_bytes_out = message->max_bytes_out;
     policy->host_network = message->host_network;
     policy->audit = message->audit;
+    policy->hashes_content = message->hashes_content;
     policy->drops = message->drops;
     policy->exec_allowlist = message->exec_allowlist;
     for (size_t i = 0; r == 0 && i < message->n_rules; i++)

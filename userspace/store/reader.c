@@ -6,11 +6,14 @@
 #include <sys/param.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/store/pieces.h"
 
 #define START_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_START)
 #define END_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END)
 #define SEAL_BIT EVENT_KIND_BIT(TT__EVENT__KIND_SEAL)
 #define GAP_BIT EVENT_KIND_BIT(TT__EVENT__KIND_GAP)
+#define BLOB_BIT EVENT_KIND_BIT(TT__EVENT__KIND_BLOB)
+#define AGENT_BITS (0xffffULL * EVENT_KIND_BIT(TT__EVENT__KIND_MODEL_CALL))
 
 enum {
     /* A sink's result for "read no more". */
@@ -36,6 +39,7 @@ struct reader {
     uint64_t ended_ms;
     /* Without a task: how many have had events pruned. */
     uint64_t expired;
+    struct pieces pieces;
 
     /* For tasks: what is known of the current one. */
     Tt__Event *start, *end;
@@ -48,6 +52,7 @@ static void reader_free(struct reader *reader)
     if (reader->source)
         reader->source->close(reader->source);
     tdestroy(reader->labelled, free);
+    pieces_free(&reader->pieces);
     event_destroy(reader->start);
     event_destroy(reader->end);
 }
@@ -175,6 +180,27 @@ static int choose(struct reader *reader, const struct stream_info *stream, struc
     return 0;
 }
 
+/* Pieces have the time of their event, so the period is right for both. */
+static bool may_hold_wanted_pieces(const struct reader *reader, const struct summary *summary)
+{
+    struct summary owners = *summary;
+
+    owners.kinds = AGENT_BITS;
+    return (summary->kinds & BLOB_BIT) && filter_match_summary(reader->filter, &owners);
+}
+
+static int join_pieces(struct reader *reader, const struct stream_info *stream, Tt__Event *event,
+                       struct error *err)
+{
+    if (event->kind_case == TT__EVENT__KIND_BLOB &&
+        pieces_add(&reader->pieces, stream->id, event->blob) < 0)
+        return error_sys(err, ENOMEM, "cannot join the pieces of a large content");
+    if (pieces_join(&reader->pieces, stream->id, event) < 0)
+        source_report(reader->source, TROUBLE_HOLE, stream, event->seq, event->seq,
+                      "shown with a digest, for want of some pieces of the content");
+    return 0;
+}
+
 static bool wants_events(struct source_sink *sink, const struct stream_info *stream,
                          const struct summary *summary)
 {
@@ -188,7 +214,8 @@ static bool wants_events(struct source_sink *sink, const struct stream_info *str
         if (reader->filter->counts[FILTER_LABEL])
             return filter_match_identity(reader->filter, stream);
     }
-    return is_selected(reader, stream) && filter_match_summary(reader->filter, summary);
+    return is_selected(reader, stream) && (filter_match_summary(reader->filter, summary) ||
+                                           may_hold_wanted_pieces(reader, summary));
 }
 
 static int take_event(struct source_sink *sink, const struct stream_info *stream,
@@ -205,6 +232,8 @@ static int take_event(struct source_sink *sink, const struct stream_info *stream
     if (r == 0 && event->kind_case == TT__EVENT__KIND_TASK_START &&
         note_labels(reader, stream->id, event->task_start) < 0)
         r = error_sys(err, ENOMEM, "cannot follow so many tasks");
+    if (r == 0)
+        r = join_pieces(reader, stream, event, err);
     if (r == 0 && is_selected(reader, stream) && matches(reader, event, &summary))
         r = reader->output->event(reader->output->context,
                                   &(struct reader_event){stream, event, record}, err);

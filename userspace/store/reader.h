@@ -22,6 +22,7 @@ struct reader_query {
 /* Valid during the call that hands it out. */
 struct reader_event {
     const struct stream_info *stream;
+    /* With its contents whole, where they were stored in pieces. */
     const Tt__Event *event;
     /* Exactly as it was stored. */
     ProtobufCBinaryData bytes;

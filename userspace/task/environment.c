@@ -37,6 +37,8 @@ int environment_enter(const struct policy *policy, const char *task_id, bool has
     environ = nothing;
 
     int failed = setenv("PATH", SYSTEM_PATH, 1) | setenv("HOME", TASK_HOME, 1) |
+                 setenv("OTEL_EXPORTER_OTLP_ENDPOINT", TASK_OTLP_URL, 1) |
+                 setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf", 1) |
                  (has_terminal ? pass(copy, "TERM") : 0);
     for (char **name = policy->env_pass; name && *name; name++)
         failed |= pass(copy, *name);

@@ -48,6 +48,30 @@ static int listen_at(const void *address, socklen_t size, int type)
     return TAKE_FD(fd);
 }
 
+static int listen_on_port(struct tt_address address, uint16_t port, int type, int *out)
+{
+    struct sockaddr_storage name;
+    socklen_t size = address_to_socket(&(struct tt_destination){address, port, 0}, &name);
+    int fd = listen_at(&name, size, type);
+
+    if (fd < 0)
+        return fd;
+    *out = fd;
+    return 0;
+}
+
+static int listen_for_agent(bool host_network, int fds[LISTENER_COUNT])
+{
+    struct tt_address address =
+        tt_address_v4(htonl(host_network ? TT_OTLP_DIRECT_V4 : TT_GATEWAY_V4));
+    int r =
+        listen_on_port(address, host_network ? 0 : TT_OTLP_PORT, SOCK_STREAM, &fds[LISTENER_OTLP]);
+
+    return r < 0 || host_network
+               ? r
+               : listen_on_port(address, TT_BROKER_PORT, SOCK_STREAM, &fds[LISTENER_BROKER]);
+}
+
 /* Opens those of one family, in the order of enum listener. The kernel notes which ports are free.
  */
 static int listen_on_address(struct tt_address address, bool host_network, int *fds)
@@ -59,15 +83,11 @@ static int listen_on_address(struct tt_address address, bool host_network, int *
         {TT_DNS_PORT, SOCK_DGRAM}, {TT_DNS_PORT, SOCK_STREAM}, {TT_RELAY_PORT, SOCK_STREAM}};
 
     for (size_t i = 0; i < ARRAY_SIZE(services) - host_network; i++) {
-        struct tt_destination place = {.address = address,
-                                       .port = host_network ? 0 : services[i].port};
-        struct sockaddr_storage name;
-        socklen_t size = address_to_socket(&place, &name);
-        int fd = listen_at(&name, size, services[i].type);
+        int r =
+            listen_on_port(address, host_network ? 0 : services[i].port, services[i].type, &fds[i]);
 
-        if (fd < 0)
-            return fd;
-        fds[i] = fd;
+        if (r < 0)
+            return r;
     }
     return 0;
 }
@@ -84,12 +104,14 @@ int listeners_open(bool host_network, int fds[LISTENER_COUNT], struct error *err
     fds[LISTENER_EMIT] = listen_at(&emit, sizeof(emit), SOCK_STREAM);
     if (fds[LISTENER_EMIT] < 0)
         return error_sys(err, fds[LISTENER_EMIT], "cannot listen on " TASK_EMIT_SOCKET);
-    r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), host_network,
-                          &fds[LISTENER_DNS_UDP4]);
+    r = listen_for_agent(host_network, fds);
+    if (r == 0)
+        r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), host_network,
+                              &fds[LISTENER_DNS_UDP4]);
     if (r == 0)
         r = listen_on_address((struct tt_address){.bytes[15] = 1}, host_network,
                               &fds[LISTENER_DNS_UDP6]);
     if (r < 0 && !(fds[LISTENER_DNS_TCP4] >= 0 && (r == -EAFNOSUPPORT || r == -EADDRNOTAVAIL)))
-        return error_sys(err, r, "cannot open the task's resolver and relay");
+        return error_sys(err, r, "cannot open the gateway's listeners");
     return 0;
 }

@@ -7,6 +7,9 @@
 
 enum listener {
     LISTENER_EMIT,
+    LISTENER_OTLP,
+    /* This and the relay's are -1 in the host's network. */
+    LISTENER_BROKER,
     LISTENER_DNS_UDP4,
     LISTENER_DNS_TCP4,
     LISTENER_RELAY4,

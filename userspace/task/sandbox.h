@@ -19,9 +19,9 @@ struct sandbox {
     int control_fd;
     int listeners[LISTENER_COUNT];
 };
-#define SANDBOX_INIT                                                  \
-    {                                                                 \
-        .control_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1 } \
+#define SANDBOX_INIT                                                          \
+    {                                                                         \
+        .control_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1, -1, -1 } \
     }
 
 /* The caller has no other thread yet. On success the command waits for sandbox_release(). */

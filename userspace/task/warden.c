@@ -79,6 +79,9 @@ static void queue_setup(struct warden *warden)
     setup.n_dns_udp = setup.n_dns_tcp = families;
     setup.n_relay = warden->listeners[LISTENER_RELAY4] >= 0 ? families : 0;
     setup.emit = FIRST_LISTENER_FD + LISTENER_EMIT;
+    setup.otlp = FIRST_LISTENER_FD + LISTENER_OTLP;
+    setup.broker =
+        warden->listeners[LISTENER_BROKER] >= 0 ? FIRST_LISTENER_FD + LISTENER_BROKER : 0;
     wire_pack(&warden->output, &setup.base);
 }
 

@@ -13,6 +13,7 @@ enum {
     ARGV_LIMIT = 240,
     NAME_LIMIT = 64,
     KEY_LIMIT = 16,
+    DIGEST_LIMIT = 12,
     ANSWERS_LIMIT = 4,
 };
 
@@ -51,10 +52,17 @@ static void add_content(const struct pen *pen, const char *lead, const Tt__Conte
     if (!content || !content->value_case)
         return;
     buf_add_text(pen->out, lead);
-    if (content->value_case == TT__CONTENT__VALUE_JSON)
+    if (content->value_case == TT__CONTENT__VALUE_DIGEST) {
+        buf_add_text(pen->out, "(");
+        words_add_size(pen->out, content->digest->size);
+        buf_add_text(pen->out, ", sha256 ");
+        words_add(pen->out, bytes_of_text(content->digest->sha256), limit(pen, DIGEST_LIMIT));
+        buf_add_text(pen->out, ")");
+    } else if (content->value_case == TT__CONTENT__VALUE_JSON) {
         words_add(pen->out, content->json, limit(pen, CONTENT_LIMIT));
-    else
+    } else {
         add_prose(pen, content->text);
+    }
 }
 
 static void add_usage(const struct pen *pen, const Tt__Usage *usage)
@@ -228,6 +236,10 @@ static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
     if (call->output_count_case)
         buf_printf(pen->out, ", %" PRIu64 "%s out", call->output_tokens,
                    call->input_count_case ? "" : " tokens");
+    if (call->error.len) {
+        buf_add_text(pen->out, ", failed: ");
+        add_prose(pen, call->error);
+    }
 }
 
 static void add_tool(const struct pen *pen, ProtobufCBinaryData tool, ProtobufCBinaryData call_id)
@@ -394,7 +406,14 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
             add_name(pen, event->message->role);
             buf_add_text(out, ": ");
         }
-        add_prose(pen, event->message->text);
+        if (event->message->text_digest)
+            add_content(pen, "", event->message->text_digest);
+        else
+            add_prose(pen, event->message->text);
+        break;
+    case TT__EVENT__KIND_BLOB:
+        buf_printf(out, "piece %" PRIu32 " of sha256 ", event->blob->piece);
+        words_add(out, bytes_of_text(event->blob->sha256), limit(pen, DIGEST_LIMIT));
         break;
     case TT__EVENT__KIND_TASK_START:
         add_task_start(pen, event->task_start);

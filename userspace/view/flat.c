@@ -159,6 +159,16 @@ static void add_array(struct buf *out, const ProtobufCMessage *message,
     buf_add_text(out, "]");
 }
 
+static void add_digest(struct buf *out, const char *name, const Tt__Digest *digest)
+{
+    int size = strcmp(name, "text_digest") == 0 ? (int)strlen("text") : (int)strlen(name);
+
+    json_add_comma(out);
+    buf_printf(out, "\"%.*s_size\":%" PRIu64 ",\"%.*s_sha256\":", size, name, digest->size, size,
+               name);
+    json_add_string(out, bytes_of_text(digest->sha256));
+}
+
 /* What claims to be JSON and is not stands as a string. */
 static void add_content(struct buf *out, const char *name, const Tt__Content *content)
 {
@@ -170,7 +180,9 @@ static void add_content(struct buf *out, const char *name, const Tt__Content *co
             return;
         words_cut(out, start);
     }
-    if (content->value_case)
+    if (content->value_case == TT__CONTENT__VALUE_DIGEST)
+        add_digest(out, name, content->digest);
+    else if (content->value_case)
         json_add_text_member(out, name, content->text);
 }
 
@@ -188,6 +200,14 @@ static void add_field(struct buf *out, const ProtobufCMessage *message,
     const void *value = field_value(message, field, 0);
     if (field->descriptor == &tt__content__descriptor) {
         add_content(out, field->name, *(const Tt__Content *const *)value);
+    } else if (message->descriptor == &tt__blob__descriptor &&
+               field->type == PROTOBUF_C_TYPE_BYTES) {
+        /* The event that follows shows it, whole. */
+        json_add_number_member(out, "size", field_text(field, value).len);
+    } else if (message->descriptor == &tt__event__descriptor &&
+               field->type == PROTOBUF_C_TYPE_FIXED64) {
+        json_add_name(out, field->name);
+        json_add_time(out, *(const uint64_t *)value);
     } else if (field_is_text(field)) {
         json_add_text_member(out, field->name, field_text(field, value));
     } else {

@@ -16,6 +16,7 @@ enum {
     LAYER_WIDTH = 7,
     KIND_WIDTH = 11,
     PROCESS_WIDTH = 20,
+    CALL_ID_LIMIT = 40,
 };
 
 static const char *const system_folders[] = {"/usr",  "/lib", "/lib64", "/etc",
@@ -125,6 +126,22 @@ static void add_notes(struct buf *out, const Tt__Event *event)
         buf_printf(out, "  [errno %" PRIu32 "]", event->error_number);
 }
 
+/* Where it starts, and where it matters: on every line it would only be noise. */
+static void add_link(struct buf *out, const Tt__Event *event)
+{
+    if (event->same_as)
+        buf_printf(out, "  [same call as %" PRIu64 "]", event->same_as);
+    if (!event->link || event->layer == TT__LAYER__LAYER_AGENT ||
+        (event->kind_case != TT__EVENT__KIND_EXEC && !is_denial(event)))
+        return;
+    buf_add_text(out, event->call_id.len ? "  [call #" : "  [probably call #");
+    words_add_quoted(out, event->call_id.len ? event->call_id : event->inferred_call_id,
+                     CALL_ID_LIMIT);
+    buf_add_text(out, event->call_id.len                   ? "]"
+                      : event->link == TT__LINK__LINK_TIME ? ", by time]"
+                                                           : ", by its arguments]");
+}
+
 static void add_line(const struct timeline *timeline, struct buf *out, const Tt__Event *event)
 {
     bool denied = event->verdict == TT__VERDICT__VERDICT_DENIED;
@@ -138,6 +155,7 @@ static void add_line(const struct timeline *timeline, struct buf *out, const Tt_
     if (marked)
         words_style(out, timeline->colour, NULL);
     add_notes(out, event);
+    add_link(out, event);
     buf_add_text(out, "\n");
 }
 

@@ -1,0 +1,35 @@
+/* Noticing that a reported event is about a call that has already come another way. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "userspace/base/event.h"
+
+/* Spans are batched for seconds, in which an agent makes far fewer calls. */
+#define ECHOES_KEPT 256
+
+struct echo {
+    uint64_t seq;
+    uint64_t time;
+    /* Of its kind and its ID; 0 without an ID. */
+    uint64_t key;
+    /* Of a model call: its tokens. */
+    uint64_t tokens[2];
+    char via[8];
+    bool is_observed_model_call;
+};
+
+/* Start from {0}. */
+struct echoes {
+    struct echo *ring;
+    size_t count;
+    uint64_t last_model_call;
+};
+
+/* Sets `same_as`, and a tool call's `model_call_seq` where that is AGENT_LAST_MODEL_CALL. */
+void echoes_mark(const struct echoes *echoes, Tt__Event *event);
+
+/* Once an agent event has its seq. */
+void echoes_note(struct echoes *echoes, const Tt__Event *event);
+
+void echoes_free(struct echoes *echoes);

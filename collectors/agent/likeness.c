@@ -1,0 +1,128 @@
+#include "collectors/agent/likeness.h"
+
+#include <sys/param.h>
+
+#include "collectors/agent/event.h"
+
+/* Anything shorter is found inside other words by chance. */
+#define MIN_PART 4
+
+static void add_byte(struct likeness *out, char byte)
+{
+    if (out->size < sizeof(out->text) - 1 && (uint8_t)byte > ' ' && !strchr("\"'\\", byte))
+        out->text[out->size++] = byte;
+}
+
+static void end_string(struct likeness *out)
+{
+    if (out->size && out->text[out->size - 1])
+        out->text[out->size++] = '\0';
+}
+
+/* Takes a string's inside, and returns where its closing quote is. Escapes only ever drop out. */
+static size_t add_json_string(struct likeness *out, ProtobufCBinaryData json, size_t at)
+{
+    for (; at < json.len && json.data[at] != '"'; at++) {
+        if (json.data[at] != '\\')
+            add_byte(out, (char)json.data[at]);
+        else if (++at < json.len && json.data[at] == '/')
+            add_byte(out, '/');
+        else if (at < json.len && json.data[at] == 'u')
+            at += 4;
+    }
+    return at;
+}
+
+/* The words of an array stay together, as they would in a command. */
+static void add_json(struct likeness *out, ProtobufCBinaryData json)
+{
+    bool in_array = false;
+
+    for (size_t at = 0; at < json.len && out->size < sizeof(out->text) - 1; at++) {
+        size_t start = out->size;
+        char byte = (char)json.data[at];
+
+        if (byte == '"')
+            at = add_json_string(out, json, at + 1);
+        if (byte == '"' && at + 1 < json.len && json.data[at + 1] == ':')
+            out->size = start;
+        else if (byte == '[' || byte == ']' || byte == '{')
+            in_array = byte == '[';
+        if (!in_array)
+            end_string(out);
+    }
+}
+
+static void add_text(struct likeness *out, ProtobufCBinaryData text)
+{
+    for (size_t i = 0; i < text.len && out->size < sizeof(out->text) - 1; i++)
+        add_byte(out, (char)text.data[i]);
+}
+
+void likeness_of_arguments(struct likeness *out, const Tt__Content *arguments)
+{
+    out->size = 0;
+    if (arguments && arguments->value_case == TT__CONTENT__VALUE_JSON)
+        add_json(out, arguments->json);
+    else
+        add_text(out, agent_content_bytes(arguments));
+    end_string(out);
+}
+
+static ProtobufCBinaryData last_component(ProtobufCBinaryData path)
+{
+    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
+
+    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
+}
+
+void likeness_of_command(struct likeness *out, const Tt__Exec *exec)
+{
+    out->size = 0;
+    for (size_t i = 0; i < exec->n_argv; i++)
+        add_text(out, i ? exec->argv[i] : last_component(exec->argv[i]));
+}
+
+static size_t fit_string(const char *string, size_t size, const struct likeness *command)
+{
+    const char *text = command->text;
+    /* One that was cut fits by its start, since a shell's own words take some of the room. */
+    size_t part = MIN(size, LIKENESS_SIZE / 2);
+
+    /* As in `sh -c STRING`, and in the very command. */
+    if (size > 1 && size <= command->size &&
+        memcmp(text + command->size - size, string, size) == 0 &&
+        (size >= MIN_PART || size == command->size ||
+         memcmp(text + command->size - size - 1, "c", 1) == 0))
+        return 2 * size;
+    if (size >= MIN_PART && memmem(text, command->size, string, part))
+        return size;
+    /* As in one part of a pipeline, started by a shell that was already running. */
+    return command->size >= MIN_PART && memmem(string, size, text, command->size) ? command->size
+                                                                                  : 0;
+}
+
+size_t likeness_fit_command(const struct likeness *arguments, const struct likeness *command)
+{
+    size_t best = 0;
+
+    for (size_t at = 0, size; at < arguments->size; at += size + 1) {
+        size = strlen(arguments->text + at);
+
+        size_t fit = fit_string(arguments->text + at, size, command);
+        best = MAX(best, fit);
+    }
+    return best;
+}
+
+size_t likeness_fit_word(const struct likeness *arguments, ProtobufCBinaryData word)
+{
+    struct likeness plain;
+
+    plain.size = 0;
+    add_text(&plain, last_component(word));
+    return plain.size >= MIN_PART &&
+                   memmem(arguments->text, arguments->size, plain.text, plain.size)
+               ? plain.size
+               : 0;
+}

@@ -1,0 +1,24 @@
+/* How well a command, a path or a name fits a tool call's arguments. */
+#pragma once
+
+#include "userspace/base/event.h"
+
+/* The start of a command tells enough, and each event of a task is held against these. */
+#define LIKENESS_SIZE 1024
+
+/*
+ * Texts without their white space, quotes and backslashes, which shells and JSON add and take away
+ * as they please.
+ */
+struct likeness {
+    /* Of arguments: each string among them, with a NUL after it. Of a command: all its words. */
+    char text[LIKENESS_SIZE];
+    size_t size;
+};
+
+void likeness_of_arguments(struct likeness *out, const Tt__Content *arguments);
+void likeness_of_command(struct likeness *out, const Tt__Exec *exec);
+
+/* Both return 0 for no fit, and more for a better one. */
+size_t likeness_fit_command(const struct likeness *arguments, const struct likeness *command);
+size_t likeness_fit_word(const struct likeness *arguments, ProtobufCBinaryData word);

@@ -1,0 +1,345 @@
+#include "collectors/agent/links.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+#include <uthash.h>
+#include <utlist.h>
+
+#include "collectors/agent/likeness.h"
+#include "userspace/base/layout.h"
+
+enum {
+    /* Each event is held against them all. The oldest makes way. */
+    MAX_OPEN_CALLS = 32,
+    MAX_CALL_ID = 256,
+    /* A bond outlasts its process, whose connections can. Beyond this the longest unused goes. */
+    MAX_BONDS = 4096,
+    MAX_LOOSE_COMMANDS = 64,
+    PROCESS_ID_ROOM = 32,
+};
+
+struct call_id {
+    uint8_t bytes[MAX_CALL_ID];
+    size_t size;
+};
+
+struct open_call {
+    struct call_id id;
+    struct likeness arguments;
+    /* A command has fitted it. */
+    bool has_run;
+    struct open_call *prev, *next;
+};
+
+struct bond {
+    char process[PROCESS_ID_ROOM];
+    struct call_id id;
+    Tt__Link link;
+    UT_hash_handle hh;
+};
+
+struct loose_command {
+    char process[PROCESS_ID_ROOM];
+    uint64_t time;
+    struct likeness command;
+};
+
+static ProtobufCBinaryData id_bytes(const struct call_id *id)
+{
+    return bytes_of(id->bytes, id->size);
+}
+
+static bool id_is_usable(ProtobufCBinaryData id)
+{
+    return id.len && id.len <= MAX_CALL_ID;
+}
+
+static struct open_call *find_call(const struct links *links, ProtobufCBinaryData id)
+{
+    for (struct open_call *call = links->calls; call; call = call->next) {
+        if (call->id.size == id.len && memcmp(call->id.bytes, id.data, id.len) == 0)
+            return call;
+    }
+    return NULL;
+}
+
+static void close_call(struct links *links, struct open_call *call)
+{
+    if (!call)
+        return;
+    DL_DELETE(links->calls, call);
+    links->call_count--;
+    free(call);
+}
+
+static void open_call(struct links *links, const Tt__ToolCall *given)
+{
+    if (!id_is_usable(given->call_id))
+        return;
+    close_call(links, find_call(links, given->call_id));
+    if (links->call_count == MAX_OPEN_CALLS)
+        close_call(links, links->calls);
+
+    struct open_call *call = calloc(1, sizeof(*call));
+    if (!call)
+        return;
+    call->id.size = given->call_id.len;
+    memcpy(call->id.bytes, given->call_id.data, call->id.size);
+    likeness_of_arguments(&call->arguments, given->arguments);
+    DL_APPEND(links->calls, call);
+    links->call_count++;
+}
+
+static struct bond *find_bond(const struct links *links, const char *process)
+{
+    struct bond *bond;
+
+    HASH_FIND_STR(links->bonds, process, bond);
+    return bond;
+}
+
+/* A certain link is never replaced, so no tool can pass its acts off as another's. */
+static void bond_set(struct links *links, const char *process, ProtobufCBinaryData id,
+                     Tt__Link link)
+{
+    struct bond *bond = find_bond(links, process);
+    struct call_id copy = {.size = id.len};
+
+    if ((bond && bond->link == TT__LINK__LINK_EXACT) || !id_is_usable(id) ||
+        strlen(process) >= PROCESS_ID_ROOM)
+        return;
+    memcpy(copy.bytes, id.data, id.len);
+    if (!bond && HASH_COUNT(links->bonds) == MAX_BONDS)
+        bond = links->bonds;
+    if (bond)
+        HASH_DEL(links->bonds, bond);
+    else if (!(bond = malloc(sizeof(*bond))))
+        return;
+    snprintf(bond->process, sizeof(bond->process), "%s", process);
+    bond->id = copy;
+    bond->link = link;
+    HASH_ADD_STR(links->bonds, process, bond);
+}
+
+/* A parent that keeps forking must outlast its children in the table. */
+static void inherit(struct links *links, const Tt__Process *child)
+{
+    struct bond *parent = find_bond(links, child->parent_id);
+
+    if (!parent)
+        return;
+    HASH_DEL(links->bonds, parent);
+    HASH_ADD_STR(links->bonds, process, parent);
+    bond_set(links, child->id, id_bytes(&parent->id), parent->link);
+}
+
+static bool is_word(ProtobufCBinaryData given, const char *word)
+{
+    return given.len == strlen(word) && memcmp(given.data, word, given.len) == 0;
+}
+
+/* The ID in `tasktrail exec --tool-call ID -- COMMAND`, inside a task. */
+static ProtobufCBinaryData handed_down_id(const Tt__Exec *exec)
+{
+    const char option[] = "--tool-call=";
+    size_t size = sizeof(option) - 1;
+
+    if (!is_word(exec->path, TASK_BIN_DIR "/tasktrail") || exec->n_argv < 2 ||
+        !is_word(exec->argv[1], "exec"))
+        return bytes_of(NULL, 0);
+    for (size_t i = 2; i + 1 < exec->n_argv && !is_word(exec->argv[i], "--"); i++) {
+        if (is_word(exec->argv[i], "--tool-call"))
+            return exec->argv[i + 1];
+        if (exec->argv[i].len > size && memcmp(exec->argv[i].data, option, size) == 0)
+            return bytes_of(exec->argv[i].data + size, exec->argv[i].len - size);
+    }
+    return bytes_of(NULL, 0);
+}
+
+/* Of equal fits the first that has not run yet, since an agent runs calls in their order. */
+static struct open_call *fit_command(const struct links *links, const struct likeness *command)
+{
+    struct open_call *best = NULL;
+    size_t best_score = 1;
+
+    for (struct open_call *call = links->calls; call; call = call->next) {
+        size_t score = 2 * likeness_fit_command(&call->arguments, command) + !call->has_run;
+
+        if (score > best_score) {
+            best = call;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static void keep_loose(struct links *links, const Tt__Event *event, const struct likeness *command)
+{
+    size_t at = links->command_count % MAX_LOOSE_COMMANDS;
+
+    if (links->command_count < MAX_LOOSE_COMMANDS) {
+        void *more = reallocarray(links->commands, at + 1, sizeof(*links->commands));
+
+        if (!more)
+            return;
+        links->commands = more;
+    }
+    snprintf(links->commands[at].process, PROCESS_ID_ROOM, "%s", event->process->id);
+    links->commands[at].time = event->time;
+    links->commands[at].command = *command;
+    links->command_count++;
+}
+
+static void take_exec(struct links *links, const Tt__Event *event)
+{
+    const char *process = event->process->id;
+    struct likeness command;
+
+    bond_set(links, process, handed_down_id(event->exec), TT__LINK__LINK_EXACT);
+
+    /* A shell that stays from call to call hands down a guess that is out of date. */
+    const struct bond *bond = find_bond(links, process);
+    if (bond && (bond->link == TT__LINK__LINK_EXACT || find_call(links, id_bytes(&bond->id))))
+        return;
+    likeness_of_command(&command, event->exec);
+
+    struct open_call *call = fit_command(links, &command);
+    if (call) {
+        call->has_run = true;
+        bond_set(links, process, id_bytes(&call->id), TT__LINK__LINK_ARGUMENTS);
+    } else if (!bond) {
+        keep_loose(links, event, &command);
+    }
+}
+
+static ProtobufCBinaryData subject_of(const Tt__Event *event)
+{
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_OPEN:
+        return event->open->path;
+    case TT__EVENT__KIND_CHANGE:
+        return event->change->path;
+    case TT__EVENT__KIND_DNS:
+        return event->dns->search_for.len ? event->dns->search_for : event->dns->name;
+    case TT__EVENT__KIND_CONNECT:
+        return event->connect->name.len ? event->connect->name : event->connect->address;
+    case TT__EVENT__KIND_FLOW:
+        return event->flow->name.len ? event->flow->name : event->flow->address;
+    case TT__EVENT__KIND_HTTP:
+        return event->http->name;
+    default:
+        return bytes_of(NULL, 0);
+    }
+}
+
+static void set_link(Tt__Event *event, const struct call_id *id, Tt__Link link)
+{
+    *(link == TT__LINK__LINK_EXACT ? &event->call_id : &event->inferred_call_id) = id_bytes(id);
+    event->link = link;
+}
+
+/* For a tool that runs in the agent's own process, or in a server. */
+static void guess(const struct links *links, Tt__Event *event)
+{
+    ProtobufCBinaryData subject = subject_of(event);
+    size_t best = 0;
+
+    for (const struct open_call *call = links->calls; call; call = call->next) {
+        size_t fit = likeness_fit_word(&call->arguments, subject);
+
+        if (fit > best)
+            set_link(event, &call->id, TT__LINK__LINK_ARGUMENTS);
+        best = MAX(best, fit);
+    }
+    if (!best && links->call_count == 1)
+        set_link(event, &links->calls->id, TT__LINK__LINK_TIME);
+}
+
+/* The commands of its time: those that fit, or else all of them. */
+static void look_back(struct links *links, Tt__Event *event)
+{
+    size_t kept = MIN(links->command_count, MAX_LOOSE_COMMANDS), count = 0;
+    struct likeness arguments;
+
+    likeness_of_arguments(&arguments, event->tool_call->arguments);
+    for (Tt__Link link = TT__LINK__LINK_ARGUMENTS; link <= TT__LINK__LINK_TIME && !count; link++) {
+        for (size_t i = links->command_count - kept;
+             i < links->command_count && count < LINKS_MAX_PROCESSES; i++) {
+            struct loose_command *loose = &links->commands[i % MAX_LOOSE_COMMANDS];
+
+            if (loose->time < event->start_time || loose->time > event->end_time ||
+                (link == TT__LINK__LINK_ARGUMENTS &&
+                 !likeness_fit_command(&arguments, &loose->command)) ||
+                (count && strcmp(links->found[count - 1], loose->process) == 0))
+                continue;
+            links->found[count++] = loose->process;
+            event->link = link;
+        }
+    }
+    event->tool_call->inferred_processes = links->found;
+    event->tool_call->n_inferred_processes = count;
+}
+
+/* Spans come long after their time, so they open and close nothing. */
+static void follow_calls(struct links *links, const Tt__Event *event)
+{
+    if (strcmp(event->via, "otlp") == 0)
+        return;
+    if (event->kind_case == TT__EVENT__KIND_TOOL_CALL)
+        open_call(links, event->tool_call);
+    else if (event->kind_case == TT__EVENT__KIND_TOOL_RESULT && event->tool_result->call_id.len)
+        close_call(links, find_call(links, event->tool_result->call_id));
+    while (event->kind_case == TT__EVENT__KIND_MODEL_CALL && !event->same_as && links->calls)
+        close_call(links, links->calls);
+}
+
+void links_apply(struct links *links, Tt__Event *event)
+{
+    if (event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT) {
+        follow_calls(links, event);
+        if (event->kind_case == TT__EVENT__KIND_TOOL_CALL && event->end_time &&
+            strcmp(event->via, "otlp") == 0)
+            look_back(links, event);
+        return;
+    }
+    if (!event->process)
+        return;
+    if (event->kind_case == TT__EVENT__KIND_ACTION)
+        bond_set(links, event->process->id, event->call_id, TT__LINK__LINK_EXACT);
+    else if (event->kind_case == TT__EVENT__KIND_FORK)
+        inherit(links, event->process);
+    else if (event->kind_case == TT__EVENT__KIND_EXEC)
+        take_exec(links, event);
+
+    const struct bond *bond = links->bonds ? find_bond(links, event->process->id) : NULL;
+    if (bond)
+        set_link(event, &bond->id, bond->link);
+    else if (links->calls)
+        guess(links, event);
+}
+
+void links_replay(struct links *links, const Tt__Event *event)
+{
+    bool is_exact = event->link == TT__LINK__LINK_EXACT;
+
+    if (event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT)
+        follow_calls(links, event);
+    else if (event->process && event->kind_case == TT__EVENT__KIND_FORK && !is_exact)
+        inherit(links, event->process);
+    else if (event->process && (is_exact || (event->kind_case == TT__EVENT__KIND_EXEC &&
+                                             event->link == TT__LINK__LINK_ARGUMENTS)))
+        bond_set(links, event->process->id, is_exact ? event->call_id : event->inferred_call_id,
+                 event->link);
+}
+
+void links_free(struct links *links)
+{
+    struct bond *bond = links->bonds;
+
+    HASH_CLEAR(hh, links->bonds);
+    while (bond)
+        free(TAKE_VALUE(bond, bond->hh.next));
+    while (links->calls)
+        close_call(links, links->calls);
+    free(TAKE(links->commands));
+}

@@ -1,0 +1,37 @@
+/*
+ * From the requests and answers of the model APIs to `observed` events: tool_result from a request,
+ * and model_call and tool_call from its answer.
+ */
+#pragma once
+
+#include "collectors/agent/event.h"
+#include "userspace/base/error.h"
+
+/* What one task's earlier requests held, so that nothing is recorded twice. */
+struct conversations;
+/* One request and its answer. */
+struct model_exchange;
+
+struct conversations *conversations_new(void);
+void conversations_free(struct conversations *conversations);
+
+/*
+ * Takes a whole request for `path`, as the upstream gets it, and hands out its new tool results.
+ * *out is null where it is for no API that is known here. A request that is for one, but cannot be
+ * read, is refused with words for the client: it would get an answer that nobody could account for.
+ */
+int model_begin(struct conversations *conversations, const char *method, const char *path,
+                ProtobufCBinaryData body, agent_sink_fn *sink, void *context,
+                struct model_exchange **out, struct error *err);
+
+/* The answer's head. `content_type` may be null. */
+void model_answered(struct model_exchange *exchange, unsigned status, const char *content_type);
+
+/*
+ * Takes the next piece of the answer's body, without any content encoding. Returns 1 where that
+ * piece made it hand out events, which are then best stored before the client sees the piece.
+ */
+int model_feed(struct model_exchange *exchange, ProtobufCBinaryData piece);
+
+/* Hands out what has not been, and frees the exchange. `problem` is null after a whole answer. */
+int model_end(struct model_exchange *exchange, const char *problem);

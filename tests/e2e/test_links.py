@@ -1,0 +1,175 @@
+"""Links from processes to tool calls, and content that is hashed or stored in pieces."""
+
+import hashlib
+import json
+import os
+import shlex
+import signal
+
+import pytest
+from attempts import has
+from harness import select, wait_for
+
+
+def emit(kind, **fields):
+    return f"printf '%s\\n' {shlex.quote(json.dumps({'kind': kind, **fields}))} | tasktrail emit\n"
+
+
+def call(call_id, **arguments):
+    return emit("tool_call", call_id=call_id, tool="shell", arguments=arguments)
+
+
+def result(call_id):
+    return emit("tool_result", call_id=call_id, result="done")
+
+
+def link_of(event):
+    return event.get("link"), event.get("call_id"), event.get("inferred_call_id")
+
+
+def execs(events):
+    """The link of each command, by its last word."""
+    return {e["argv"][-1]: link_of(e) for e in select(events, kind="exec") if "errno" not in e}
+
+
+def test_parallel_calls_are_told_apart_by_their_commands(trail):
+    script = (
+        "/bin/echo before\n"
+        + call("a", command="/bin/echo one | cat -u", description="prints")
+        + call("b", argv=["/usr/bin/env", "true", "two words"])
+        + call("c", path="/tmp/notes.txt")
+        + "env true 'two words'; sh -c '/bin/echo one | cat -u'; : > /tmp/notes.txt\n"
+        + "/bin/echo unrelated\n"
+        + result("a")
+        + result("b")
+        + "/bin/echo alone\n"
+        + result("c")
+        + "/bin/echo after\n"
+    )
+    task = trail.run("sh", input=script)
+    links = execs(task.events)
+    assert links["before"] == links["unrelated"] == links["after"] == (None, None, None)
+    assert links["one"] == links["-u"] == ("arguments", None, "a")
+    assert links["two words"] == ("arguments", None, "b")
+    assert link_of(task.one(kind="open", path="/tmp/notes.txt")) == ("arguments", None, "c")
+    assert links["alone"] == ("time", None, "c")
+    text = trail.cli("log", task.id).stdout
+    assert "alone  [probably call #c, by time]" in text
+    assert "-u  [probably call #a, by its arguments]" in text
+
+
+def test_the_same_command_twice_goes_to_its_calls_in_order(trail):
+    script = call("a", command="uname -s") + call("b", command="uname -s") + "uname -s; uname -s\n"
+    events = trail.run("sh", input=script).select(kind="exec", argv=["uname", "-s"])
+    assert [e["inferred_call_id"] for e in events] == ["a", "b"]
+
+
+def test_a_background_job_keeps_its_call(trail):
+    job = "read go < /tmp/go; /bin/echo late"
+    script = (
+        "mkfifo /tmp/go\n"
+        + call("a", command=job)
+        + f"sh -c '{job}' & exec 3> /tmp/go\n"
+        + result("a")
+        + call("b", command="something else")
+        + "echo >&3; wait\n"
+    )
+    assert execs(trail.run("sh", input=script).events)["late"] == ("arguments", None, "a")
+
+
+def test_links_outlast_a_collector(new_trail):
+    trail = new_trail()
+    task, run = trail.start("sh")
+    print(call("a", command="uname -s") + call("b", command="id -u") + "echo", file=run.stdin)
+    run.stdin.flush()
+    run.stdout.readline()
+    first = trail.status()["pid"]
+    os.kill(first, signal.SIGKILL)
+    wait_for(lambda: trail.cli("status", check=False).returncode == 0, "a new collector")
+    run.communicate("id -u\n")
+    assert execs(trail.events(task))["-u"] == ("arguments", None, "b")
+
+
+def lines(*events):
+    return "".join(json.dumps(event) + "\n" for event in events)
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_hash_keeps_only_digests(trail):
+    given = lines(
+        {"kind": "model_call", "model": "m", "input": ["private prompt"], "output": "private"},
+        {"kind": "tool_call", "call_id": "c", "tool": "t", "arguments": {"private": 1}},
+        {"kind": "tool_result", "call_id": "c", "result": "private ACME-12345678"},
+        {"kind": "message", "role": "user", "text": "private text"},
+    )
+    record = {"content": "hash", "redact": ["ACME-[0-9]{8}"]}
+    task = trail.run("tasktrail", "emit", input=given, policy={"record": record})
+    has(task.one(kind="model_call"), model="m", input=None, output_sha256=sha256("private"))
+    has(task.one(kind="model_call"), input_sha256=sha256('["private prompt"]'), input_size=18)
+    has(task.one(kind="tool_call"), tool="t", arguments_sha256=sha256('{"private":1}'))
+    has(task.one(kind="tool_result"), result_sha256=sha256("private [REDACTED:policy]"))
+    has(task.one(kind="message"), text=None, text_sha256=sha256("private text"), text_size=12)
+    assert "private" not in json.dumps(task.select(layer="agent"))
+    assert f"(12 B, sha256 {sha256('private text')[:12]}" in trail.cli("log", task.id).stdout
+    assert "private text" in json.dumps(trail.run("tasktrail", "emit", input=given).events)
+
+
+def long_text(label, size):
+    return (
+        " ".join(f"{label} é {i}" for i in range(size // 8)).encode()[:size].decode(errors="ignore")
+    )
+
+
+LARGE = [
+    {
+        "kind": "model_call",
+        "input": [long_text("in", 3 << 20)],
+        "output": long_text("out", 1 << 20),
+    },
+    {
+        "kind": "model_call",
+        "input": long_text("same", 1 << 20),
+        "output": long_text("same", 1 << 20),
+    },
+    {"kind": "message", "text": long_text("text", 2 << 20)},
+]
+
+
+def assert_whole(events):
+    agent = select(events, layer="agent")
+    assert [
+        {key: event[key] for key in given} for given, event in zip(LARGE, agent, strict=True)
+    ] == LARGE
+
+
+@pytest.fixture(scope="module")
+def large(trail):
+    return trail.run("tasktrail", "emit", input=lines(*LARGE))
+
+
+def test_large_content_is_split_and_joined_again(trail, large):
+    assert_whole(large.events)
+    assert_whole(trail.events(large.id, "--layer", "agent"))
+    assert len(large.select(kind="blob")) >= 16
+    assert max(e["size"] for e in large.select(kind="blob")) == 512 << 10
+    assert "piece" not in trail.cli("log", large.id).stdout
+
+
+def test_a_bundle_holds_the_pieces(trail, large, place):
+    trail.cli("export", large.id, "-o", place / "bundle")
+    assert_whole(trail.events("--bundle", place / "bundle", "--kind", "model_call,message"))
+    trail.cli("verify", large.id)
+
+
+def test_a_secret_across_two_pieces_is_redacted(trail):
+    text = "x" * ((512 << 10) - 6) + " ACME-12345678 " + "y " * (1 << 19)
+    given = lines({"kind": "tool_result", "result": text})
+    task = trail.run(
+        "tasktrail", "emit", input=given, policy={"record": {"redact": ["ACME-\\d{8}"]}}
+    )
+    assert task.one(kind="tool_result")["result"] == text.replace(
+        "ACME-12345678", "[REDACTED:policy]"
+    )
