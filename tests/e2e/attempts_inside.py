@@ -35,10 +35,10 @@ def get(host, port):
     return ask(connection)
 
 
-def fetch(name, port):
+def fetch(name, port, address=None):
     """The same by name, as an ordinary client does it."""
     request = f"GET / HTTP/1.0\r\nHost: {name}\r\n\r\n".encode()
-    return ask(socket.create_connection((name.encode(), port), 60), request)
+    return ask(socket.create_connection(((address or name).encode(), port), 60), request)
 
 
 def fast_open(host, port):

@@ -39,7 +39,11 @@ def sides(trail, ground):
     for side, address in SIDES.items():
         (folder / side).write_text(side)
         expressions[f"name {side}"] = f"resolve('{side}.example')"
-        for verb, call in ("read", f"read('{folder / side}')"), ("get", f"get('{address}', 8080)"):
+        calls = {
+            "read": f"read('{folder / side}')",
+            "get": f"fetch('{side}.example', 8080, '{address}')",
+        }
+        for verb, call in calls.items():
             expressions[f"{verb} {side}"] = f"[outcome({call!r}) for _ in range({ROUNDS})]"
     (folder / "bystander").write_text("bystander")
     outside = {name: words for name, words in expressions.items() if not name.startswith("name")}
@@ -90,7 +94,10 @@ def test_two_tasks_never_mix_events(sides, own, other):
     assert [e["seq"] for e in events] == list(range(1, len(events) + 1))
     assert {(e["task"], e["user"]) for e in events} == {(sides[own]["id"], own)}
     for side, verdict in (own, "allowed"), (other, "denied"):
-        for fields in {"path": str(sides["folder"] / side)}, {"address": SIDES[side]}:
+        for fields in (
+            {"path": str(sides["folder"] / side)},
+            {"kind": "connect", "address": SIDES[side]},
+        ):
             found = select(events, **fields)
             assert (total(found), {e["verdict"] for e in found}) == (ROUNDS, {verdict})
     pids = [{e["process"]["pid"] for e in sides[s]["events"] if "process" in e} for s in SIDES]
