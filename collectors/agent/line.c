@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "userspace/base/event.h"
+#include "collectors/agent/event.h"
 
 /* More than any good line has. Checking goes in order, so a longer one fails before this. */
 #define MAX_MEMBERS 32
@@ -90,7 +90,7 @@ static void mark_member(struct outline *outline, char c)
 /* Takes any bytes, but the result means something only for a valid object. */
 static int outline_make(const char *line, size_t size, struct outline *outline, struct error *err)
 {
-    int depth = 0;
+    int depth = 0, values = 0;
 
     for (size_t at = 0, length; at < size; at += length) {
         char c = line[at];
@@ -101,6 +101,9 @@ static int outline_make(const char *line, size_t size, struct outline *outline, 
         depth += (c == '{' || c == '[') - (c == '}' || c == ']');
         if (depth > AGENT_LINE_MAX_DEPTH)
             return error_set(err, EINVAL, "nested more than %d levels deep", AGENT_LINE_MAX_DEPTH);
+        values += c == ',' || c == '{' || c == '[';
+        if (values > AGENT_LINE_MAX_VALUES)
+            return error_set(err, EINVAL, "holds more than %d values", AGENT_LINE_MAX_VALUES);
         if (c != ' ' && c != '\t' && c != '\r' && c != '\n')
             buf_add(&outline->text, line + at, length);
     }
@@ -271,6 +274,7 @@ static void draft_init(struct draft *draft, const struct kind *kind,
     *(void **)((char *)&draft->event + field->offset) = &draft->body;
     draft->event.kind_case = field->id;
     draft->event.source = TT__SOURCE__SOURCE_REPORTED;
+    draft->event.via = "emit";
     draft->event.time = origin->time;
     draft->process.pid = origin->pid;
     if (origin->pid)
@@ -297,11 +301,8 @@ int agent_line_parse(const char *line, size_t size, const struct agent_origin *o
     r = set_fields(&draft, kind, object, &outline, err);
     if (r < 0)
         return r;
-
-    uint8_t *packed = buf_reserve(event, tt__event__get_packed_size(&draft.event));
-    if (!packed)
+    if (agent_event_pack(&draft.event, event) < 0)
         return error_set(err, ENOMEM, "out of memory");
-    buf_grew(event, tt__event__pack(&draft.event, packed));
     if (json_object_get(object, "time"))
         *had_time = true;
     return 0;

@@ -6,8 +6,11 @@
 #include "userspace/base/buf.h"
 #include "userspace/base/error.h"
 
-/* An event is never longer than its line, and with its identity it must stay under 900 KiB. */
-#define AGENT_LINE_MAX_KIB 880
+/* No content is longer than its line, so none is cut: see AGENT_CONTENT_MAX. */
+#define AGENT_LINE_MAX_MIB 8
+#define AGENT_LINE_MAX ((size_t)AGENT_LINE_MAX_MIB << 20)
+/* The JSON library takes up to 250 bytes for each, however short it is written. */
+#define AGENT_LINE_MAX_VALUES 500000
 /* Well within what the JSON parsers of those who read a history take. */
 #define AGENT_LINE_MAX_DEPTH 128
 

@@ -5,10 +5,18 @@
 
 #include "userspace/base/cleanup.h"
 
-#define MAX_SIZE ((size_t)AGENT_LINE_MAX_KIB * 1024)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 /* The mark and a carriage return do not count against the limit. */
-#define MAX_HELD (MAX_SIZE + strlen(BYTE_ORDER_MARK "\r"))
+#define MAX_HELD (AGENT_LINE_MAX + strlen(BYTE_ORDER_MARK "\r"))
+
+#define TOO_LONG "longer than the limit of 8 MiB"
+_Static_assert(AGENT_LINE_MAX_MIB == 8, "TOO_LONG names the limit");
+
+void agent_stream_drop(struct agent_stream *stream, const char *cause)
+{
+    buf_free(&stream->line);
+    stream->dropped = stream->dropped ?: cause;
+}
 
 size_t agent_stream_feed(struct agent_stream *stream, const char *data, size_t size)
 {
@@ -19,8 +27,8 @@ size_t agent_stream_feed(struct agent_stream *stream, const char *data, size_t s
     size_t length = newline ? (size_t)(newline - data) : size;
 
     if (length > MAX_HELD - stream->line.size)
-        stream->too_long = true;
-    if (!stream->too_long)
+        agent_stream_drop(stream, TOO_LONG);
+    if (!stream->dropped)
         buf_add(&stream->line, data, length);
     if (!newline)
         return size;
@@ -31,7 +39,7 @@ size_t agent_stream_feed(struct agent_stream *stream, const char *data, size_t s
 
 void agent_stream_end(struct agent_stream *stream)
 {
-    if (stream->line.size || stream->line.failed || stream->too_long)
+    if (stream->line.size || stream->line.failed || stream->dropped)
         agent_stream_feed(stream, "\n", 1);
 }
 
@@ -50,8 +58,10 @@ static int parse_line(struct agent_stream *stream, const struct agent_origin *or
     }
     if (size && line[size - 1] == '\r')
         size--;
-    if (stream->too_long || size > MAX_SIZE)
-        return error_set(err, EMSGSIZE, "longer than the limit of %d KiB", AGENT_LINE_MAX_KIB);
+    if (stream->dropped)
+        return error_set(err, EMSGSIZE, "%s", stream->dropped);
+    if (size > AGENT_LINE_MAX)
+        return error_set(err, EMSGSIZE, TOO_LONG);
     if (strspn(line, " \t\r") >= size)
         return 0;
 
@@ -68,7 +78,8 @@ int agent_stream_take(struct agent_stream *stream, const struct agent_origin *or
 
     int r = parse_line(stream, origin, event, err);
     buf_free(&stream->line);
-    stream->ready = stream->too_long = false;
+    stream->ready = false;
+    stream->dropped = NULL;
     return r < 0 ? error_set(err, r, "line %" PRIu64 ": %s", stream->number, err->text) : r;
 }
 

@@ -15,11 +15,14 @@ struct agent_stream {
     bool ready;
 
     struct buf line;
-    bool too_long;
+    const char *dropped;
 };
 
 /* Reads up to the end of one line, and returns how many bytes that took. */
 size_t agent_stream_feed(struct agent_stream *stream, const char *data, size_t size);
+
+/* Lets go of the line that is under way, which will be bad for this lasting `cause`. */
+void agent_stream_drop(struct agent_stream *stream, const char *cause);
 
 /* The input is over, which completes a last line without a newline. */
 void agent_stream_end(struct agent_stream *stream);

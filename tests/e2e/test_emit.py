@@ -31,7 +31,7 @@ def texts(events):
 def assert_recorded(events):
     found = select(events, layer="agent")
     for event, line in zip(found, LINES, strict=True):
-        has(event, source="reported", **line)
+        has(event, source="reported", via="emit", **line)
     return found
 
 
@@ -78,7 +78,7 @@ def test_many_speakers_at_once_lose_nothing(trail):
 
 @pytest.mark.parametrize("where", ["inside", "outside"])
 def test_good_lines_are_kept_around_bad_ones(trail, running, where):
-    large = "x" * 800_000
+    large = "x" * 5_000_000
     lines = [
         "\ufeff" + message("first").replace("\n", "\r\n"),
         "not json\n",

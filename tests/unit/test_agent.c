@@ -54,7 +54,7 @@ static void note_line(struct agent_stream *stream, struct buf *notes)
         return;
 
     AUTO_EVENT *event = tt__event__unpack(NULL, packed.size, (uint8_t *)packed.data);
-    assert_in_range(packed.size, 1, 890 * 1024);
+    assert_in_range(packed.size, 1, AGENT_LINE_MAX + 1024);
     buf_printf(notes, "%zu|", event->message->text.len);
 }
 
@@ -226,7 +226,7 @@ static void lines_are_counted_whatever_their_endings(void **state)
 
 static void an_oversize_line_costs_only_itself(void **state)
 {
-    const size_t room = (size_t)AGENT_LINE_MAX_KIB * 1024 - strlen(MESSAGE(""));
+    const size_t room = AGENT_LINE_MAX - strlen(MESSAGE(""));
     const size_t sizes[] = {room, room + 1, 2, room + 100};
     CLEANUP(buf_free) struct buf input = {0};
 
@@ -237,8 +237,8 @@ static void an_oversize_line_costs_only_itself(void **state)
         buf_add_text(&input, "\"}");
     }
     assert_stream(input.data, input.size,
-                  "901092|line 2: longer than the limit of 880 KiB|2|"
-                  "line 4: longer than the limit of 880 KiB|");
+                  "8388580|line 2: longer than the limit of 8 MiB|2|"
+                  "line 4: longer than the limit of 8 MiB|");
 }
 
 int main(void)

@@ -19,6 +19,12 @@ enum {
     MAX_PENDING_BYTES = 2 << 20,
     /* Complaints held for a client that does not read them. */
     MAX_UNSENT = 65536,
+    /* A client reads beyond this much of a line only while it has one of a few turns. Each turn is
+     * good for a whole line, so that those who have one never wait for each other. */
+    SMALL_LINE = 256 << 10,
+    MAX_TURNS = 8,
+    /* A turn is lost after this silence, if others wait: its client may be waiting for them. */
+    STALL_SECONDS = 10,
 };
 
 struct client {
@@ -27,6 +33,8 @@ struct client {
     struct agent_stream stream;
     uint32_t pid;
     size_t pending;
+    bool has_turn;
+    uint64_t last_heard;
     bool input_over;
     /* It has gone. What it sent before is still recorded. */
     bool deaf;
@@ -47,7 +55,9 @@ struct emit {
     struct client *clients;
     size_t pending_lines;
     size_t pending_bytes;
+    size_t turns;
     struct event *wake;
+    struct event *stall;
     /* The task is over: no reply will come, and nobody is left to tell. */
     bool ending;
 };
@@ -138,23 +148,67 @@ static bool has_room(const struct client *client)
            client->emit->pending_bytes < MAX_PENDING_BYTES && unsent_size(client) < MAX_UNSENT;
 }
 
+static void return_turn(struct client *client)
+{
+    if (!client->has_turn || client->stream.line.size >= SMALL_LINE)
+        return;
+    client->has_turn = false;
+    client->emit->turns--;
+    event_active(client->emit->wake, 0, 0);
+}
+
+static bool may_read_on(struct client *client)
+{
+    struct emit *emit = client->emit;
+
+    if (client->has_turn || client->stream.line.size < SMALL_LINE)
+        return true;
+    if (emit->turns < MAX_TURNS) {
+        emit->turns++;
+        client->has_turn = true;
+    } else if (!evtimer_pending(emit->stall, NULL)) {
+        evtimer_add(emit->stall, &(struct timeval){.tv_sec = 1});
+    }
+    return client->has_turn;
+}
+
+static void on_stall(int fd, short what, void *context)
+{
+    uint64_t now = clock_ns(CLOCK_MONOTONIC);
+    struct emit *emit = context;
+
+    (void)fd, (void)what;
+    for (struct client *client = emit->clients; client && emit->turns == MAX_TURNS;
+         client = client->next) {
+        if (!client->has_turn || evbuffer_get_length(bufferevent_get_input(client->socket)) ||
+            now - client->last_heard < STALL_SECONDS * 1000000000ULL)
+            continue;
+        agent_stream_drop(&client->stream, "it stalled halfway while other large lines waited");
+        return_turn(client);
+    }
+    event_active(emit->wake, 0, 0);
+}
+
 /* Returns whether it took all that has been read. */
 static bool take_input(struct client *client)
 {
     struct evbuffer *input = bufferevent_get_input(client->socket);
 
-    while (evbuffer_get_length(input) && has_room(client)) {
+    while (evbuffer_get_length(input) && has_room(client) && may_read_on(client)) {
         size_t size = evbuffer_get_contiguous_space(input);
         const char *data = (const char *)evbuffer_pullup(input, (ssize_t)size);
 
         evbuffer_drain(input, agent_stream_feed(&client->stream, data, size));
         take_line(client);
+        return_turn(client);
+        client->last_heard = clock_ns(CLOCK_MONOTONIC);
     }
     if (evbuffer_get_length(input))
         return false;
     if (client->input_over) {
         agent_stream_end(&client->stream);
         take_line(client);
+        return_turn(client);
     }
     return true;
 }
@@ -256,9 +310,10 @@ int emit_start(struct gateway *gateway, struct emit **out)
         .gateway = gateway,
         .listener = {.limit = EMIT_MAX_CLIENTS, .on_accept = on_accept, .context = emit},
         .wake = event_new(gateway->base, -1, 0, on_wake, emit),
+        .stall = evtimer_new(gateway->base, on_stall, emit),
     };
     *out = emit;
-    if (!emit->wake)
+    if (!emit->wake || !emit->stall)
         return -ENOMEM;
     /* An absent field reads as 0. */
     return listener_start(&emit->listener, gateway->base, &gateway->setup->emit,

@@ -9,7 +9,7 @@
 
 struct emit;
 
-/* Each may hold a line of the largest size. */
+/* Each may hold a small line, and a few of them one of the largest size. */
 #define EMIT_MAX_CLIENTS 64
 
 int emit_start(struct gateway *gateway, struct emit **out);
