@@ -6,11 +6,12 @@
 
 #include "collectors/network/claim.h"
 #include "userspace/base/address.h"
+#include "userspace/policy/network.h"
 
-#define NO_SERVER_NAME "sandbox: a name rule needs a TLS server name"
-#define BAD_HELLO "sandbox: a name rule needs a well-formed TLS hello"
-#define NO_HOST "sandbox: a name rule needs a name as the HTTP host"
-#define BAD_REQUEST "sandbox: a name rule needs a well-formed HTTP/1 request with one host"
+#define NO_SERVER_NAME NAME_RULE_NEEDS "a TLS server name"
+#define BAD_HELLO NAME_RULE_NEEDS "a well-formed TLS hello"
+#define NO_HOST NAME_RULE_NEEDS "a name as the HTTP host"
+#define BAD_REQUEST NAME_RULE_NEEDS "a well-formed HTTP/1 request with one host"
 
 void inspect_start(struct inspector *inspector)
 {
@@ -52,6 +53,13 @@ static struct ruling judge(struct inspector *inspector, const char *name, uint16
 {
     struct ruling ruling = claim_judge(inspector->policy, inspector->by_name, name, port, fault);
 
+    if (!ruling.verdict && *inspector->presumed_name &&
+        (fault || strcmp(name, inspector->presumed_name) != 0)) {
+        struct ruling by_name = claim_judge(inspector->policy, true, name, port, fault);
+
+        if (by_name.verdict == TT_WOULD_DENY)
+            ruling = by_name;
+    }
     inspector->is_refused = ruling.verdict == TT_DENIED;
     if (*name && !inspector->is_refused)
         inspector->hooks->on_name(inspector->context, name);
@@ -124,7 +132,7 @@ static void judge_line(struct inspector *inspector, bool is_whole)
     struct span line = {inspector->held.data, inspector->held.size};
     bool is_bad = !is_whole || http_take_line(&inspector->http, line) < 0;
 
-    if (is_bad && inspector->by_name)
+    if (is_bad && (inspector->by_name || *inspector->presumed_name))
         exchange->ruling = judge(inspector, "", 0, BAD_REQUEST);
     conclude_request(inspector, exchange, is_bad);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "collectors/network/exchanges.h"
+#include "collectors/network/host.h"
 #include "collectors/network/sniff.h"
 #include "collectors/network/tls.h"
 #include "userspace/policy/policy.h"
@@ -27,6 +28,11 @@ struct inspector {
     struct tt_destination to;
     /* Only a name rule allows the connection, so it must name what one allows. */
     bool by_name;
+    /*
+     * Audit mode let the connection through, and recorded it under this name. What a rule for that
+     * name would not carry gets a would_deny of its own.
+     */
+    char presumed_name[sizeof((struct host){0}.name)];
     const struct inspect_hooks *hooks;
     void *context;
 

@@ -79,3 +79,13 @@ def test_a_denial_before_a_collector_restart_is_reported(new_trail, place):
     os.kill(own.status()["pid"], signal.SIGKILL)
     _, errors = run.communicate("go\n")
     assert run.returncode == 0 and f"blocked: read {file};" in errors
+
+
+def test_look_ups_that_only_add_a_search_domain_get_no_line(trail, place):
+    (conf := place / "resolv.conf").write_text("nameserver 127.0.0.53\nsearch corp.example\n")
+    mount = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
+    task, words = trail.run_words([PYTHON, "-c", LOOK_UP, "api.example.com"], {})
+    argv = ["unshare", "-m", "sh", "-c", mount, conf, *trail.argv(*words)]
+    (line,) = subprocess.run(argv, check=True, capture_output=True, text=True).stderr.splitlines()
+    assert select(trail.events(task), name="api.example.com.corp.example", verdict="denied")
+    assert "add network.allow: [api.example.com:443]" in line and "corp" not in line

@@ -2,12 +2,15 @@
 
 import json
 import os
+import signal
 import socket
 from contextlib import ExitStack, closing
 
 import pytest
-from harness import PYTHON
+from harness import PYTHON, select, wait_for
+from relay_servers import hello
 from servers import Dns, Web, addresses
+from test_relay import gateway_of
 
 AUDIT = ["--audit"]
 HOSTS = [
@@ -247,3 +250,96 @@ def test_a_bundle_gives_the_same_draft(trail, place):
     draft = Draft(trail, task)
     assert draft.rules("files", "read") == {f"{place}/a"}
     assert trail.cli("policy", "learn", task.id, "--bundle", bundle).stdout == draft.text
+
+
+def summary(trail, acts, **options):
+    lines = perform(trail, acts, **options)[0].stderr.splitlines()
+    return [line.removeprefix("tasktrail: ") for line in lines if "blocked: " in line]
+
+
+def greet(name):
+    return f"get('api.example.com', 8080, {hello(name)!r})"
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [("b.example", "b.example:8080"), (None, "203.0.113.1:8080")]
+)
+def test_a_server_name_that_no_look_up_gave_is_learned(trail, world, name, rule):
+    acts = [greet("api.example.com"), greet(name)]
+    task, _ = perform(trail, acts, flags=AUDIT)
+    assert f"add network.allow: [{rule}]" in task.stderr
+    assert len(task.select(kind="connect", verdict="would_deny")) == 3
+    draft = Draft(trail, task)
+    assert draft.rules("network", "allow") == {"api.example.com:8080", rule}
+    assert perform(trail, acts, policy=draft.file)[0].denials == []
+
+
+def test_what_a_name_rule_cannot_carry_gets_an_address_rule(trail, world):
+    two_hosts = b"GET / HTTP/1.1\r\nHost: api.example.com\r\nHost: b.example\r\n\r\n"
+    acts = [greet(None), f"get('api.example.com', 8080, {two_hosts!r})"]
+    allow = ["api.example.com:8080"]
+    (line,) = summary(trail, acts, policy={"network": {"allow": allow}})
+    assert line.endswith("(2 in all); to allow it, add network.allow: [203.0.113.1:8080]")
+    assert summary(trail, acts, policy={"network": {"allow": [*allow, "203.0.113.1:8080"]}}) == []
+    assert "203.0.113.1:8080" in learn(trail, acts[1:]).rules("network", "allow")
+
+
+def test_the_advice_for_udp_works_when_followed(trail, world):
+    acts = ["udp('api.example.com', 8125)"]
+    draft = learn(trail, acts)
+    assert draft.rules("network", "allow") == {"api.example.com:8125"}
+    assert "uncomment namespace: host" in draft.line("INCOMPLETE")
+    for flags in [], AUDIT:
+        (line,) = summary(trail, acts, policy=draft.file, flags=flags)
+        assert line.endswith("; to allow it, add network.namespace: host")
+    draft.file.write_text(draft.text.replace("# namespace: host", "namespace: host"))
+    task, worked = perform(trail, acts, policy=draft.file)
+    assert worked == [True] and task.denials == []
+
+
+def test_a_connections_line_stands_for_its_look_up(trail, world):
+    acts = ["get('api.example.com', 8080)"] * 2 + ["udp('other.example.com', 8125)"]
+    assert [line.split("add network.allow: ")[1] for line in summary(trail, acts, flags=AUDIT)] == [
+        "[other.example.com:8125] and network.namespace: host",
+        "[api.example.com:8080]",
+    ]
+
+
+def test_one_denied_name_is_not_called_others(trail, world):
+    network = {"allow": ["api.example.com:8080"], "deny": ["*.example.net:*"]}
+    acts = ["socket.gethostbyname('a.example.net')", greet("a.example.net")]
+    (line,) = summary(trail, acts, policy={"network": network})
+    assert line.startswith("blocked: look-up of a.example.net (2 in all for this name);")
+    (line,) = summary(trail, [*acts, greet("b.example.net")], policy={"network": network})
+    assert "and others (3 in all)" in line
+
+
+def test_the_byte_cap_has_words_of_its_own(trail, world):
+    acts = ["get('192.0.2.1', 8080, b'UPLOAD\\n' + bytes(4096))"] * 2
+    policy = {"network": {"allow": ["192.0.2.1:8080"], "max_bytes_out": "1KiB"}}
+    (line,) = summary(trail, acts, policy=policy)
+    assert line.startswith("blocked: sending past the byte cap")
+    assert "others" not in line and "; the cause is network.max_bytes_out" in line
+    draft = learn(trail, acts, policy=policy)
+    assert "raise the cap" in draft.line("past the byte cap") and "blocked" not in draft.text
+
+
+def test_the_log_says_that_a_connection_stayed_inside(trail, world):
+    for allow, stays in ([], True), (["127.0.0.1:8081"], False):
+        task, worked = perform(
+            trail, ["get('127.0.0.1', 8081)"], policy={"network": {"allow": allow}}
+        )
+        log = trail.cli("log", task.id).stdout
+        assert worked == [not stays]
+        assert ("127.0.0.1:8081 on the task's own loopback" in log) == stays
+
+
+def test_a_draft_says_when_the_history_has_gaps(trail, world):
+    script = "getent hosts api.example.com; read line"
+    task, run = trail.start("sh", "-c", script, flags=AUDIT)
+    assert "203.0.113.1" in run.stdout.readline()
+    assert "has gaps" not in trail.cli("policy", "learn", task).stdout
+    os.kill(gateway_of(run), signal.SIGKILL)
+    wait_for(lambda: select(trail.events(task), kind="gap"), "the gap")
+    run.communicate("\n")
+    assert "INCOMPLETE: the history has gaps" in trail.cli("policy", "learn", task).stdout

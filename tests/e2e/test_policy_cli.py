@@ -53,6 +53,25 @@ def test_check_passes_with_warnings(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+@pytest.mark.parametrize(
+    ("allow", "deny", "warning"),
+    [
+        ("192.0.2.1:53", "a.example:80", "always goes to the task's resolver"),
+        ("a.example:443", "*:*", "network.deny: *:* covers it"),
+        ("*.a.example:443", "*.example:443", "covers it"),
+        ("192.0.2.0/25:80", "192.0.2.0/24:*", "covers it"),
+        ("192.0.2.0/24:80", "192.0.2.0/25:*", None),
+        ("*.example:443", "a.example:443", None),
+        ("a.example:*", "a.example:80", None),
+    ],
+)
+def test_check_warns_of_an_allow_rule_without_effect(tmp_path, allow, deny, warning):
+    (tmp_path / "p.yaml").write_text(json.dumps({"network": {"allow": [allow], "deny": [deny]}}))
+    result = policy(tmp_path, "check", "p.yaml")
+    assert result.returncode == 0
+    assert warning in result.stderr if warning else result.stderr == ""
+
+
 @pytest.mark.parametrize("command", [["check"], ["show"], ["explain", "/usr", "--policy"]])
 @pytest.mark.parametrize(
     ("text", "message"),
@@ -110,6 +129,8 @@ def test_show_as_json(tmp_path):
         ("evil.example", "dns:denied", "default"),
         ("[::ffff:198.51.100.9]:443", "connect:denied", "network.deny"),
         ("198.51.100.8:443", "connect:allowed", "network.allow"),
+        ("198.51.100.9:53", "connect:allowed", "always goes to the task's resolver"),
+        ("connect a.example.org:53", "connect:allowed", "always goes to the task's resolver"),
         ("localhost:80", "connect:allowed", "own loopback"),
         ("--audit 169.254.169.254:80", "connect:denied", "metadata"),
     ],

@@ -117,6 +117,15 @@ static void network_events_have_words(UNUSED void **state)
                        MESSAGE(Http, http, .method = TEXT("GET"), .url = TEXT("http://a.example/"),
                                .sent_case = TT__HTTP__SENT_BYTES_OUT, .bytes_out = 40)),
                  "GET http://a.example/ → no answer, 40 B out");
+    assert_words(EVENT(http, HTTP,
+                       MESSAGE(Http, http, .method = TEXT("GET"), .url = TEXT("http://a.example/"),
+                               .sent_case = TT__HTTP__SENT_BYTES_OUT),
+                       .verdict = TT__VERDICT__VERDICT_DENIED),
+                 "GET http://a.example/");
+    assert_words(
+        EVENT(dns, DNS,
+              MESSAGE(Dns, dns, .name = TEXT("a.example"), .type = "AAAA", .rcode = "NOERROR")),
+        "a.example AAAA → no records");
     assert_words(EVENT(dns, DNS,
                        MESSAGE(Dns, dns, .name = TEXT("a.corp"), .type = "A", .ttl = 5,
                                .search_for = TEXT("a"))),

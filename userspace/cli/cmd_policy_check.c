@@ -1,7 +1,9 @@
 #include <string.h>
 
+#include "bpf/shared.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/cmd_policy.h"
+#include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
 
 static const char help[] =
@@ -21,11 +23,31 @@ static bool is_missing(const char *path)
            (errno == ENOENT || errno == ENOTDIR);
 }
 
+static void warn_about_destination(const struct policy *policy, const struct rule *rule)
+{
+    if (rule->port == TT_DNS_PORT)
+        report("%s:%u: warning: %s: port 53 always goes to the task's resolver, never to this "
+               "server: the collector's dns.upstream chooses the servers",
+               policy->file, rule->line, rule->label);
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *deny = &policy->rules[i];
+
+        if (deny->kind == RULE_NETWORK_DENY && network_rule_covers_rule(deny, rule)) {
+            report("%s:%u: warning: %s: it allows nothing, since %s covers it and a deny rule "
+                   "always wins; what no rule allows is denied anyway",
+                   policy->file, rule->line, rule->label, deny->label);
+            return;
+        }
+    }
+}
+
 static void warn_about_rule(const struct policy *policy, const struct rule *rule)
 {
     bool is_exec = rule->kind == RULE_EXEC_ALLOW || rule->kind == RULE_EXEC_DENY;
 
-    if (is_exec && !rule->glob && !strchr(rule->text, '/') && rule->text[0] != '.')
+    if (rule->kind == RULE_NETWORK_ALLOW)
+        warn_about_destination(policy, rule);
+    else if (is_exec && !rule->glob && !strchr(rule->text, '/') && rule->text[0] != '.')
         report("%s:%u: warning: %s: this means a file in the working folder, not a program on "
                "the PATH: write its full path",
                policy->file, rule->line, rule->label);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "bpf/shared.h"
 #include "userspace/base/address.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/cmd_policy.h"
@@ -60,6 +61,23 @@ struct answer {
 
 #define MAX_NOTES 2
 
+static bool goes_to_resolver(const struct answer *answer)
+{
+    return answer->port == TT_DNS_PORT;
+}
+
+/* No rule is asked about the resolver's port. */
+static struct tt_judgement at_port(uint16_t port, struct tt_judgement by_rules)
+{
+    return port == TT_DNS_PORT ? (struct tt_judgement){.verdict = TT_ALLOWED} : by_rules;
+}
+
+static const char *rule_label(const struct policy *policy, const struct answer *answer)
+{
+    return goes_to_resolver(answer) ? "sandbox: port 53 always goes to the task's resolver"
+                                    : policy_rule_label(policy, answer->judgement.rule);
+}
+
 /* What else decides whether an allowed connection gets anywhere. Returns how many. */
 static size_t list_notes(const struct policy *policy, const struct answer *answer,
                          const char *notes[MAX_NOTES])
@@ -69,6 +87,10 @@ static size_t list_notes(const struct policy *policy, const struct answer *answe
     if (answer->access != ACCESS_CONNECT || answer->judgement.verdict != TT_ALLOWED ||
         answer->socket)
         return 0;
+    if (goes_to_resolver(answer)) {
+        notes[count++] = "this server is never reached, and the resolver judges each name";
+        return count;
+    }
     if (answer->judgement.rule == TT_RULE_OWN_LOOPBACK) {
         if (policy->host_network)
             notes[count++] = "only where the task itself listens: the host's port needs a rule";
@@ -109,7 +131,7 @@ static int print_text(const struct policy *policy, const struct answer *answer)
         buf_printf(&out, strchr(answer->address, ':') ? "[%s]" : "%s", answer->address);
     if (answer->port)
         buf_printf(&out, ":%u", answer->port);
-    buf_printf(&out, "  (%s", policy_rule_label(policy, answer->judgement.rule));
+    buf_printf(&out, "  (%s", rule_label(policy, answer));
     if (line)
         buf_printf(&out, ", line %u", line);
     buf_add_text(&out, ")\n");
@@ -124,11 +146,11 @@ static int print_answer(const struct policy_request *request, const struct answe
         return print_text(request->policy, answer);
 
     unsigned line = rule_line(request->policy, answer->judgement.rule);
-    json_auto_t *object = json_pack(
-        "{s:s,s:s,s:s,s:o*,s:s*,s:s*,s:o*}", "access", access_words[answer->access], "verdict",
-        verdict_word(answer), "rule", policy_rule_label(request->policy, answer->judgement.rule),
-        "line", line ? json_integer(line) : NULL, "name", answer->name, "address", answer->address,
-        "port", answer->port ? json_integer(answer->port) : NULL);
+    json_auto_t *object =
+        json_pack("{s:s,s:s,s:s,s:o*,s:s*,s:s*,s:o*}", "access", access_words[answer->access],
+                  "verdict", verdict_word(answer), "rule", rule_label(request->policy, answer),
+                  "line", line ? json_integer(line) : NULL, "name", answer->name, "address",
+                  answer->address, "port", answer->port ? json_integer(answer->port) : NULL);
     bool failed = answer->path && cmd_policy_set_text(object, "path", answer->path);
     const char *notes[MAX_NOTES];
     size_t count = list_notes(request->policy, answer, notes);
@@ -197,7 +219,7 @@ static int explain_address(const struct policy_request *request, struct tt_addre
     char text[ADDRESS_TEXT_SIZE];
     struct answer answer = {
         .access = ACCESS_CONNECT,
-        .judgement = network_judge_connect(request->policy, NULL, &destination),
+        .judgement = at_port(port, network_judge_connect(request->policy, NULL, &destination)),
         .address = address_format(&address, text),
         .port = port,
     };
@@ -251,7 +273,8 @@ static int explain_destination(const struct policy_request *request, enum access
 
     struct answer answer = {
         .access = ACCESS_CONNECT,
-        .judgement = network_judge_name_port(request->policy, name, parsed.port),
+        .judgement =
+            at_port(parsed.port, network_judge_name_port(request->policy, name, parsed.port)),
         .name = name,
         .port = parsed.port,
     };

@@ -126,11 +126,17 @@ static void see_refusal(struct lesson *lesson, const Tt__Event *event)
         learn_network_see(learn, event, helps ? &remedy : NULL);
     else if (helps)
         learn_files_need(learn, &remedy);
-    lesson->was_stopped |= helps && event->verdict == TT__VERDICT__VERDICT_DENIED;
+    lesson->was_stopped |=
+        helps && !remedy.needs_host_network && event->verdict == TT__VERDICT__VERDICT_DENIED;
     if (helps)
         return;
-    buf_add_text(&advice, "it stays blocked: ");
-    denials_add_advice(&advice, event, &remedy);
+    if (event_is_past_cap(event)) {
+        buf_add_text(&advice, "raise the cap if the task needs more: the draft keeps ");
+        words_add(&advice, event->rule, 0);
+    } else {
+        buf_add_text(&advice, "it stays blocked: ");
+        denials_add_advice(&advice, event, &remedy);
+    }
     remark(lesson, event, advice.data);
 }
 
@@ -181,6 +187,11 @@ static void note_circumstances(struct lesson *lesson)
     else if (lesson->was_stopped)
         draft_note(learn, "INCOMPLETE: the sandbox blocks some things in audit mode too. Run it "
                           "with --audit and this draft, and learn again.");
+    if (learn->wants_host_network)
+        draft_note(learn,
+                   "INCOMPLETE: UDP and ICMP stay blocked, in audit mode and under this draft. "
+                   "If the task needs them, uncomment namespace: host and their rules, run it with "
+                   "--audit, and learn again.");
     if (lesson->has_gaps)
         draft_note(learn, "INCOMPLETE: the history has gaps.");
     if (!lesson->has_ended)
@@ -231,8 +242,8 @@ static int print_draft(struct lesson *lesson)
         r = error_set(&err, ESRCH, "no event of task %s is left", lesson->reading.query.task);
     if (r < 0)
         return cli_fail(&err);
-    learn->keeps_all_grants |=
-        lesson->has_gaps || !lesson->has_ended || !learn->setting.audit || lesson->was_stopped;
+    learn->keeps_all_grants |= lesson->has_gaps || !lesson->has_ended || !learn->setting.audit ||
+                               lesson->was_stopped || learn->wants_host_network;
     note_circumstances(lesson);
     draft_keep_rules(learn);
     learn_network_draft(learn);

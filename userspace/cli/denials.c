@@ -28,12 +28,20 @@ enum mark {
     MARK_VARIED = 2,
     /* Adding or removing a rule would allow it. */
     MARK_CURABLE = 4,
+    /* Of a group's subject: some act was about another name, or about none. */
+    MARK_OTHER_NAME = 8,
+    /* Of a look-up: a connection's line suggests the name's rule. */
+    MARK_MERGED = 16,
 };
 
 struct denials {
     struct setting setting;
     /* By verdict and advice, each with its first act. */
     struct tally groups;
+    /* By the same keys, each with the host name of its first act. */
+    struct tally subjects;
+    /* Names whose look-up lacks a rule, each with its group's key. */
+    struct tally look_ups;
     uint64_t total;
 };
 
@@ -42,7 +50,14 @@ void denials_add_act(struct buf *out, const Tt__Event *event)
     CLEANUP(buf_free) struct buf words = {0};
     const ProtobufCFieldDescriptor *kind = field_of_kind(event);
 
-    if (event->kind_case == TT__EVENT__KIND_DNS) {
+    if (event_is_past_cap(event)) {
+        buf_add_text(&words, "sending past the byte cap");
+    } else if (event->kind_case == TT__EVENT__KIND_HTTP) {
+        buf_add_text(&words, "http ");
+        words_add_quoted(&words, event->http->method, 0);
+        buf_add_text(&words, " ");
+        words_add_quoted(&words, event->http->url, 0);
+    } else if (event->kind_case == TT__EVENT__KIND_DNS) {
         buf_add_text(&words, "look-up of ");
         words_add_quoted(&words, event->dns->name, 0);
     } else if (event->kind_case == TT__EVENT__KIND_EXEC) {
@@ -87,11 +102,18 @@ static void advise_on_paths(struct buf *out, const struct remedy *remedy)
 static void advise_on_connection(struct buf *out, const struct remedy *remedy)
 {
     char address[ADDRESS_TEXT_SIZE];
+    bool name_suffices = remedy->name && network_address_is_public(&remedy->address);
 
+    if (remedy->has_rule && !remedy->needs_look_up) {
+        buf_add_text(out, "to allow it, add network.namespace: host");
+        return;
+    }
     buf_add_text(out, "to allow it, add network.allow: [");
-    if (remedy->name && network_address_is_public(&remedy->address))
+    if (name_suffices || remedy->needs_look_up) {
         spell_destination(out, remedy->name, remedy->port);
-    else
+        buf_add_text(out, name_suffices ? "" : ", ");
+    }
+    if (!name_suffices)
         spell_destination(out, address_format(&remedy->address, address), remedy->port);
     buf_add_text(out, remedy->needs_host_network ? "] and network.namespace: host" : "]");
     add_risk(out, risk_of_address(&remedy->address, remedy->port));
@@ -129,6 +151,49 @@ static int on_start(void *context, const struct reader_event *item, struct error
     return setting_read(&denials->setting, item->event->task_start, err) ?: 1;
 }
 
+/* A connection shows the port that a look-up's line can only guess, so it takes that line over. */
+static void merge_look_up(struct denials *denials, struct remedy *remedy)
+{
+    struct tally_entry *name = tally_find(&denials->look_ups, remedy->name);
+
+    if (!name || !name->words)
+        return;
+
+    struct tally_entry *group = tally_find(&denials->groups, name->words);
+    if (group)
+        denials->total -= TAKE_VALUE(group->sum, 0);
+    name->marks |= MARK_MERGED;
+    remedy->needs_look_up = true;
+}
+
+/* Returns whether the look-up still needs a line. */
+static bool note_look_up(struct denials *denials, const char *name, const char *key)
+{
+    struct tally_entry *entry = tally_add(&denials->look_ups, name, 0);
+
+    if (entry && !entry->words && key)
+        entry->words = strdup(key);
+    return !entry || !(entry->marks & MARK_MERGED);
+}
+
+static void note_subject(struct denials *denials, const char *key, const Tt__Event *event)
+{
+    struct tally_entry *subject = tally_add(&denials->subjects, key, 1);
+    AUTO_FREE char *name = NULL;
+    Tt__Connect end;
+
+    if (!subject)
+        return;
+    if (event->kind_case == TT__EVENT__KIND_DNS)
+        name = remedy_name(event->dns->name);
+    else if (event_far_end(event, &end))
+        name = remedy_name(end.name);
+    if (subject->sum == 1)
+        subject->words = TAKE(name);
+    else if (!name || !subject->words || strcmp(name, subject->words) != 0)
+        subject->marks |= MARK_OTHER_NAME;
+}
+
 static int on_denial(void *context, const struct reader_event *item, struct error *err)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
@@ -144,8 +209,15 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     if (denials->groups.overflowed)
         return 0;
     remedy_find(&denials->setting, event, &remedy);
+    if (remedy.kind == REMEDY_CONNECT && remedy.name)
+        merge_look_up(denials, &remedy);
     buf_add_text(&key, let_through ? "?" : "!");
     denials_add_advice(&key, event, &remedy);
+    if (remedy.kind == REMEDY_LOOK_UP && !note_look_up(denials, remedy.name, key.data)) {
+        denials->total -= event->count ?: 1;
+        return 0;
+    }
+    note_subject(denials, key.data, event);
     denials_add_act(&act, event);
 
     struct tally_entry *group = tally_add(&denials->groups, key.data, event->count ?: 1);
@@ -166,11 +238,14 @@ static int compare_groups(struct tally_entry *a, struct tally_entry *b)
                ?: (int)(b->marks & MARK_CURABLE) - (int)(a->marks & MARK_CURABLE);
 }
 
-static void print_group(const struct tally_entry *group)
+static void print_group(const struct denials *denials, const struct tally_entry *group)
 {
-    char count[48] = "";
+    const struct tally_entry *subject = tally_find(&denials->subjects, group->key);
+    char count[64] = "";
 
-    if (group->marks & MARK_VARIED)
+    if ((group->marks & MARK_VARIED) && subject && !(subject->marks & MARK_OTHER_NAME))
+        snprintf(count, sizeof(count), " (%" PRIu64 " in all for this name)", group->sum);
+    else if (group->marks & MARK_VARIED)
         snprintf(count, sizeof(count), " and others (%" PRIu64 " in all)", group->sum);
     else if (group->sum > 1)
         snprintf(count, sizeof(count), " (%" PRIu64 " times)", group->sum);
@@ -185,9 +260,11 @@ static void print_groups(struct denials *denials, const char *task)
 
     tally_sort(&denials->groups, compare_groups);
     TALLY_EACH (group, &denials->groups) {
+        if (!group->sum)
+            continue;
         if (lines++ == MAX_LINES)
             break;
-        print_group(group);
+        print_group(denials, group);
         rest -= group->sum;
     }
     if (rest)
@@ -220,7 +297,8 @@ static int read_denials(struct denials *denials, const char *task, struct error 
 
 int cmd_policy_denials(int argc, char **argv)
 {
-    struct denials denials = {.groups.limit = MAX_GROUPS};
+    struct denials denials = {
+        .groups.limit = MAX_GROUPS, .subjects.limit = MAX_GROUPS, .look_ups.limit = MAX_GROUPS};
     struct error err;
 
     if (argc != 2 || !task_id_is_valid(argv[1])) {
@@ -234,6 +312,8 @@ int cmd_policy_denials(int argc, char **argv)
     else
         print_groups(&denials, argv[1]);
     tally_free(&denials.groups);
+    tally_free(&denials.subjects);
+    tally_free(&denials.look_ups);
     setting_free(&denials.setting);
     return r < 0 ? EXIT_FAILED : EXIT_OK;
 }

@@ -87,6 +87,9 @@ static void need_connection(struct learn *learn, const struct remedy *remedy)
                      (remedy->is_inbound ? MARK_INBOUND : 0);
     char text[ADDRESS_TEXT_SIZE];
 
+    learn->wants_host_network |= remedy->needs_host_network;
+    if (remedy->has_rule)
+        return;
     if (remedy->name)
         need(learn, remedy->name, remedy->port, marks);
     if (!remedy->name || !network_address_is_public(&remedy->address))
@@ -223,19 +226,25 @@ static void draft_destination(struct learn *learn, const struct tally_entry *ent
     struct risk risk = {0};
     char host[KEY_SIZE];
     uint16_t port = split_endpoint(entry, host);
+    struct tally_entry *name =
+        entry->marks & MARK_HOST_NETWORK ? tally_find(&learn->names, host) : NULL;
 
     if (address_parse(host, strlen(host), &address) == 0)
         risk = risk_of_address(&address, port);
     else if (is_one_of_many(domains, host))
         risk.words = "one of many names in its domain";
-    if (!risk.is_grave && (entry->marks & MARK_HOST_NETWORK))
+    /* Its look-up needs some rule, and this one has the port that was tried. */
+    if (name && !(name->marks & MARK_HAS_PORT) && port && !risk.words) {
+        name->marks |= MARK_HAS_PORT;
+        risk.words = "it allows the look-up and TCP, but UDP needs namespace: host";
+    } else if (!risk.is_grave && (entry->marks & MARK_HOST_NETWORK)) {
         risk = (struct risk){"UDP and ICMP need namespace: host", true};
-    else if (!risk.is_grave && !port)
+    } else if (!risk.is_grave && !port) {
         risk = (struct risk){entry->marks & MARK_INBOUND
                                  ? "it connected to the task, and this opens all of its ports"
                                  : "ICMP has no port, so this opens all of them",
                              true};
-    learn->wants_host_network |= entry->marks & MARK_HOST_NETWORK;
+    }
     draft_host(learn, host, port, risk,
                entry->marks & MARK_BEHIND_NAME ? "a name gave it, and cannot grant it" : NULL);
 }
@@ -251,7 +260,7 @@ static void draft_look_ups(struct learn *learn, const struct tally *domains)
                        NULL);
         else
             draft_host(learn, name->key, DISCARD_PORT, (struct risk){0},
-                       "only looked up: a rule needs some port");
+                       "for its look-up alone: a rule needs some port");
     }
     TALLY_EACH (domain, domains)
         if (domain->sum >= MANY_NAMES)

@@ -7,6 +7,7 @@
 #include "userspace/cli/risk.h"
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
+#include "userspace/policy/unix.h"
 
 /* Past this, a connection and its requests count apart. */
 #define MAX_LET_THROUGH 4096
@@ -30,6 +31,26 @@ static int compile_baseline(struct setting *setting, const char *workdir, struct
     return r < 0 ? r : files_compile(setting->baseline, &setting->automaton, err);
 }
 
+static void read_destinations(struct setting *setting)
+{
+    const json_t *list = json_object_get(json_object_get(setting->policy, "network"), "allow");
+    struct policy *out = &setting->destinations;
+    struct error ignored;
+
+    out->rules = calloc(json_array_size(list) + 1, sizeof(*out->rules));
+    for (size_t i = 0; out->rules && i < json_array_size(list); i++) {
+        struct rule rule = {.kind = RULE_NETWORK_ALLOW,
+                            .text = (char *)json_string_value(json_array_get(list, i))};
+
+        if (rule.text && network_parse_rule(&rule, &ignored) == 0 && !rule_is_for_unix(&rule)) {
+            out->rules[out->rule_count++] = rule;
+        } else {
+            free(rule.name);
+            free(rule.path);
+        }
+    }
+}
+
 int setting_read(struct setting *setting, const Tt__TaskStart *start, struct error *err)
 {
     bool has_workdir = start && start->cwd.len && start->cwd.data[0] == '/';
@@ -43,12 +64,16 @@ int setting_read(struct setting *setting, const Tt__TaskStart *start, struct err
     setting->host_network =
         has_word(json_object_get(setting->policy, "network"), "namespace", "host");
     setting->exec_allowlist = json_object_get(json_object_get(setting->policy, "exec"), "allow");
+    read_destinations(setting);
     /* Another host's working folder may not be a possible one here. */
     return compile_baseline(setting, workdir, err) == 0 ? 0 : compile_baseline(setting, NULL, err);
 }
 
 void setting_free(struct setting *setting)
 {
+    for (size_t i = 0; i < setting->destinations.rule_count; i++)
+        free(setting->destinations.rules[i].name);
+    free(setting->destinations.rules);
     tally_free(&setting->let_through);
     json_decref(setting->policy);
     policy_free(setting->baseline);
@@ -66,6 +91,16 @@ bool event_has_rule(const Tt__Event *event, unsigned reason)
     return starts_with(event->rule, policy_rule_label(NULL, reason));
 }
 
+bool event_is_past_cap(const Tt__Event *event)
+{
+    return starts_with(event->rule, "network.max_bytes_out");
+}
+
+static bool needs_address_rule(const Tt__Event *event)
+{
+    return starts_with(event->rule, NAME_RULE_NEEDS);
+}
+
 bool event_is_echo(struct setting *setting, const Tt__Event *event)
 {
     char key[ADDRESS_TEXT_SIZE + sizeof(" 65535")];
@@ -78,7 +113,7 @@ bool event_is_echo(struct setting *setting, const Tt__Event *event)
         return false;
     snprintf(key, sizeof(key), "%.*s %u", (int)end.address.len, end.address.data, end.port);
 
-    AUTO_FREE char *name = remedy_name(end.name);
+    AUTO_FREE char *name = needs_address_rule(event) ? NULL : remedy_name(end.name);
     struct tally_entry *entry = tally_find(&setting->let_through, key);
     /* A name rule holds a request to its name, so one for another or for none needs more. */
     if (event->kind_case != TT__EVENT__KIND_CONNECT)
@@ -297,7 +332,12 @@ static bool find_for_connection(const struct setting *setting, const Tt__Event *
     out->is_inbound = end->inbound;
     out->port = is_icmp || end->inbound ? 0 : end->port;
     out->needs_host_network = !setting->host_network && end->protocol != TT__PROTOCOL__PROTOCOL_TCP;
-    out->name = remedy_name(end->name);
+    out->name = needs_address_rule(event) ? NULL : remedy_name(end->name);
+
+    const struct tt_destination to = {.address = out->address, .port = out->port};
+    out->has_rule =
+        event_has_rule(event, TT_RULE_NOT_RELAYED) &&
+        network_judge_connect(&setting->destinations, out->name, &to).verdict == TT_ALLOWED;
     return true;
 }
 
@@ -313,7 +353,7 @@ bool remedy_find(const struct setting *setting, const Tt__Event *event, struct r
     }
     if (event_far_end(event, &end) &&
         (event_has_rule(event, TT_RULE_NONE) || event_has_rule(event, TT_RULE_METADATA) ||
-         event_has_rule(event, TT_RULE_NOT_RELAYED) ||
+         event_has_rule(event, TT_RULE_NOT_RELAYED) || needs_address_rule(event) ||
          event_has_rule(event, TT_RULE_FOREIGN_SOCKET)))
         return find_for_connection(setting, event, &end, out);
     if (!lacks_rule)

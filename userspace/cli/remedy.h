@@ -14,6 +14,8 @@ struct setting {
     bool audit;
     bool host_network;
     bool exec_allowlist;
+    /* Only the names and ranges of network.allow. */
+    struct policy destinations;
     struct policy *baseline;
     struct file_automaton *automaton;
     /* Destinations of would_deny connections, for event_is_echo(). */
@@ -50,6 +52,10 @@ struct remedy {
     /* 0 where no one port would do. */
     uint16_t port;
     bool needs_host_network;
+    /* The run's policy has the rule, and lacks only the host's network. */
+    bool has_rule;
+    /* The name lacks a rule too, although only one for the address grants the connection. */
+    bool needs_look_up;
     bool is_inbound;
 };
 
@@ -64,6 +70,7 @@ static inline bool event_is_refusal(const Tt__Event *event)
 bool event_is_echo(struct setting *setting, const Tt__Event *event);
 
 bool event_has_rule(const Tt__Event *event, unsigned reason);
+bool event_is_past_cap(const Tt__Event *event);
 
 /* The far end of a connect, a flow or an http event. False for other kinds. */
 bool event_far_end(const Tt__Event *event, Tt__Connect *out);

@@ -171,5 +171,8 @@ void flow_start(struct flow *flow, struct backlog *backlog, const struct tt_clie
                       .context = flow},
     };
     snprintf(flow->name, sizeof(flow->name), "%s", names_latest(gateway->names, &flow->address));
+    if (client->verdict == TT_WOULD_DENY && client->rule == TT_RULE_NONE)
+        snprintf(flow->inspector.presumed_name, sizeof(flow->inspector.presumed_name), "%s",
+                 flow->name);
     inspect_start(&flow->inspector);
 }

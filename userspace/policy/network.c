@@ -130,6 +130,14 @@ static bool covers_address(const struct rule *rule, const struct tt_address *add
            (!bits || !((rule->address.bytes[whole] ^ address->bytes[whole]) >> (8 - bits)));
 }
 
+bool network_rule_covers_rule(const struct rule *rule, const struct rule *other)
+{
+    if (!covers_port(rule, other->port))
+        return false;
+    return other->name ? network_rule_covers_name(rule, other->name, strlen(other->name))
+                       : rule->prefix <= other->prefix && covers_address(rule, &other->address);
+}
+
 static struct tt_match match_address(const struct policy *policy, enum rule_kind kind,
                                      const struct tt_address *address, uint16_t port)
 {

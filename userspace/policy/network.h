@@ -3,6 +3,9 @@
 
 #include "userspace/policy/policy.h"
 
+/* Starts the rule of a refusal that is about a connection's form, which an address rule allows. */
+#define NAME_RULE_NEEDS "sandbox: a name rule needs "
+
 /* Fills in a network rule from its text; a unix: rule gets its own kind. The error has the cause
  * alone. */
 int network_parse_rule(struct rule *rule, struct error *err);
@@ -19,6 +22,9 @@ struct tt_judgement network_judge_name_port(const struct policy *policy, const c
 
 /* Whether a network rule is a name rule that covers this name. */
 bool network_rule_covers_name(const struct rule *rule, const char *name, size_t size);
+
+/* Whether a network rule covers every destination of another. */
+bool network_rule_covers_rule(const struct rule *rule, const struct rule *other);
 
 /*
  * Whether a name rule by itself may grant this address: it is not loopback, private, link-local,

@@ -143,6 +143,26 @@ static int parse_host(struct rule *rule, const char *host, struct error *err)
     return r;
 }
 
+/* Other tools' ways to write a destination. */
+static const char *form_problem(const char *text, const char *colon)
+{
+    const char *slash = colon ? strchr(colon, '/') : NULL;
+    bool has_scheme = !strncasecmp(text, "tcp:", 4) || !strncasecmp(text, "udp:", 4);
+
+    if (strstr(text, "://"))
+        return "write a host and a port, such as example.com:443, not a URL";
+    if (*text == '/' || *text == '@')
+        return "for a unix socket, write unix: before its name";
+    if ((has_scheme && parse_number(text + 4, strlen(text + 4)) < 0 &&
+         strcmp(text + 4, "*") != 0) ||
+        (slash && (!strcasecmp(slash, "/tcp") || !strcasecmp(slash, "/udp"))))
+        return "write HOST:PORT without a protocol: a rule covers TCP, and with "
+               "network.namespace: host UDP too";
+    if (slash && !isdigit((unsigned char)slash[1]))
+        return "a rule names a host and a port, without a path";
+    return NULL;
+}
+
 int network_parse_rule(struct rule *rule, struct error *err)
 {
     const char *text = rule->text, *colon = strrchr(text, ':');
@@ -151,9 +171,10 @@ int network_parse_rule(struct rule *rule, struct error *err)
     if (!strncmp(text, UNIX_PREFIX, strlen(UNIX_PREFIX)) &&
         parse_number(unix_rule_name(rule), strlen(unix_rule_name(rule))) < 0)
         return unix_parse_rule(rule, err);
-    if (strstr(text, "://"))
-        return error_set(err, EINVAL,
-                         "write a host and a port, such as example.com:443, not a URL");
+
+    const char *problem = form_problem(text, colon);
+    if (problem)
+        return error_set(err, EINVAL, "%s", problem);
     if (*text != '[' && colon != strchr(text, ':'))
         return error_set(err, EINVAL,
                          "expected one colon: an IPv6 address goes in brackets, as in "

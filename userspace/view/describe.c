@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "userspace/policy/policy.h"
 #include "userspace/store/field.h"
 #include "userspace/view/flat.h"
 #include "userspace/view/words.h"
@@ -183,11 +184,13 @@ static void add_flow(const struct pen *pen, const Tt__Flow *flow)
     words_add(pen->out, bytes_of_text(*flow->end ? flow->end : "still open"), NAME_LIMIT);
 }
 
-static void add_http(const struct pen *pen, const Tt__Http *http)
+static void add_http(const struct pen *pen, const Tt__Http *http, bool is_denied)
 {
     add_name(pen, http->method);
     buf_add_text(pen->out, " ");
     words_add_quoted(pen->out, http->url, limit(pen, ARGV_LIMIT));
+    if (is_denied && !http->status && !http->bytes_out && !http->bytes_in)
+        return;
     if (http->status)
         buf_printf(pen->out, ARROW "%" PRIu32, http->status);
     else
@@ -204,7 +207,10 @@ static void add_dns(const struct pen *pen, const Tt__Dns *dns)
     if (dns->n_answers || *dns->rcode)
         buf_add_text(pen->out, ARROW);
     if (!dns->n_answers)
-        words_add(pen->out, bytes_of_text(dns->rcode), 0);
+        words_add(
+            pen->out,
+            bytes_of_text(strcmp(dns->rcode, "NOERROR") || dns->ttl ? dns->rcode : "no records"),
+            0);
     for (size_t i = 0; i < dns->n_answers; i++) {
         if (i == ANSWERS_LIMIT && !pen->whole) {
             buf_printf(pen->out, " (%zu more)", dns->n_answers - i);
@@ -376,6 +382,8 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         break;
     case TT__EVENT__KIND_CONNECT:
         add_connect(pen, event->connect);
+        if (is_same(event->rule, bytes_of_text(policy_rule_label(NULL, TT_RULE_OWN_LOOPBACK))))
+            buf_add_text(out, " on the task's own loopback");
         break;
     case TT__EVENT__KIND_LISTEN:
         add_connect(pen, event->listen);
@@ -384,7 +392,7 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         add_flow(pen, event->flow);
         break;
     case TT__EVENT__KIND_HTTP:
-        add_http(pen, event->http);
+        add_http(pen, event->http, event->verdict == TT__VERDICT__VERDICT_DENIED);
         break;
     case TT__EVENT__KIND_DNS:
         add_dns(pen, event->dns);
