@@ -1,0 +1,42 @@
+/* tool_call and tool_result events, and which of a request's results are new. */
+#pragma once
+
+#include "collectors/agent/event.h"
+#include "collectors/agent/model_request.h"
+
+/* Calls that wait for their results. Beyond it the oldest is forgotten. */
+#define TOOLS_MAX_WAITING 256
+
+struct model_sink {
+    agent_sink_fn *take;
+    void *context;
+};
+
+struct waiting_call {
+    struct mark id;
+    /* The request whose answer held it, and that answer's ID. */
+    struct mark asked_by;
+    size_t message_count;
+    struct mark response;
+    /* As JSON; empty where it is too long. */
+    char name[MODEL_NAME_MAX];
+};
+
+/* Start from {0}. */
+struct tools {
+    struct waiting_call waiting[TOOLS_MAX_WAITING];
+    size_t waiting_count;
+    struct sighting *sightings;
+    uint64_t requests;
+};
+
+void tools_free(struct tools *tools);
+
+int tools_take_request(struct tools *tools, const struct model_request *request,
+                       const struct model_sink *sink);
+int tools_take_answer(struct tools *tools, const struct model_api *api,
+                      const struct request_marks *request, raw_json answer,
+                      const struct model_sink *sink);
+
+/* Marks the event as seen by the broker, and hands it out. */
+int model_sink_send(const struct model_sink *sink, Tt__Event *event);
