@@ -250,7 +250,6 @@ def test_the_whole_history_is_there_when_run_returns(trail):
     [
         (["--in", "data"], "--in is not supported"),
         (["--out", "results"], "--out is not supported"),
-        (["--detach"], "--detach is not supported"),
         (["--frobnicate"], "--frobnicate is not an option"),
         (["--task", "../x"], "--task takes"),
         (["--task", "x" * 129], "--task takes"),

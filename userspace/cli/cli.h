@@ -68,6 +68,7 @@ int cmd_doctor(int argc, char **argv);
 /* Inside a task. Returns CMD_HAND_OVER where `emit --task` needs the full executable. */
 int cmd_emit(int argc, char **argv);
 int cmd_emit_outside(int argc, char **argv);
+int cmd_exec(int argc, char **argv);
 int cmd_export(int argc, char **argv);
 int cmd_hosts(int argc, char **argv);
 int cmd_kafka(int argc, char **argv);

@@ -1,5 +1,4 @@
 /* tasktrail run */
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,8 +13,8 @@
 #include "userspace/base/text.h"
 #include "userspace/cli/cli.h"
 #include "userspace/policy/path.h"
+#include "userspace/task/streams.h"
 #include "userspace/task/supervisor.h"
-#include "userspace/task/watch.h"
 
 /* Identities are repeated in every event, and labels in every listing. */
 #define NAME_MAX_SIZE 256
@@ -40,25 +39,29 @@ enum {
 
 static const struct cli_syntax syntax = {
     .name = "run",
-    .help = "Usage: tasktrail run [OPTION]... -- COMMAND [ARG]...\n"
-            "\n"
-            "Runs COMMAND as one task in a fresh sandbox, and records it. Needs root.\n"
-            "\n"
-            "  --task ID       The task's ID (default: a new UUID, which is printed)\n"
-            "  --user NAME     On whose behalf it runs (default: the caller)\n"
-            "  --agent NAME    Which agent it is (default: the command's name)\n"
-            "  --label K=V     A label to find it by; may be repeated\n"
-            "  --policy FILE   What it may do beyond the baseline\n"
-            "  --audit         Record what the policy would deny, and let it pass\n"
-            "  --engine NAME   auto (default), lsm or landlock\n"
-            "  --workdir DIR   The working folder (default: a fresh one, destroyed afterwards)\n"
-            "  --uid N         The user that the command runs as; never root\n"
-            "\n"
-            "Exits with the command's code, 128+N for signal N, 125 for tasktrail's own failure,\n"
-            "126 where the command cannot be run, and 127 where it is not found.\n"
-            "\n"
-            "Example:\n"
-            "  sudo tasktrail run --task report-1 --workdir . -- python3 agent.py\n",
+    .help =
+        "Usage: tasktrail run [OPTION]... -- COMMAND [ARG]...\n"
+        "       tasktrail run --detach [OPTION]... [-- COMMAND [ARG]...]\n"
+        "\n"
+        "Runs COMMAND as one task in a fresh sandbox, and records it. Needs root.\n"
+        "\n"
+        "  --task ID       The task's ID (default: a new UUID, which is printed)\n"
+        "  --user NAME     On whose behalf it runs (default: the caller)\n"
+        "  --agent NAME    Which agent it is (default: the command's name)\n"
+        "  --label K=V     A label to find it by; may be repeated\n"
+        "  --policy FILE   What it may do beyond the baseline\n"
+        "  --audit         Record what the policy would deny, and let it pass\n"
+        "  --engine NAME   auto (default), lsm or landlock\n"
+        "  --workdir DIR   The working folder (default: a fresh one, destroyed afterwards)\n"
+        "  --uid N         The user that the command runs as; never root\n"
+        "  --detach        Print the task's ID and return once it runs; its output is dropped.\n"
+        "                  Without COMMAND the task waits for `tasktrail exec`\n"
+        "\n"
+        "Exits with the command's code, 128+N for signal N, 125 for tasktrail's own failure,\n"
+        "126 where the command cannot be run, and 127 where it is not found.\n"
+        "\n"
+        "Example:\n"
+        "  sudo tasktrail run --task report-1 --workdir . -- python3 agent.py\n",
     .options =
         (const struct option[]){
             {"task", required_argument, NULL, OPTION_TASK},
@@ -82,6 +85,8 @@ struct run {
     struct task_order order;
     const char *policy_file;
     bool audit;
+    bool had_denials;
+    struct detach detach;
     char *labels[MAX_LABELS];
     char id[UUID_TEXT_SIZE];
     char workdir[PATH_MAX];
@@ -179,6 +184,9 @@ static int take_option(struct run *run, int option, struct error *err)
         return 0;
     case OPTION_UID:
         return take_uid(run, err);
+    case OPTION_DETACH:
+        run->order.detach = &run->detach;
+        return 0;
     default:
         return error_set(err, ENOTSUP, "--%s is not supported by this version",
                          syntax.options[option - OPTION_TASK].name);
@@ -201,8 +209,9 @@ static int make_id(char id[UUID_TEXT_SIZE], struct error *err)
 static void fill_identities(struct run *run)
 {
     struct task_order *order = &run->order;
-    const char *slash = strrchr(order->argv[0], '/');
-    const char *command = slash ? slash + 1 : order->argv[0];
+    const char *path = order->argv[0] ?: "";
+    const char *slash = strrchr(path, '/');
+    const char *command = slash ? slash + 1 : path;
     const char *caller = getenv("SUDO_USER");
 
     if (!order->agent)
@@ -231,15 +240,21 @@ static int resolve_workdir(struct run *run, struct error *err)
     return 0;
 }
 
-/* A closed standard descriptor would be taken by the next file that we open. */
-static void occupy_standard_fds(void)
+/* Both processes return: the caller's at the task's start, and the supervisor at its end. */
+static int supervise_detached(struct run *run, struct error *err)
 {
-    int fd;
+    int status, r = detach_fork(&run->detach, &status, err);
 
-    do
-        fd = open("/dev/null", O_RDWR);
-    while (fd >= 0 && fd <= STDERR_FILENO);
-    cleanup_close(&fd);
+    if (r != 0)
+        return r < 0 ? r : supervisor_run(&run->order, &run->had_denials, err);
+    if (status >= 0 && WIFSIGNALED(status))
+        return error_set(err, EIO, "the task's supervisor died: %s", strsignal(WTERMSIG(status)));
+    if (status >= 0)
+        return status;
+    signal(SIGPIPE, SIG_IGN);
+    if (puts(run->order.id) < 0 || fflush(stdout) != 0)
+        return error_sys(err, errno, "task %s runs, but its ID cannot be printed", run->order.id);
+    return 0;
 }
 
 static int run_task(struct run *run, struct error *err)
@@ -248,7 +263,7 @@ static int run_task(struct run *run, struct error *err)
     struct task_order *order = &run->order;
     int r;
 
-    occupy_standard_fds();
+    streams_occupy();
     if ((r = policy_load(run->policy_file, &policy, err)) < 0 ||
         (r = cli_need_root("run", err)) < 0 || (r = resolve_workdir(run, err)) < 0 ||
         (r = state_prepare(run->state_dir, err)) < 0)
@@ -261,13 +276,14 @@ static int run_task(struct run *run, struct error *err)
         if ((r = make_id(run->id, err)) < 0)
             return r;
         order->id = run->id;
-        order->announces = true;
+        order->announces = !order->detach;
     }
     fill_identities(run);
     order->policy = policy;
     order->state_dir = run->state_dir;
     order->labels = run->labels;
-    r = supervisor_run(order, err);
+    r = order->detach ? supervise_detached(run, err)
+                      : supervisor_run(order, &run->had_denials, err);
     order->policy = NULL;
     return r;
 }
@@ -313,18 +329,19 @@ int cmd_run(int argc, char **argv)
     }
     if (option != CLI_END)
         return option == CLI_HELP ? EXIT_OK : EXIT_RUN_FAILED;
-    if (optind == argc) {
+    if (optind == argc && !run.order.detach) {
         cli_usage(&syntax, "name a command after --");
         return EXIT_RUN_FAILED;
     }
     run.order.argv = argv + optind;
 
     int status = run_task(&run, &err);
-    if (status < 0) {
+    if (status < 0)
         cli_fail(&err);
-        return EXIT_RUN_FAILED;
-    }
-    if (watch_had_denials())
+    else if (run.had_denials)
         summarize_denials(&run);
+    detach_close(&run.detach);
+    if (status < 0)
+        return EXIT_RUN_FAILED;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

@@ -17,6 +17,7 @@ static const char help[] =
     "\n"
     "Tasks\n"
     "  run        Run a command as one task in a fresh sandbox\n"
+    "  exec       Run one more command in a live task, or end it\n"
     "  policy     Check, show, explain or learn a policy\n"
     "  emit       Record agent events from standard input\n"
     "Histories\n"
@@ -38,6 +39,7 @@ static const char help[] =
 
 static const struct cli_command commands[] = {
     {"emit", cmd_emit},
+    {"exec", cmd_exec},
     {"run", cmd_run},
     {0},
 };

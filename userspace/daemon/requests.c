@@ -4,6 +4,7 @@
 
 #include "userspace/base/layout.h"
 #include "userspace/daemon/begin.h"
+#include "userspace/daemon/entry.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/status.h"
@@ -130,6 +131,37 @@ static int serve_record(struct client *client, const Ctl__Record *request, struc
     return reply_after_commit(client);
 }
 
+static int serve_enter(struct client *client, const Ctl__Enter *request, struct error *err)
+{
+    struct task *task = task_find(client->daemon, request->task);
+
+    if (!task || task->phase != TASK_RUNNING)
+        return no_such_task(request->task, err);
+    if (*daemon_journal_problem(client->daemon))
+        return error_set(err, ENOSPC, "%s", daemon_journal_problem(client->daemon));
+    pump_catch_up(client->daemon);
+
+    int r = entry_record(task, request, &client->peer, err);
+    return r < 0 ? r : reply_after_commit(client);
+}
+
+static int serve_settle(struct client *client, const Ctl__Settle *request, struct error *err)
+{
+    struct daemon *daemon = client->daemon;
+    Ctl__Reply reply = CTL__REPLY__INIT;
+    uint64_t end = ring_end(&daemon->ring);
+
+    if (*daemon->journal_problem.text)
+        return error_set(err, EIO, "%s", daemon->journal_problem.text);
+    pump_catch_up(daemon);
+    /* Reading stops at a record that another processor is still writing. */
+    if (daemon->ring.position < end)
+        return error_set(err, EAGAIN, "the kernel's ring is busy");
+    reply.is_running = task_find(daemon, request->task) != NULL;
+    client_reply(client, &reply, true);
+    return 0;
+}
+
 static int serve_finish(struct client *client, const Ctl__Finish *request, struct error *err)
 {
     if (!client->task)
@@ -179,6 +211,10 @@ static int serve(struct client *client, const Ctl__Request *request, struct erro
         return serve_record(client, request->record, err);
     case CTL__REQUEST__KIND_FINISH:
         return serve_finish(client, request->finish, err);
+    case CTL__REQUEST__KIND_ENTER:
+        return serve_enter(client, request->enter, err);
+    case CTL__REQUEST__KIND_SETTLE:
+        return serve_settle(client, request->settle, err);
     case CTL__REQUEST__KIND_STOP:
         return serve_stop(client, err);
     default:

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <grp.h>
-#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -11,20 +10,17 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <linux/capability.h>
 
 #include "userspace/base/layout.h"
+#include "userspace/task/command.h"
 #include "userspace/task/environment.h"
+#include "userspace/task/family.h"
 #include "userspace/task/landlock.h"
+#include "userspace/task/packet.h"
 #include "userspace/task/seccomp.h"
 #include "userspace/task/tree.h"
-
-/* As env(1) has them. */
-#define EXIT_OWN_FAILURE 125
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 
 static int drop_privileges(const struct plan *plan, struct error *err)
 {
@@ -59,10 +55,13 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if (setsid() < 0 || sethostname(TASK_HOSTNAME, strlen(TASK_HOSTNAME)) < 0)
         return error_sys(err, errno, "cannot name the task's host");
     if ((r = tree_enter(plan, err)) < 0 ||
-        (r = listeners_open(plan->policy->host_network, fds, err)) < 0 ||
-        (r = streams_enter(spec->streams, plan->uid, plan->gid, err)) < 0)
+        (r = listeners_open(plan->policy->host_network, fds, err)) < 0)
         return r;
-    fds[LISTENER_COUNT] = spec->streams->master_fd;
+    if ((fds[INIT_TERMINALS] = open("/dev/pts", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return error_sys(err, errno, "cannot open the task's /dev/pts");
+    if ((r = streams_enter(spec->streams, fds[INIT_TERMINALS], err)) < 0)
+        return r;
+    fds[INIT_MASTER] = spec->streams->master_fd;
     if (uses_landlock && (ruleset_fd = landlock_build(plan, err)) < 0)
         return ruleset_fd;
     umask(022);
@@ -79,102 +78,50 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
 
 static int send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(INIT_FD_COUNT * sizeof(int))];
-    } control = {.header = {.cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-    struct iovec data = {report, sizeof(*report)};
+    int present[INIT_FD_COUNT];
     size_t count = 0;
 
     for (int i = 0; report->result == 0 && i < INIT_FD_COUNT; i++) {
         if (fds[i] >= 0) {
-            memcpy(CMSG_DATA(&control.header) + count++ * sizeof(int), &fds[i], sizeof(int));
+            present[count++] = fds[i];
             report->fds |= 1U << i;
         }
     }
-    control.header.cmsg_len = CMSG_LEN(count * sizeof(int));
-
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_SPACE(count * sizeof(int))};
-    return sendmsg(control_fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return packet_send(control_fd, report, sizeof(*report), present, count);
 }
 
-static const char *hint_for(const struct sandbox_spec *spec, int code)
+/* The first execve() arms the policy and the recording. Sets *code to its errno, if it fails. */
+static pid_t start_command(const struct sandbox_spec *spec, int *code)
 {
-    const char *command = spec->argv[0];
+    int ends[2];
+    pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
 
-    if (code == EACCES)
-        return " (`tasktrail policy explain exec PATH` shows the file that it leads to, and its "
-               "rule)";
-    if (code != ENOENT)
-        return "";
-    if (!strchr(command, '/'))
-        return " (a task has a PATH of its own)";
-    if (*command != '/' && strcmp(spec->plan->workdir, TASK_FRESH_WORKDIR) == 0)
-        return " (without --workdir, a task starts in an empty folder)";
-    return "";
-}
-
-/* The first execve() arms the policy and the recording. */
-_Noreturn static void run_command(const struct sandbox_spec *spec)
-{
-    sigset_t none;
-
-    setsid();
-    streams_take_terminal(spec->streams);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    execvp(spec->argv[0], spec->argv);
-
-    int code = errno;
-    report("cannot run %s in the task: %s%s", spec->argv[0], strerror(code), hint_for(spec, code));
-    _exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
-}
-
-/* Reaps orphans too. Returns whether the command has ended. */
-static bool reap(pid_t command, int signal_fd, int *command_status)
-{
-    struct signalfd_siginfo ignored;
-    int status;
-
-    if (read(signal_fd, &ignored, sizeof(ignored)) < 0)
-        return false;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (pid == command && !WIFSTOPPED(status)) {
-            *command_status = status;
-            return true;
-        }
+    if (pid < 0)
+        _exit(EXIT_OWN_FAILURE);
+    if (pid == 0) {
+        *code = command_exec(spec->argv, spec->streams->is_interactive);
+        if (write(ends[1], code, sizeof(*code)) < 0)
+            _exit(EXIT_OWN_FAILURE);
+        _exit(command_report(spec->argv[0], spec->plan->workdir, *code));
     }
-    return false;
+    close(ends[1]);
+    if (TEMP_FAILURE_RETRY(read(ends[0], code, sizeof(*code))) < 0)
+        _exit(EXIT_OWN_FAILURE);
+    close(ends[0]);
+    return pid;
 }
 
-/* Returns the command's wait status. Without a supervisor the task ends at once. */
-static int supervise(pid_t command, int control_fd, int signal_fd)
+/* The command's input has no other reader then, and a guest's descriptors stay clear of 0 to 2. */
+static void give_up_input(int stand_in_fd)
 {
-    struct pollfd watched[] = {{control_fd, POLLIN, 0}, {signal_fd, POLLIN, 0}};
-    int status = 0, number;
-
-    while (TEMP_FAILURE_RETRY(poll(watched, ARRAY_SIZE(watched), -1)) > 0) {
-        if (watched[1].revents && reap(command, signal_fd, &status))
-            return status;
-        if (!watched[0].revents)
-            continue;
-        if (read(control_fd, &number, sizeof(number)) != sizeof(number))
-            break;
-        if (kill(-command, number) < 0)
-            kill(command, number);
-    }
-    _exit(EXIT_OWN_FAILURE);
+    if (dup2(stand_in_fd, STDIN_FILENO) < 0)
+        _exit(EXIT_OWN_FAILURE);
 }
 
 void init_main(const struct sandbox_spec *spec, int control_fd)
 {
     struct init_report setup = {0};
-    int fds[INIT_FD_COUNT] = {0}, go;
+    int fds[INIT_FD_COUNT] = {0}, go, code = 0;
     sigset_t children;
 
     setup.result = set_up(spec, fds, &setup.err);
@@ -187,13 +134,13 @@ void init_main(const struct sandbox_spec *spec, int control_fd)
     sigprocmask(SIG_BLOCK, &children, NULL);
 
     int signal_fd = signalfd(-1, &children, SFD_CLOEXEC);
-    pid_t command = signal_fd >= 0 && read(control_fd, &go, sizeof(go)) > 0 ? fork() : -1;
-    if (command < 0)
+    if (signal_fd < 0 || read(control_fd, &go, sizeof(go)) <= 0)
         _exit(EXIT_OWN_FAILURE);
-    if (command == 0)
-        run_command(spec);
-    close(STDIN_FILENO);
 
-    int status = supervise(command, control_fd, signal_fd);
+    pid_t command = *spec->argv ? start_command(spec, &code) : 0;
+    give_up_input(signal_fd);
+    packet_send(control_fd, &code, sizeof(code), NULL, 0);
+
+    int status = family_keep(spec, command, control_fd, signal_fd);
     _exit(send(control_fd, &status, sizeof(status), MSG_NOSIGNAL) < 0 ? EXIT_OWN_FAILURE : 0);
 }

@@ -4,9 +4,9 @@
 #include "userspace/task/sandbox.h"
 
 /*
- * First it sends this, with a descriptor for each bit of `fds` in order: the listeners, then the
- * terminal's master. Then it reads ints: 0 to start the command, or a signal to pass on. Last it
- * sends the command's wait status, as an int.
+ * First it sends this, with a descriptor for each bit of `fds` in order. It reads an int, starts
+ * the command, and sends 0 or the errno of that. Then it reads ints: a signal to pass on, or 0 with
+ * a guest's connection. Last it sends the command's wait status, as an int.
  */
 struct init_report {
     int result;
@@ -14,6 +14,11 @@ struct init_report {
     struct error err;
 };
 
-#define INIT_FD_COUNT (LISTENER_COUNT + 1)
+/* After the listeners: the terminal's master, and /dev/pts. */
+enum {
+    INIT_MASTER = LISTENER_COUNT,
+    INIT_TERMINALS,
+    INIT_FD_COUNT
+};
 
 _Noreturn void init_main(const struct sandbox_spec *spec, int control_fd);

@@ -2,39 +2,32 @@
 
 #include <sched.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #include "userspace/base/spawn.h"
 #include "userspace/task/init.h"
+#include "userspace/task/packet.h"
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 
 static int receive_report(struct sandbox *sandbox, struct streams *streams, struct error *err)
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(INIT_FD_COUNT * sizeof(int))];
-    } control;
     struct init_report report;
-    struct iovec data = {&report, sizeof(report)};
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
+    int fds[INIT_FD_COUNT];
 
-    if (TEMP_FAILURE_RETRY(recvmsg(sandbox->control_fd, &message, MSG_CMSG_CLOEXEC)) !=
-            sizeof(report) ||
-        (message.msg_flags & MSG_CTRUNC))
+    if (packet_receive(sandbox->control_fd, &report, sizeof(report), fds, INIT_FD_COUNT) < 0)
         return error_set(err, EIO, "the sandbox died while it was being set up");
     if (report.result < 0) {
         *err = report.err;
         return report.result;
     }
     for (size_t i = 0, count = 0; i < INIT_FD_COUNT; i++) {
+        int *place = i == INIT_MASTER      ? &streams->master_fd
+                     : i == INIT_TERMINALS ? &sandbox->terminals_fd
+                                           : &sandbox->listeners[i];
+
         if (report.fds & (1U << i))
-            memcpy(i < LISTENER_COUNT ? &sandbox->listeners[i] : &streams->master_fd,
-                   CMSG_DATA(&control.header) + count++ * sizeof(int), sizeof(int));
+            *place = fds[count++];
     }
     return 0;
 }
@@ -65,9 +58,20 @@ void sandbox_signal(const struct sandbox *sandbox, int number)
     send(sandbox->control_fd, &number, sizeof(number), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-void sandbox_release(const struct sandbox *sandbox)
+int sandbox_release(const struct sandbox *sandbox)
 {
+    int code;
+
     sandbox_signal(sandbox, 0);
+    return packet_receive(sandbox->control_fd, &code, sizeof(code), NULL, 0) < 0 ? -EPIPE : code;
+}
+
+void sandbox_pass_guest(const struct sandbox *sandbox, int fd)
+{
+    int word = 0, r = packet_send(sandbox->control_fd, &word, sizeof(word), &fd, 1);
+
+    if (r == -EAGAIN)
+        packet_send(fd, &r, sizeof(r), NULL, 0);
 }
 
 /* The kernel kills a PID namespace with its init, and reports init's end only after all of them. */
@@ -90,6 +94,7 @@ void sandbox_close(struct sandbox *sandbox)
         sandbox_wait(sandbox);
     }
     cleanup_close(&sandbox->control_fd);
+    cleanup_close(&sandbox->terminals_fd);
     for (int i = 0; i < LISTENER_COUNT; i++)
         cleanup_close(&sandbox->listeners[i]);
 }

@@ -17,16 +17,23 @@ struct sandbox {
     pid_t init;
     /* Readable once the command has ended. */
     int control_fd;
+    /* The task's /dev/pts. */
+    int terminals_fd;
     int listeners[LISTENER_COUNT];
 };
-#define SANDBOX_INIT                                                          \
-    {                                                                         \
-        .control_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1, -1, -1 } \
+#define SANDBOX_INIT                                                                              \
+    {                                                                                             \
+        .control_fd = -1, .terminals_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1, -1, -1 } \
     }
 
 /* The caller has no other thread yet. On success the command waits for sandbox_release(). */
 int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *err);
-void sandbox_release(const struct sandbox *sandbox);
+
+/* Returns 0 once the task runs, the positive errno of a command that cannot, or -EPIPE. */
+int sandbox_release(const struct sandbox *sandbox);
+
+/* Gives init a connection from the door. */
+void sandbox_pass_guest(const struct sandbox *sandbox, int fd);
 
 /* To the command's process group. */
 void sandbox_signal(const struct sandbox *sandbox, int number);

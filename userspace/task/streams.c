@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -11,8 +12,20 @@
 #include "userspace/base/io.h"
 
 #define COPY_SIZE 65536
+/* More than a terminal can hold. */
+#define TERMINAL_ROOM (1 << 20)
 /* For so long, a late signal that was meant for the task does not cost it its last output. */
 #define LAST_OUTPUT_SECONDS 1
+
+void streams_occupy(void)
+{
+    int fd;
+
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    cleanup_close(&fd);
+}
 
 static bool is_same_file(int a, int b)
 {
@@ -38,16 +51,20 @@ bool streams_have_terminal(const struct streams *streams)
 int streams_open(struct streams *streams, uid_t uid, gid_t gid, struct error *err)
 {
     /* One pipe for both keeps their order. */
-    bool is_joined = is_same_file(STDOUT_FILENO, STDERR_FILENO);
+    bool is_joined = streams->is_detached || is_same_file(STDOUT_FILENO, STDERR_FILENO);
     pid_t foreground = tcgetpgrp(STDIN_FILENO);
 
+    streams->uid = uid;
+    streams->gid = gid;
+    if ((streams->cut_fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return error_sys(err, errno, "cannot make the task's pipes");
     /* In a pipeline or in the background the keyboard is someone else's too. */
     streams->is_interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
                               (foreground < 0 || foreground == getpgrp());
     streams->stream[STDIN_FILENO].is_terminal = streams->is_interactive;
     streams->stream[STDOUT_FILENO].is_terminal = isatty(STDOUT_FILENO);
     streams->stream[STDERR_FILENO].is_terminal =
-        isatty(STDERR_FILENO) && (is_joined || !isatty(STDOUT_FILENO));
+        !streams->is_detached && isatty(STDERR_FILENO) && (is_joined || !isatty(STDOUT_FILENO));
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
         struct stream *stream = &streams->stream[fd];
         int ends[2];
@@ -74,44 +91,65 @@ void streams_resize(const struct streams *streams)
         ioctl(streams->master_fd, TIOCSWINSZ, &size);
 }
 
-static int open_terminal(struct streams *streams, uid_t uid, gid_t gid)
+static int open_terminal(struct streams *streams, int terminals_fd)
 {
     struct termios modes = streams->modes;
 
     /* The caller's terminal is not raw then, and adds the carriage returns itself. */
     if (!streams->is_interactive)
         modes.c_oflag &= ~OPOST;
-    streams->master_fd = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    streams->master_fd = openat(terminals_fd, "ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (streams->master_fd < 0 || unlockpt(streams->master_fd) < 0)
         return -errno;
 
     AUTO_CLOSE int fd = ioctl(streams->master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || fchown(fd, uid, gid) < 0 || tcsetattr(fd, TCSANOW, &modes) < 0)
+    if (fd < 0 || fchown(fd, streams->uid, streams->gid) < 0 || tcsetattr(fd, TCSANOW, &modes) < 0)
         return -errno;
     streams_resize(streams);
     return TAKE_FD(fd);
 }
 
-int streams_enter(struct streams *streams, uid_t uid, gid_t gid, struct error *err)
+int streams_gather(struct streams *streams, int terminals_fd, int fds[STREAM_COUNT],
+                   struct error *err)
 {
-    AUTO_CLOSE int terminal_fd = -1;
-
-    if (streams_have_terminal(streams) && (terminal_fd = open_terminal(streams, uid, gid)) < 0)
-        return error_sys(err, terminal_fd, "cannot make the task's terminal");
+    if (streams_have_terminal(streams) &&
+        (streams->terminal_fd = open_terminal(streams, terminals_fd)) < 0)
+        return error_sys(err, streams->terminal_fd, "cannot make the task's terminal");
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
         const struct stream *stream = &streams->stream[fd];
-        int source = stream->is_terminal ? terminal_fd : stream->task_fd;
 
-        if (dup2(source >= 0 ? source : STDOUT_FILENO, fd) < 0)
-            return error_sys(err, errno, "cannot connect the task's standard streams");
+        fds[fd] = stream->is_terminal ? streams->terminal_fd : stream->task_fd;
     }
+    if (fds[STDERR_FILENO] < 0)
+        fds[STDERR_FILENO] = fds[STDOUT_FILENO];
     return 0;
 }
 
-void streams_take_terminal(const struct streams *streams)
+int streams_enter(struct streams *streams, int terminals_fd, struct error *err)
 {
-    if (streams->is_interactive)
-        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    int fds[STREAM_COUNT] = {0}, r = streams_gather(streams, terminals_fd, fds, err);
+
+    for (int fd = 0; r == 0 && fd < STREAM_COUNT; fd++) {
+        if (dup2(fds[fd], fd) < 0)
+            r = error_sys(err, errno, "cannot connect the task's standard streams");
+    }
+    return r;
+}
+
+/*
+ * Returns whether to read on. *left is negative until the cut, and then bounds the rest, so that a
+ * child that keeps writing cannot keep the copy going.
+ */
+static bool await_output(const struct stream *stream, int *left)
+{
+    struct pollfd fds[] = {{stream->from_fd, POLLIN, 0}, {stream->cut_fd, POLLIN, 0}};
+
+    TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1));
+    if (!fds[1].revents)
+        return true;
+    if (*left < 0 && (stream->is_terminal || ioctl(stream->from_fd, FIONREAD, left) < 0))
+        *left = TERMINAL_ROOM;
+    return *left > 0 && poll(fds, 1, 0) > 0;
 }
 
 /* Closing its pipe passes the end on: end of file to a reader, SIGPIPE to a writer. */
@@ -119,11 +157,13 @@ static void *copy(void *context)
 {
     struct stream *stream = context;
     char data[COPY_SIZE];
-    int r = 0;
+    int r = 0, left = -1;
 
-    while (r == 0) {
+    while (r == 0 && (stream->from_fd == STDIN_FILENO || await_output(stream, &left))) {
         ssize_t size = read(stream->from_fd, data, sizeof(data));
 
+        if (size > 0 && left > 0)
+            left -= size < left ? (int)size : left;
         if (size > 0)
             r = io_write_all(stream->to_fd, data, size);
         else if (size < 0 && errno == EAGAIN)
@@ -143,6 +183,7 @@ int streams_start(struct streams *streams, struct error *err)
 {
     struct termios raw = streams->modes;
 
+    cleanup_close(&streams->terminal_fd);
     cfmakeraw(&raw);
     streams->is_raw = streams->is_interactive && tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
@@ -153,6 +194,7 @@ int streams_start(struct streams *streams, struct error *err)
         cleanup_close(&stream->task_fd);
         if (inner_fd < 0)
             continue;
+        stream->cut_fd = streams->cut_fd;
         stream->from_fd = fd == STDIN_FILENO ? fd : inner_fd;
         stream->to_fd = fd == STDIN_FILENO ? inner_fd : fd;
 
@@ -182,6 +224,12 @@ static void wait_for_copy(const struct streams *streams, pthread_t thread)
     pthread_join(thread, NULL);
 }
 
+void streams_cut_off(const struct streams *streams)
+{
+    if (streams->cut_fd >= 0)
+        eventfd_write(streams->cut_fd, 1);
+}
+
 void streams_close(struct streams *streams)
 {
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
@@ -195,6 +243,8 @@ void streams_close(struct streams *streams)
         cleanup_close(&stream->own_fd);
     }
     cleanup_close(&streams->master_fd);
+    cleanup_close(&streams->terminal_fd);
+    cleanup_close(&streams->cut_fd);
     if (TAKE_VALUE(streams->is_raw, false))
         tcsetattr(STDIN_FILENO, TCSADRAIN, &streams->modes);
 }

@@ -21,6 +21,7 @@ struct stream {
 
     /* The thread that copies it. */
     int from_fd, to_fd;
+    int cut_fd;
     bool is_copying;
     bool lost_output;
     pthread_t thread;
@@ -33,21 +34,36 @@ struct streams {
     bool is_raw;
     struct termios modes;
     int master_fd;
+    /* Standard error stays tasktrail's own, and all of the task's output goes to the other. */
+    bool is_detached;
+    uid_t uid;
+    gid_t gid;
+    /* The task's end of its terminal, until the copying starts. */
+    int terminal_fd;
+    /* Readable after streams_cut_off(). */
+    int cut_fd;
 };
+
+/* A closed standard descriptor would be taken by the next file that we open. */
+void streams_occupy(void);
 
 /* In the supervisor, before the sandbox starts. */
 int streams_open(struct streams *streams, uid_t uid, gid_t gid, struct error *err);
 bool streams_have_terminal(const struct streams *streams);
 
-/* In the sandbox, inside its file tree. Sets descriptors 0 to 2, and `master_fd`. */
-int streams_enter(struct streams *streams, uid_t uid, gid_t gid, struct error *err);
+/* Lends the task's three ends, and sets `master_fd`. `terminals_fd` is the task's /dev/pts. */
+int streams_gather(struct streams *streams, int terminals_fd, int fds[STREAM_COUNT],
+                   struct error *err);
 
-/* In the command's process, once it leads a session. */
-void streams_take_terminal(const struct streams *streams);
+/* The same in the sandbox, where they become descriptors 0 to 2. */
+int streams_enter(struct streams *streams, int terminals_fd, struct error *err);
 
 /* In the supervisor again, with the sandbox's `master_fd`. */
 int streams_start(struct streams *streams, struct error *err);
 void streams_resize(const struct streams *streams);
+
+/* Output ends with what has been written so far, whoever still holds the other end. */
+void streams_cut_off(const struct streams *streams);
 
 /* Once the task is gone: waits for its last output, and restores the terminal. */
 void streams_close(struct streams *streams);
@@ -58,7 +74,8 @@ bool streams_lost_output(const struct streams *streams);
     {                               \
         .task_fd = -1, .own_fd = -1 \
     }
-#define STREAMS_INIT                                                       \
-    {                                                                      \
-        .stream = {STREAM_INIT, STREAM_INIT, STREAM_INIT}, .master_fd = -1 \
+#define STREAMS_INIT                                                                           \
+    {                                                                                          \
+        .stream = {STREAM_INIT, STREAM_INIT, STREAM_INIT}, .master_fd = -1, .terminal_fd = -1, \
+        .cut_fd = -1                                                                           \
     }

@@ -3,16 +3,17 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include "userspace/base/event.h"
 #include "userspace/task/capabilities.h"
+#include "userspace/task/command.h"
 #include "userspace/task/launch.h"
 #include "userspace/task/pause.h"
+#include "userspace/task/signals.h"
 #include "userspace/task/watch.h"
 
-#define OWN_FAILURE_STATUS W_EXITCODE(125, 0)
+#define OWN_FAILURE_STATUS W_EXITCODE(EXIT_OWN_FAILURE, 0)
 /* Should the registration itself be what kills collectors, it must not do so for ever. */
 #define MAX_REGISTRATIONS 8
 
@@ -161,26 +162,37 @@ static int register_task(struct supervisor *supervisor, struct error *err)
     return r;
 }
 
-/* From here on a signal is the task's, and this process lives to record its end. */
-static int take_signals(struct error *err)
+/* Nothing is lost where a task that has its own command cannot be entered. */
+static int open_door(struct supervisor *supervisor, struct error *err)
 {
-    static const int relayed[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    sigset_t set;
+    const struct task_order *order = supervisor->order;
+    struct door *door = &supervisor->watch.door;
+    int r = door_open(door, order->state_dir, order->id, err);
 
-    sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_SIZE(relayed); i++) {
-        struct sigaction action;
+    door->welcome.uid = supervisor->plan.uid;
+    door->welcome.gid = supervisor->plan.gid;
+    if (order->detach)
+        return r < 0 ? r : detach_open_log(order->detach, order->state_dir, order->id, err);
+    if (r < 0)
+        report("warning: `exec` cannot reach this task: %s", err->text);
+    return 0;
+}
 
-        /* What the caller has us ignore, as nohup does, stays ignored. */
-        if (sigaction(relayed[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&set, relayed[i]);
-    }
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    /* In the background, a read of the terminal then fails and ends the task's input. */
-    signal(SIGTTIN, SIG_IGN);
+static int release_task(struct supervisor *supervisor, struct error *err)
+{
+    const struct task_order *order = supervisor->order;
+    int code = sandbox_release(&supervisor->watch.sandbox);
 
-    int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    return fd < 0 ? error_sys(err, errno, "cannot watch for signals") : fd;
+    /* The command's first exec does this too. Without one, a guest's fork would go unrecorded. */
+    if (code == 0)
+        supervisor->pause.task->armed = 1;
+    if (!order->detach)
+        return 0;
+    if (code < 0)
+        return error_set(err, code, "the sandbox died as it started");
+    if (code > 0)
+        command_report(order->argv[0], order->workdir, code);
+    return code ? 0 : detach_complete(order->detach, err);
 }
 
 static int start_task(struct supervisor *supervisor, struct error *err)
@@ -196,18 +208,20 @@ static int start_task(struct supervisor *supervisor, struct error *err)
 
     struct sandbox_spec spec = {plan, supervisor->order->id, supervisor->order->argv,
                                 &watch->streams, supervisor->cgroup_fd};
-    if ((r = watch->signal_fd = take_signals(err)) < 0 ||
+    watch->streams.is_detached = supervisor->order->detach;
+    /* From here on a signal is the task's, and this process lives to record its end. */
+    if ((r = watch->signal_fd = signals_take(err)) < 0 ||
         (r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, &spec, err)) < 0 ||
+        (r = open_door(supervisor, err)) < 0 ||
         (r = pause_start(&supervisor->pause, supervisor->pins_fd, registered->serial,
                          supervisor->cgroup_fd, err)) < 0 ||
         (r = streams_start(&watch->streams, err)) < 0)
         return r;
-    sandbox_release(&watch->sandbox);
-    return 0;
+    return release_task(supervisor, err);
 }
 
-int supervisor_run(const struct task_order *order, struct error *err)
+int supervisor_run(const struct task_order *order, bool *had_denials, struct error *err)
 {
     CLEANUP(supervisor_free)
     struct supervisor supervisor = {.order = order,
@@ -244,6 +258,7 @@ int supervisor_run(const struct task_order *order, struct error *err)
     r = watch_finish(&supervisor.watch, status, false, err);
     if (r < 0)
         return r;
+    *had_denials = supervisor.watch.had_denials;
     /* The command wrote to a pipe, and so could not see the error that would have failed it. */
     streams_close(&supervisor.watch.streams);
     return status == 0 && streams_lost_output(&supervisor.watch.streams) ? OWN_FAILURE_STATUS

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "userspace/policy/policy.h"
+#include "userspace/task/detach.h"
 
 enum engine_choice {
     ENGINE_AUTO,
@@ -20,7 +21,7 @@ struct task_order {
     /* KEY=VALUE each. */
     char **labels;
     size_t label_count;
-    /* Ends in null. */
+    /* Ends in null. Without a word, the task waits for guests until it is ended. */
     char **argv;
     /* Resolved for these two folders. */
     const struct policy *policy;
@@ -29,7 +30,12 @@ struct task_order {
     enum engine_choice engine;
     /* 0 for the default. */
     uid_t uid;
+    /* Null unless the caller leaves once the task runs. */
+    struct detach *detach;
 };
 
-/* Returns the command's wait status, once the task's whole history is in the journal. */
-int supervisor_run(const struct task_order *order, struct error *err);
+/*
+ * Returns the command's wait status, once the task's whole history is in the journal. Then
+ * *had_denials says whether that has a denial, or nobody could say.
+ */
+int supervisor_run(const struct task_order *order, bool *had_denials, struct error *err);

@@ -19,6 +19,7 @@ enum watched {
     WATCHED_SANDBOX,
     WATCHED_UPLINK,
     WATCHED_GATEWAY,
+    WATCHED_DOOR,
     WATCHED_LISTENERS,
     WATCHED_COUNT = WATCHED_LISTENERS + LISTENER_COUNT,
 };
@@ -30,14 +31,6 @@ struct turn {
     /* A signal that no task was left to take. */
     bool interrupted;
 };
-
-/* A process supervises one task, and asks this after its watch is closed. */
-static bool had_denials;
-
-bool watch_had_denials(void)
-{
-    return had_denials;
-}
 
 static int sooner(int a_ms, int b_ms)
 {
@@ -80,7 +73,7 @@ static int relay_replies(struct watch *watch, struct turn *turn, struct error *e
             continue;
         if (reply->code)
             return error_set(err, (int)reply->code, "%s", reply->error);
-        had_denials = reply->had_denials;
+        watch->had_denials = reply->had_denials;
         turn->finish_answered = true;
     }
     return 0;
@@ -105,6 +98,14 @@ static void watch_listeners(const struct watch *watch, bool is_wanted, struct po
         listeners[i] = (struct pollfd){is_wanted ? watch->sandbox.listeners[i] : -1, POLLIN, 0};
 }
 
+static void admit_guest(const struct watch *watch)
+{
+    AUTO_CLOSE int fd = door_admit(&watch->door, watch->sandbox.terminals_fd);
+
+    if (fd >= 0)
+        sandbox_pass_guest(&watch->sandbox, fd);
+}
+
 static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, struct error *err)
 {
     struct warden *warden = &watch->warden;
@@ -115,6 +116,7 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
         [WATCHED_SANDBOX] = {is_running ? watch->sandbox.control_fd : -1, POLLIN, 0},
         [WATCHED_UPLINK] = {watch->uplink.fd, uplink_events(&watch->uplink), 0},
         [WATCHED_GATEWAY] = {warden->fd, warden_events(warden, &watch->uplink), 0},
+        [WATCHED_DOOR] = {watch->door.fd, POLLIN, 0},
     };
 
     watch_listeners(watch, is_running && !warden->pid && !rest_ms, fds + WATCHED_LISTENERS);
@@ -125,6 +127,8 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
     if (fds[WATCHED_SIGNALS].revents)
         relay_signals(watch, turn);
     turn->command_ended = fds[WATCHED_SANDBOX].revents != 0;
+    if (fds[WATCHED_DOOR].revents)
+        admit_guest(watch);
     if (fds[WATCHED_GATEWAY].revents)
         warden_step(warden, &watch->uplink);
     start_gateway_if_called(watch, fds + WATCHED_LISTENERS);
@@ -156,6 +160,7 @@ int watch_task(struct watch *watch, struct error *err)
 
     while (r == 0 && !turn.command_ended)
         r = take_turn(watch, -1, &turn, err);
+    door_close(&watch->door);
     if (r == -ENOENT)
         return error_set(err, r,
                          "the task was killed: a new collector did not find its BPF programs");
@@ -194,12 +199,13 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
         r = take_turn(watch, -1, &turn, err);
     }
     /* The collector that stored the end died before it could say so. */
-    had_denials |= r == -ENOENT;
+    watch->had_denials |= r == -ENOENT;
     return r == -ENOENT ? 0 : r;
 }
 
 void watch_close(struct watch *watch)
 {
+    door_close(&watch->door);
     sandbox_close(&watch->sandbox);
     warden_close(&watch->warden);
     streams_close(&watch->streams);

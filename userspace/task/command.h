@@ -1,0 +1,15 @@
+/* The last steps of a process that becomes a task's command. */
+#pragma once
+
+#include <stdbool.h>
+
+/* As env(1) has them. */
+#define EXIT_OWN_FAILURE 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* In a session of its own, with signals as a new program expects them. Returns only an errno. */
+int command_exec(char **argv, bool takes_terminal);
+
+/* Says why it could not be run, and returns the exit code. `workdir` may be null. */
+int command_report(const char *command, const char *workdir, int code);

@@ -1,0 +1,56 @@
+/*
+ * The way into a live task: a packet socket in the state folder, for root alone. The supervisor
+ * welcomes each guest, and hands the connection to init, which does the rest.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "userspace/base/error.h"
+
+/* A task may be older than the `exec` that comes to it. */
+#define DOOR_VERSION 1
+
+/* With a descriptor of the task's /dev/pts. */
+struct door_welcome {
+    uint32_t version;
+    uid_t uid;
+    gid_t gid;
+};
+
+/* A guest then sends ints: these, or a signal for its command. */
+enum {
+    /*
+     * With the command's three streams, and a socket on which the new process waits for a Command.
+     * Init answers with its PID or a negative errno, and later with its wait status.
+     */
+    DOOR_ENTER = -1,
+    DOOR_END_TASK = -2,
+};
+#define DOOR_ENTER_FDS 4
+
+/* Init has a descriptor for each, of the usual 1,024. */
+#define DOOR_MAX_GUESTS 512
+
+struct door {
+    int fd;
+    int folder_fd;
+    const char *task_id;
+    struct door_welcome welcome;
+};
+#define DOOR_INIT                 \
+    {                             \
+        .fd = -1, .folder_fd = -1 \
+    }
+
+int door_open(struct door *door, const char *state_dir, const char *task_id, struct error *err);
+
+/* Returns the next guest's connection, once it is welcomed. */
+int door_admit(const struct door *door, int terminals_fd);
+
+void door_close(struct door *door);
+
+/* For a guest. Returns its connection. */
+int door_knock(const char *state_dir, const char *task_id, struct door_welcome *welcome,
+               int *terminals_fd, struct error *err);

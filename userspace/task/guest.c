@@ -1,0 +1,218 @@
+#include "userspace/task/guest.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/base/event.h"
+#include "userspace/base/state.h"
+#include "userspace/task/command.h"
+#include "userspace/task/door.h"
+#include "userspace/task/packet.h"
+#include "userspace/task/signals.h"
+#include "userspace/task/streams.h"
+
+/* As long as `run` waits for a collector. */
+#define PATIENCE_MS 30000
+#define RETRY_US 20000
+
+struct guest {
+    const struct guest_order *order;
+    struct door_welcome welcome;
+    int door_fd, terminals_fd, command_fd, signal_fd;
+    struct streams streams;
+};
+#define GUEST_INIT(given)                                                                       \
+    {                                                                                           \
+        .order = (given), .door_fd = -1, .terminals_fd = -1, .command_fd = -1, .signal_fd = -1, \
+        .streams = STREAMS_INIT                                                                 \
+    }
+
+static void guest_free(struct guest *guest)
+{
+    cleanup_close(&guest->door_fd);
+    cleanup_close(&guest->terminals_fd);
+    cleanup_close(&guest->command_fd);
+    streams_cut_off(&guest->streams);
+    streams_close(&guest->streams);
+    cleanup_close(&guest->signal_fd);
+}
+
+/* A collector that died is brought back by the task's supervisor, while there is one. */
+static int ask_collector(const struct guest *guest, Ctl__Request *request, Ctl__Reply **reply,
+                         struct error *err)
+{
+    for (uint64_t deadline = clock_ms() + PATIENCE_MS;; usleep(RETRY_US)) {
+        AUTO_CLOSE int fd = state_connect(guest->order->state_dir, err);
+        int r = fd < 0 ? fd : state_ask(fd, request, reply, err);
+
+        if ((r != -ECONNREFUSED && r != -ECONNRESET && r != -EPIPE && r != -EAGAIN) ||
+            clock_ms() > deadline)
+            return r;
+        if (fd >= 0 && r != -EAGAIN && request->kind_case == CTL__REQUEST__KIND_ENTER)
+            request->enter->is_repeat = true;
+    }
+}
+
+/* Waits until all that the task has done so far is on disk, and with `until_end` its last seal. */
+static int settle(const struct guest *guest, bool until_end, struct error *err)
+{
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Settle settling = CTL__SETTLE__INIT;
+
+    settling.task = (char *)guest->order->task_id;
+    request.kind_case = CTL__REQUEST__KIND_SETTLE;
+    request.settle = &settling;
+    for (uint64_t deadline = clock_ms() + PATIENCE_MS;; usleep(RETRY_US)) {
+        AUTO_MESSAGE Ctl__Reply *reply = NULL;
+        int r = ask_collector(guest, &request, &reply, err);
+
+        if (r < 0)
+            return error_set(err, r, "the task's events are not all stored yet: %s", err->text);
+        if (!until_end || !reply->is_running)
+            return 0;
+        if (clock_ms() > deadline)
+            return error_set(err, ETIMEDOUT, "task %s has not ended yet", settling.task);
+    }
+}
+
+static int knock(struct guest *guest, struct error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    guest->door_fd = door_knock(guest->order->state_dir, guest->order->task_id, &guest->welcome,
+                                &guest->terminals_fd, err);
+    return guest->door_fd < 0 ? guest->door_fd : 0;
+}
+
+static int hear_init(const struct guest *guest, struct error *err)
+{
+    const char *id = guest->order->task_id;
+    int answer = 0, r = packet_receive(guest->door_fd, &answer, sizeof(answer), NULL, 0);
+
+    if (r == -EPIPE)
+        return error_set(err, r, "task %s ended before the command did", id);
+    if (answer == -EUSERS)
+        return error_set(err, answer, "task %s already has %d commands from `exec`", id,
+                         DOOR_MAX_GUESTS);
+    if (r < 0 || answer < 0)
+        return error_sys(err, r ?: answer, "task %s cannot take a command", id);
+    return answer;
+}
+
+/* Returns the new process's PID in the task. */
+static int have_forked(struct guest *guest, struct error *err)
+{
+    const struct door_welcome *welcome = &guest->welcome;
+    int fds[DOOR_ENTER_FDS], ends[2], word = DOOR_ENTER, r;
+
+    if ((r = streams_open(&guest->streams, welcome->uid, welcome->gid, err)) < 0 ||
+        (r = streams_gather(&guest->streams, guest->terminals_fd, fds, err)) < 0)
+        return r;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, errno, "cannot start the command");
+    guest->command_fd = ends[0];
+    fds[STREAM_COUNT] = ends[1];
+    r = packet_send(guest->door_fd, &word, sizeof(word), fds, ARRAY_SIZE(fds));
+    close(ends[1]);
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET)
+        return error_sys(err, r, "cannot start the command");
+    return hear_init(guest, err);
+}
+
+static int have_recorded(struct guest *guest, pid_t ns_pid, struct error *err)
+{
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Enter enter = CTL__ENTER__INIT;
+
+    enter.task = (char *)guest->order->task_id;
+    enter.ns_pid = ns_pid;
+    enter.call_id = bytes_of_text(guest->order->call_id);
+    request.kind_case = CTL__REQUEST__KIND_ENTER;
+    request.enter = &enter;
+
+    int r = ask_collector(guest, &request, NULL, err);
+    return r < 0 ? error_set(err, r, "the command was not started: %s", err->text) : 0;
+}
+
+static int send_command(struct guest *guest, struct error *err)
+{
+    Ctl__Command command = CTL__COMMAND__INIT;
+    char *term = getenv("TERM");
+
+    while (guest->order->argv[command.n_argv])
+        command.n_argv++;
+
+    AUTO_FREE ProtobufCBinaryData *argv = calloc(command.n_argv + 1, sizeof(*argv));
+    if (!argv)
+        return error_sys(err, ENOMEM, "cannot start the command");
+    for (size_t i = 0; i < command.n_argv; i++)
+        argv[i] = bytes_of_text(guest->order->argv[i]);
+    command.argv = argv;
+    command.takes_terminal = guest->streams.is_interactive;
+    if (term && streams_have_terminal(&guest->streams))
+        command.term = term;
+
+    /* Where the process is gone, init says how it ended. */
+    int r = wire_send(guest->command_fd, &command.base);
+    return r < 0 && r != -EPIPE ? error_sys(err, r, "cannot start the command") : 0;
+}
+
+static int attend(const struct guest *guest, struct error *err)
+{
+    struct pollfd fds[] = {{guest->door_fd, POLLIN, 0}, {guest->signal_fd, POLLIN, 0}};
+    struct signalfd_siginfo info;
+
+    while (!fds[0].revents) {
+        if (TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), -1)) < 0)
+            return error_sys(err, errno, "cannot watch the command");
+        while (read(guest->signal_fd, &info, sizeof(info)) == sizeof(info)) {
+            int number = (int)info.ssi_signo;
+
+            if (number == SIGWINCH)
+                streams_resize(&guest->streams);
+            else
+                packet_send(guest->door_fd, &number, sizeof(number), NULL, 0);
+        }
+    }
+    return hear_init(guest, err);
+}
+
+int guest_run(const struct guest_order *order, struct error *err)
+{
+    CLEANUP(guest_free) struct guest guest = GUEST_INIT(order);
+    struct error ignored;
+    int r;
+
+    if ((r = knock(&guest, err)) < 0 || (r = have_forked(&guest, err)) < 0 ||
+        (r = have_recorded(&guest, r, err)) < 0 || (r = send_command(&guest, err)) < 0 ||
+        (r = guest.signal_fd = signals_take(err)) < 0 ||
+        (r = streams_start(&guest.streams, err)) < 0)
+        return r;
+
+    int status = attend(&guest, err);
+    cleanup_close(&guest.door_fd);
+    streams_cut_off(&guest.streams);
+    streams_close(&guest.streams);
+    r = settle(&guest, status == -EPIPE, status < 0 ? &ignored : err);
+    if (status < 0 || r < 0)
+        return status < 0 ? status : r;
+    return status == 0 && streams_lost_output(&guest.streams) ? W_EXITCODE(EXIT_OWN_FAILURE, 0)
+                                                              : status;
+}
+
+int guest_end_task(const struct guest_order *order, struct error *err)
+{
+    CLEANUP(guest_free) struct guest guest = GUEST_INIT(order);
+    int word = DOOR_END_TASK, r = knock(&guest, err);
+
+    if (r < 0)
+        return r;
+    r = packet_send(guest.door_fd, &word, sizeof(word), NULL, 0);
+    if (r < 0 && r != -EPIPE && r != -ECONNRESET)
+        return error_sys(err, r, "cannot reach task %s", order->task_id);
+    r = hear_init(&guest, err);
+    return r < 0 && r != -EPIPE ? r : settle(&guest, true, err);
+}

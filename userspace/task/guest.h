@@ -1,0 +1,19 @@
+/* One more command in a live task, from outside. */
+#pragma once
+
+#include "userspace/base/error.h"
+
+struct guest_order {
+    const char *state_dir;
+    const char *task_id;
+    /* Null for none. */
+    const char *call_id;
+    /* Ends in null. */
+    char **argv;
+};
+
+/* Returns the command's wait status, once its events are in the journal. */
+int guest_run(const struct guest_order *order, struct error *err);
+
+/* Ends the task, and returns once its whole history is in the journal. */
+int guest_end_task(const struct guest_order *order, struct error *err);
