@@ -52,8 +52,11 @@ static int take_value(char ***words, const char *name, const char **value, struc
         return 0;
     if (*value)
         return error_set(err, EINVAL, "%s is given twice", name);
-    *value = word[size] ? word + size + 1 : *++*words;
-    return *value && **value ? 1 : error_set(err, EINVAL, "%s needs a value", name);
+    *value = word[size] ? word + size + 1 : (*words)[1];
+    if (!*value || !**value)
+        return error_set(err, EINVAL, "%s needs a value", name);
+    *words += !word[size];
+    return 1;
 }
 
 /*
@@ -81,7 +84,8 @@ static int take_words(struct exec *exec, char **words, struct error *err)
         else
             exec->order.task_id = *words;
     }
-    exec->order.argv = *words ? words + 1 : words;
+    if (*words)
+        exec->order.argv = words + 1;
     return 0;
 }
 
@@ -148,11 +152,10 @@ static int run_outside(struct exec *exec)
 int cmd_exec(int argc, char **argv)
 {
     bool is_inside = runs_inside();
-    struct exec exec = {0};
+    struct exec exec = {.order.argv = argv + argc};
     struct error err;
     int r = take_words(&exec, argv + 1, &err);
 
-    (void)argc;
     if (exec.wants_help)
         return fputs(syntax.help, stdout) < 0 ? EXIT_RUN_FAILED : EXIT_OK;
     if (r < 0 || check_words(&exec, is_inside, &err) < 0) {
