@@ -2,34 +2,15 @@
 
 #include <jansson.h>
 
-#include "collectors/agent/event.h"
-
 /* More than any good line has. Checking goes in order, so a longer one fails before this. */
 #define MAX_MEMBERS 32
 /* Beyond 2^53 a JSON number is not exact. */
 #define MAX_COUNT 9007199254740991.0
 
-/*
- * A line without its white space, and where each member's value stands in it. Values are stored as
- * they were written, because encoding them again would change numbers such as 0.1 and 2^64.
- */
-struct outline {
-    struct buf text;
-    size_t members;
-    size_t start[MAX_MEMBERS];
-    size_t end[MAX_MEMBERS];
-};
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct draft {
-    Tt__Event event;
-    Tt__Process process;
-    union {
-        ProtobufCMessage base;
-        Tt__ModelCall model_call;
-        Tt__ToolCall tool_call;
-        Tt__ToolResult tool_result;
-        Tt__Message message;
-    } body;
+    union agent_body body;
     Tt__Content contents[MAX_MEMBERS];
     size_t content_count;
 };
@@ -63,51 +44,14 @@ static bool is_listed(const char *list, const char *name)
     return false;
 }
 
-static void outline_free(struct outline *outline)
+static size_t count_members(struct slice rest)
 {
-    buf_free(&outline->text);
-}
+    struct slice key, value;
+    size_t count = 0;
 
-static size_t string_size(const char *text, size_t size)
-{
-    size_t at = 1;
-
-    while (at < size && text[at] != '"')
-        at += text[at] == '\\' ? 2 : 1;
-    return at < size ? at + 1 : size;
-}
-
-static void mark_member(struct outline *outline, char c)
-{
-    size_t members = outline->members;
-
-    if (c == ':' && outline->members++ < MAX_MEMBERS)
-        outline->start[members] = outline->text.size + 1;
-    else if ((c == ',' || c == '}') && members && members <= MAX_MEMBERS)
-        outline->end[members - 1] = outline->text.size;
-}
-
-/* Takes any bytes, but the result means something only for a valid object. */
-static int outline_make(const char *line, size_t size, struct outline *outline, struct error *err)
-{
-    int depth = 0, values = 0;
-
-    for (size_t at = 0, length; at < size; at += length) {
-        char c = line[at];
-
-        length = c == '"' ? string_size(line + at, size - at) : 1;
-        if (depth == 1)
-            mark_member(outline, c);
-        depth += (c == '{' || c == '[') - (c == '}' || c == ']');
-        if (depth > AGENT_LINE_MAX_DEPTH)
-            return error_set(err, EINVAL, "nested more than %d levels deep", AGENT_LINE_MAX_DEPTH);
-        values += c == ',' || c == '{' || c == '[';
-        if (values > AGENT_LINE_MAX_VALUES)
-            return error_set(err, EINVAL, "holds more than %d values", AGENT_LINE_MAX_VALUES);
-        if (c != ' ' && c != '\t' && c != '\r' && c != '\n')
-            buf_add(&outline->text, line + at, length);
-    }
-    return outline->text.failed ? error_set(err, ENOMEM, "out of memory") : 0;
+    while (slice_next(&rest, &key, &value) > 0)
+        count++;
+    return count;
 }
 
 static int complain_of_json(const json_error_t *problem, struct error *err)
@@ -126,8 +70,7 @@ static int complain_of_json(const json_error_t *problem, struct error *err)
     }
 }
 
-static int load_object(const char *line, size_t size, size_t members, json_t **out,
-                       struct error *err)
+static int load_object(const char *line, size_t size, json_t **out, struct error *err)
 {
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
     json_error_t problem;
@@ -140,7 +83,7 @@ static int load_object(const char *line, size_t size, size_t members, json_t **o
         return complain_of_json(&problem, err);
     if (!json_is_object(object))
         return error_set(err, EINVAL, "not a JSON object: give one {\"kind\": ...} a line");
-    if (json_object_size(object) != members) {
+    if (json_object_size(object) != count_members(slice_trim((struct slice){line, size}))) {
         json_decref(json_loadb(line, size, flags | JSON_REJECT_DUPLICATES, &problem));
         return complain_of_json(&problem, err);
     }
@@ -243,10 +186,11 @@ static int check_other_member(const struct kind *kind, const char *name, const j
                      kind->fields);
 }
 
-/* jansson keeps members in the order of the text, as the outline does. */
+/* jansson keeps members in the order of the text, which `rest` is. */
 static int set_fields(struct draft *draft, const struct kind *kind, json_t *object,
-                      const struct outline *outline, struct error *err)
+                      struct slice rest, struct error *err)
 {
+    struct slice key, text;
     size_t i = 0;
     int r = 0;
 
@@ -254,54 +198,66 @@ static int set_fields(struct draft *draft, const struct kind *kind, json_t *obje
          member = json_object_iter_next(object, member), i++) {
         const char *name = json_object_iter_key(member);
         const json_t *value = json_object_iter_value(member);
-        ProtobufCBinaryData written =
-            bytes_of(outline->text.data + outline->start[i], outline->end[i] - outline->start[i]);
 
-        r = is_listed(kind->fields, name) ? set_field(draft, name, value, written, err)
-                                          : check_other_member(kind, name, value, err);
+        slice_next(&rest, &key, &text);
+        r = is_listed(kind->fields, name)
+                ? set_field(draft, name, value, bytes_of(text.data, text.size), err)
+                : check_other_member(kind, name, value, err);
     }
     return r;
 }
 
-static void draft_init(struct draft *draft, const struct kind *kind,
-                       const struct agent_origin *origin)
+int agent_report_pack(Tt__Event__KindCase kind, void *body, const char *via,
+                      const struct agent_origin *origin, struct buf *event)
 {
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name(&tt__event__descriptor, kind->name);
+    Tt__Process process = TT__PROCESS__INIT;
+    Tt__Event report = TT__EVENT__INIT;
 
-    *draft = (struct draft){.event = TT__EVENT__INIT, .process = TT__PROCESS__INIT};
-    protobuf_c_message_init(field->descriptor, &draft->body);
-    *(void **)((char *)&draft->event + field->offset) = &draft->body;
-    draft->event.kind_case = field->id;
-    draft->event.source = TT__SOURCE__SOURCE_REPORTED;
-    draft->event.via = "emit";
-    draft->event.time = origin->time;
-    draft->process.pid = origin->pid;
+    report.kind_case = kind;
+    /* The kinds share one union of pointers. */
+    report.message = body;
+    report.source = TT__SOURCE__SOURCE_REPORTED;
+    report.via = (char *)via;
+    report.time = origin->time;
+    process.pid = origin->pid;
     if (origin->pid)
-        draft->event.process = &draft->process;
+        report.process = &process;
+    return agent_event_pack(&report, event);
+}
+
+struct slice agent_skip_mark(struct slice line)
+{
+    size_t size = strlen(BYTE_ORDER_MARK);
+
+    if (line.size < size || memcmp(line.data, BYTE_ORDER_MARK, size) != 0)
+        return line;
+    return (struct slice){line.data + size, line.size - size};
 }
 
 int agent_line_parse(const char *line, size_t size, const struct agent_origin *origin,
                      struct buf *event, bool *had_time, struct error *err)
 {
-    CLEANUP(outline_free) struct outline outline = {0};
+    CLEANUP(buf_free) struct buf compact = {0};
     CLEANUP(json_decrefp) json_t *object = NULL;
-    struct draft draft;
-    int r = outline_make(line, size, &outline, err);
+    struct draft draft = {0};
+    int r = slice_compact((struct slice){line, size}, &compact, err);
 
     if (r == 0)
-        r = load_object(line, size, outline.members, &object, err);
+        r = load_object(line, size, &object, err);
     if (r < 0)
         return r;
 
     const struct kind *kind = find_kind(object, err);
     if (!kind)
         return -EINVAL;
-    draft_init(&draft, kind, origin);
-    r = set_fields(&draft, kind, object, &outline, err);
+
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(&tt__event__descriptor, kind->name);
+    protobuf_c_message_init(field->descriptor, &draft.body);
+    r = set_fields(&draft, kind, object, (struct slice){compact.data, compact.size}, err);
     if (r < 0)
         return r;
-    if (agent_event_pack(&draft.event, event) < 0)
+    if (agent_report_pack(field->id, &draft.body, "emit", origin, event) < 0)
         return error_set(err, ENOMEM, "out of memory");
     if (json_object_get(object, "time"))
         *had_time = true;

@@ -1,24 +1,35 @@
 /* One line of `emit`: a flat JSON object that becomes an agent event. */
 #pragma once
 
-#include <stdint.h>
-
-#include "userspace/base/buf.h"
-#include "userspace/base/error.h"
+#include "collectors/agent/event.h"
+#include "collectors/agent/slice.h"
 
 /* No content is longer than its line, so none is cut: see AGENT_CONTENT_MAX. */
 #define AGENT_LINE_MAX_MIB 8
 #define AGENT_LINE_MAX ((size_t)AGENT_LINE_MAX_MIB << 20)
-/* The JSON library takes up to 250 bytes for each, however short it is written. */
-#define AGENT_LINE_MAX_VALUES 500000
-/* Well within what the JSON parsers of those who read a history take. */
-#define AGENT_LINE_MAX_DEPTH 128
 
 /* What the sender cannot choose. Zero leaves a field out. */
 struct agent_origin {
     uint64_t time;
     uint32_t pid;
 };
+
+/* Where lines go once they are read. */
+struct agent_output {
+    struct agent_origin origin;
+    /* Gets an encoded Event. */
+    void (*record)(void *context, const struct buf *event);
+    /* Gets the words on a bad line. */
+    void (*complain)(void *context, const char *words);
+    void *context;
+};
+
+/* Appends the encoded `reported` Event that has this message of this kind. */
+int agent_report_pack(Tt__Event__KindCase kind, void *body, const char *via,
+                      const struct agent_origin *origin, struct buf *event);
+
+/* Leaves out a byte-order mark. */
+struct slice agent_skip_mark(struct slice line);
 
 /* Appends the encoded Event. *had_time is set where the line's own `time` was passed over. */
 int agent_line_parse(const char *line, size_t size, const struct agent_origin *origin,

@@ -133,7 +133,7 @@ def test_only_a_running_task_takes_events_from_outside(trail):
 
 def test_outside_a_task_emit_asks_for_one(trail):
     done = subprocess.run(trail.argv("emit"), input=message("x"), capture_output=True, text=True)
-    assert done.returncode == 2 and "--task" in done.stderr
+    assert done.returncode == 1 and "--task" in done.stderr
 
 
 def test_inside_a_task_the_only_command_is_emit(trail):

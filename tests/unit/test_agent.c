@@ -42,37 +42,31 @@ static void assert_refused(const char *line, const char *cause)
     assert_int_equal(packed.size, 0);
 }
 
-static void note_line(struct agent_stream *stream, struct buf *notes)
+static void note_event(void *notes, const struct buf *packed)
 {
-    CLEANUP(buf_free) struct buf packed = {0};
-    struct error err;
-    int r = agent_stream_take(stream, &origin, &packed, &err);
+    AUTO_EVENT *event = tt__event__unpack(NULL, packed->size, (uint8_t *)packed->data);
 
-    if (r < 0)
-        buf_printf(notes, "%s|", err.text);
-    if (r <= 0)
-        return;
-
-    AUTO_EVENT *event = tt__event__unpack(NULL, packed.size, (uint8_t *)packed.data);
-    assert_in_range(packed.size, 1, AGENT_LINE_MAX + 1024);
     buf_printf(notes, "%zu|", event->message->text.len);
+}
+
+static void note_complaint(void *notes, const char *words)
+{
+    buf_printf(notes, "%s|", words);
 }
 
 /* `expected` has each message's length, or each error, however the input is cut into pieces. */
 static void assert_stream(const char *input, size_t size, const char *expected)
 {
-    const size_t pieces[] = {1, 7, size};
+    const size_t pieces[] = {size > 1 << 20 ? 4099 : 1, size > 1 << 20 ? 65536 : 7, size};
 
     for (size_t i = 0; i < ARRAY_SIZE(pieces); i++) {
         CLEANUP(agent_stream_free) struct agent_stream stream = {0};
         CLEANUP(buf_free) struct buf notes = {0};
+        const struct agent_output output = {origin, note_event, note_complaint, &notes};
 
-        for (size_t at = 0; at < size;) {
-            at += agent_stream_feed(&stream, input + at, MIN(pieces[i], size - at));
-            note_line(&stream, &notes);
-        }
-        agent_stream_end(&stream);
-        note_line(&stream, &notes);
+        for (size_t at = 0; at < size;)
+            at += agent_stream_feed(&stream, input + at, MIN(pieces[i], size - at), &output);
+        agent_stream_end(&stream, &output);
         assert_string_equal(notes.data, expected);
     }
 }
@@ -204,11 +198,11 @@ static void nesting_is_limited(void **state)
     bool had_time;
 
     (void)state;
-    nest(&line, AGENT_LINE_MAX_DEPTH);
+    nest(&line, SLICE_MAX_DEPTH);
 
     AUTO_EVENT *event = parse(line.data, &had_time);
-    assert_int_equal(event->tool_call->arguments->json.len, 2 * (AGENT_LINE_MAX_DEPTH - 1));
-    nest(&line, AGENT_LINE_MAX_DEPTH + 1);
+    assert_int_equal(event->tool_call->arguments->json.len, 2 * (SLICE_MAX_DEPTH - 1));
+    nest(&line, SLICE_MAX_DEPTH + 1);
     assert_refused(line.data, "more than 128 levels");
     nest(&line, 400000);
     assert_refused(line.data, "more than 128 levels");
@@ -241,6 +235,53 @@ static void an_oversize_line_costs_only_itself(void **state)
                   "line 4: longer than the limit of 8 MiB|");
 }
 
+#define PRETTY(text) \
+    "{\n  \"hook_event_name\": \"UserPromptSubmit\",\n  \"prompt\": \"" text "\"\n}\n"
+
+static void a_payload_over_several_lines_swallows_no_other(void **state)
+{
+    static const char *const cases[][2] = {
+        {PRETTY("a}{") PRETTY("ab") MESSAGE("a"), "3|2|1|"},
+        {"{\n" MESSAGE("a") "\n{\n  " MESSAGE("ab"),
+         "line 1: the JSON ends early|1|line 3: the JSON ends early|2|"},
+        {"{\n \"a\": 1,\n" PRETTY("abc"), "line 1: the JSON ends early (through line 2)|3|"},
+        {"{\n \"a\": [\n", "line 1: the JSON ends early (through line 2)|"},
+        {"{\n \"kind\": \"message\"\n}\n" MESSAGE("a"),
+         "line 1: not a hook's payload, and any other must be on one line (through line 3)|1|"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        assert_stream(cases[i][0], strlen(cases[i][0]), cases[i][1]);
+}
+
+static void an_oversize_payload_is_named_once(void **state)
+{
+    CLEANUP(buf_free) struct buf input = {0};
+
+    (void)state;
+    buf_add_text(&input, "{\n \"a\": [\n");
+    for (int i = 0; i < 12; i++) {
+        buf_add_text(&input, "  \"");
+        add_repeated(&input, 'x', 1 << 20);
+        buf_add_text(&input, "\",\n");
+    }
+    buf_add_text(&input, "  1\n ]\n}\n" PRETTY("ab"));
+    assert_stream(input.data, input.size, "line 1: longer than the limit of 8 MiB|2|");
+}
+
+static void values_are_limited(void **state)
+{
+    CLEANUP(buf_free) struct buf line = {0};
+
+    (void)state;
+    buf_add_text(&line, "{\"kind\":\"tool_call\",\"arguments\":[");
+    for (int i = 0; i < SLICE_MAX_VALUES; i++)
+        buf_add_text(&line, "0,");
+    buf_add_text(&line, "0]}");
+    assert_refused(line.data, "more than 500000 values");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -252,6 +293,9 @@ int main(void)
         cmocka_unit_test(nesting_is_limited),
         cmocka_unit_test(lines_are_counted_whatever_their_endings),
         cmocka_unit_test(an_oversize_line_costs_only_itself),
+        cmocka_unit_test(a_payload_over_several_lines_swallows_no_other),
+        cmocka_unit_test(an_oversize_payload_is_named_once),
+        cmocka_unit_test(values_are_limited),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

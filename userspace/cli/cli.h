@@ -74,6 +74,9 @@ int cmd_hosts(int argc, char **argv);
 int cmd_kafka(int argc, char **argv);
 int cmd_key(int argc, char **argv);
 int cmd_log(int argc, char **argv);
+/* Inside a task, like cmd_emit(). */
+int cmd_mcp(int argc, char **argv);
+int cmd_mcp_outside(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_status(int argc, char **argv);

@@ -28,8 +28,10 @@ static const struct cli_syntax syntax = {
         "  tool_result  call_id, tool, result, is_error\n"
         "  message      role, text\n"
         "\n"
+        "It also takes the payload of a Claude Code hook, as it comes.\n"
+        "\n"
         "Good lines are kept, and each bad one is named by its number. The exit code is 0 once\n"
-        "every line is on disk, and 1 if any was bad or could not be recorded.\n"
+        "every line is on disk, and otherwise 1. It is never 2, by which a hook blocks its agent.\n"
         "\n"
         "  --task ID  The running task to record into, from outside it (needs root)\n"
         "  --dir DIR  The state folder, with --task\n"
@@ -56,14 +58,16 @@ bool cmd_emit_options(int argc, char **argv, const char **task, int *exit_code)
     *task = NULL;
     while ((option = cli_next(&syntax, argc, argv)) == OPTION_TASK)
         *task = optarg;
+    /* Never EXIT_USAGE: a hook that exits 2 blocks the agent's tool call. */
+    *exit_code = option == CLI_HELP ? EXIT_OK : EXIT_FAILED;
     if (option != CLI_END)
-        *exit_code = cli_exit_code(option);
-    else if (optind < argc)
-        *exit_code = cli_usage(&syntax, "emit takes no %s: it reads standard input", argv[optind]);
+        return false;
+    if (optind < argc)
+        cli_usage(&syntax, "emit takes no %s: it reads standard input", argv[optind]);
     else if (*task && !task_id_is_valid(*task))
-        *exit_code = cli_usage(&syntax, "\"%s\" is not a task ID", *task);
+        cli_usage(&syntax, "\"%s\" is not a task ID", *task);
     else if (fcntl(STDIN_FILENO, F_GETFD) < 0) /* A socket would take its place. */
-        *exit_code = cli_usage(&syntax, "standard input is closed");
+        cli_usage(&syntax, "standard input is closed");
     else
         return true;
     return false;
@@ -71,8 +75,30 @@ bool cmd_emit_options(int argc, char **argv, const char **task, int *exit_code)
 
 int cmd_emit_needs_task(void)
 {
-    return cli_usage(&syntax, "this is not inside a task: run emit in a command that `tasktrail "
-                              "run` started, or as root name a running task with --task ID");
+    cli_usage(&syntax, "this is not inside a task: run emit in a command that `tasktrail run` "
+                       "started, or as root name a running task with --task ID");
+    return EXIT_FAILED;
+}
+
+bool cmd_emit_is_inside(void)
+{
+    /* No task runs as root, so for root the variable is only a leftover in its shell. */
+    return access(TASK_EMIT_SOCKET, F_OK) == 0 || (getenv("TASKTRAIL_TASK") && geteuid() != 0);
+}
+
+int cmd_emit_connect(const char *task, struct error *err)
+{
+    const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = TASK_EMIT_SOCKET};
+    const char *own = getenv("TASKTRAIL_TASK");
+
+    if (task && (!own || strcmp(task, own) != 0))
+        return error_set(err, EPERM,
+                         "a task can record only into its own history: leave out --task %s", task);
+
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
+        return error_sys(err, errno, "nothing was recorded: cannot reach " TASK_EMIT_SOCKET);
+    return TAKE_FD(fd);
 }
 
 static void exchange_free(struct exchange *exchange)
@@ -163,18 +189,13 @@ static int exchange_step(struct exchange *exchange)
     return exchange->unsent.size ? send_input(exchange) : 0;
 }
 
-static int emit_inside(void)
+static int emit_inside(const char *task)
 {
-    const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = TASK_EMIT_SOCKET};
-    CLEANUP(exchange_free) struct exchange exchange = {.fd = -1};
     struct error err;
+    CLEANUP(exchange_free) struct exchange exchange = {.fd = cmd_emit_connect(task, &err)};
 
-    exchange.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (exchange.fd < 0 ||
-        connect(exchange.fd, (const struct sockaddr *)&address, sizeof(address)) < 0) {
-        error_sys(&err, errno, "nothing was recorded: cannot reach " TASK_EMIT_SOCKET);
+    if (exchange.fd < 0)
         return cli_fail(&err);
-    }
     while (!exchange.finished) {
         int r = exchange_step(&exchange);
 
@@ -188,18 +209,12 @@ static int emit_inside(void)
 
 int cmd_emit(int argc, char **argv)
 {
-    const char *own = getenv("TASKTRAIL_TASK");
     const char *task;
     int code;
 
     if (!cmd_emit_options(argc, argv, &task, &code))
         return code;
-    /* No task runs as root, so for root the variable is only a leftover in its shell. */
-    if (access(TASK_EMIT_SOCKET, F_OK) < 0 && (!own || geteuid() == 0))
+    if (!cmd_emit_is_inside())
         return task ? CMD_HAND_OVER : cmd_emit_needs_task();
-    if (task && (!own || strcmp(task, own) != 0)) {
-        report("a task can record only into its own history: leave out --task %s", task);
-        return EXIT_FAILED;
-    }
-    return emit_inside();
+    return emit_inside(task);
 }

@@ -12,7 +12,9 @@ struct sender {
     int fd;
     const char *task;
     struct agent_stream stream;
-    struct buf event;
+    /* The collector's, which would meet every later line. */
+    int failure;
+    struct error *err;
     bool had_bad_line;
 };
 
@@ -20,33 +22,37 @@ static void sender_free(struct sender *sender)
 {
     cleanup_close(&sender->fd);
     agent_stream_free(&sender->stream);
-    buf_free(&sender->event);
 }
 
-/* A bad line is reported here. An error is the collector's, which would meet every later line. */
-static int send_line(struct sender *sender, struct error *err)
+int cmd_emit_send(int fd, const char *task, const struct buf *event, struct error *err)
 {
-    /* The sender is outside every task, so nothing about its process is recorded. */
-    static const struct agent_origin origin = {0};
     Ctl__Record record = CTL__RECORD__INIT;
     Ctl__Request request = CTL__REQUEST__INIT;
-    int r = agent_stream_take(&sender->stream, &origin, &sender->event, err);
 
-    if (r < 0) {
-        report("%s", err->text);
-        sender->had_bad_line = true;
-    }
-    if (r <= 0)
-        return 0;
-    record.task = (char *)sender->task;
-    record.event = bytes_of(sender->event.data, sender->event.size);
+    record.task = (char *)task;
+    record.event = bytes_of(event->data, event->size);
     request.kind_case = CTL__REQUEST__KIND_RECORD;
     request.record = &record;
-    r = state_ask(sender->fd, &request, NULL, err);
+    return state_ask(fd, &request, NULL, err);
+}
+
+static void on_event(void *context, const struct buf *event)
+{
+    struct sender *sender = context;
+    int r = cmd_emit_send(sender->fd, sender->task, event, sender->err);
+
     if (r < 0)
-        return error_set(err, r, "line %" PRIu64 ": cannot record it, so emit stops here: %s",
-                         sender->stream.number, err->text);
-    return 0;
+        sender->failure =
+            error_set(sender->err, r, "line %" PRIu64 ": cannot record it, so emit stops here: %s",
+                      sender->stream.number, sender->err->text);
+}
+
+static void on_bad_line(void *context, const char *words)
+{
+    struct sender *sender = context;
+
+    report("%s", words);
+    sender->had_bad_line = true;
 }
 
 static ssize_t read_input(char *data, size_t size)
@@ -62,28 +68,29 @@ static ssize_t read_input(char *data, size_t size)
 
 static int send_input(struct sender *sender, struct error *err)
 {
+    /* The sender is outside every task, so nothing about its process is recorded. */
+    const struct agent_output output = {
+        .record = on_event, .complain = on_bad_line, .context = sender};
     char data[16384];
     ssize_t size;
 
     while ((size = read_input(data, sizeof(data))) > 0) {
         for (size_t at = 0; at < (size_t)size;) {
-            at += agent_stream_feed(&sender->stream, data + at, size - at);
-
-            int r = send_line(sender, err);
-            if (r < 0)
-                return r;
+            at += agent_stream_feed(&sender->stream, data + at, size - at, &output);
+            if (sender->failure)
+                return sender->failure;
         }
     }
     if (size < 0)
         return error_sys(err, errno, "cannot read standard input");
-    agent_stream_end(&sender->stream);
-    return send_line(sender, err);
+    agent_stream_end(&sender->stream, &output);
+    return sender->failure;
 }
 
 int cmd_emit_outside(int argc, char **argv)
 {
-    CLEANUP(sender_free) struct sender sender = {.fd = -1};
     struct error err;
+    CLEANUP(sender_free) struct sender sender = {.fd = -1, .err = &err};
     int code;
 
     if (!cmd_emit_options(argc, argv, &sender.task, &code))

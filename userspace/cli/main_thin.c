@@ -20,6 +20,7 @@ static const char help[] =
     "  exec       Run one more command in a live task, or end it\n"
     "  policy     Check, show, explain or learn a policy\n"
     "  emit       Record agent events from standard input\n"
+    "  mcp        Run an MCP server, and record its tool calls\n"
     "Histories\n"
     "  tasks      List tasks\n"
     "  log        Print events\n"
@@ -40,6 +41,7 @@ static const char help[] =
 static const struct cli_command commands[] = {
     {"emit", cmd_emit},
     {"exec", cmd_exec},
+    {"mcp", cmd_mcp},
     {"run", cmd_run},
     {0},
 };

@@ -33,6 +33,8 @@ struct client {
     struct agent_stream stream;
     uint32_t pid;
     size_t pending;
+    /* How many of an MCP session's lines it has been told are done with. */
+    uint64_t confirmed;
     bool has_turn;
     uint64_t last_heard;
     bool input_over;
@@ -86,7 +88,10 @@ static void tell_unrecorded(struct client *client, uint64_t number, const char *
 {
     struct error err;
 
-    error_set(&err, EIO, "line %" PRIu64 ": not recorded: %s", number, cause);
+    if (client->stream.mcp)
+        error_set(&err, EIO, "not recorded: %s", cause);
+    else
+        error_set(&err, EIO, "line %" PRIu64 ": not recorded: %s", number, cause);
     tell(client, EIO, err.text);
 }
 
@@ -124,20 +129,28 @@ static int record(struct client *client, const struct buf *event)
     return 0;
 }
 
-static void take_line(struct client *client)
+static void on_event(void *context, const struct buf *event)
 {
-    const struct agent_origin origin = {.time = clock_ns(CLOCK_REALTIME), .pid = client->pid};
-    CLEANUP(buf_free) struct buf event = {0};
-    struct error err;
-    int r = agent_stream_take(&client->stream, &origin, &event, &err);
+    struct client *client = context;
+    int r = record(client, event);
 
     if (r < 0)
-        tell(client, r, err.text);
-    if (r <= 0)
-        return;
-    r = record(client, &event);
-    if (r < 0)
         tell_unrecorded(client, client->stream.number, strerror(-r));
+}
+
+static void on_bad_line(void *client, const char *words)
+{
+    tell(client, EINVAL, words);
+}
+
+static struct agent_output output_for(struct client *client)
+{
+    return (struct agent_output){
+        .origin = {.time = clock_ns(CLOCK_REALTIME), .pid = client->pid},
+        .record = on_event,
+        .complain = on_bad_line,
+        .context = client,
+    };
 }
 
 static bool has_room(const struct client *client)
@@ -197,17 +210,18 @@ static bool take_input(struct client *client)
     while (evbuffer_get_length(input) && has_room(client) && may_read_on(client)) {
         size_t size = evbuffer_get_contiguous_space(input);
         const char *data = (const char *)evbuffer_pullup(input, (ssize_t)size);
+        struct agent_output output = output_for(client);
 
-        evbuffer_drain(input, agent_stream_feed(&client->stream, data, size));
-        take_line(client);
+        evbuffer_drain(input, agent_stream_feed(&client->stream, data, size, &output));
         return_turn(client);
         client->last_heard = clock_ns(CLOCK_MONOTONIC);
     }
     if (evbuffer_get_length(input))
         return false;
     if (client->input_over) {
-        agent_stream_end(&client->stream);
-        take_line(client);
+        struct agent_output output = output_for(client);
+
+        agent_stream_end(&client->stream, &output);
         return_turn(client);
     }
     return true;
@@ -225,7 +239,13 @@ static void client_free(struct client *client)
 static void serve(struct client *client)
 {
     client->deaf |= client->emit->ending;
-    if (!take_input(client)) {
+
+    bool took_all = take_input(client);
+    if (client->stream.mcp && !client->pending && client->confirmed < client->stream.number) {
+        client->confirmed = client->stream.number;
+        tell(client, 0, "");
+    }
+    if (!took_all) {
         bufferevent_disable(client->socket, EV_READ);
         return;
     }

@@ -2,6 +2,8 @@
  * The server behind `tasktrail emit`. A client sends its lines and closes its half. It gets Reply
  * frames: one with a code and words for each line that was not recorded, perhaps a note (words
  * without a code), and an empty one when every other line is on disk.
+ *
+ * `tasktrail mcp` is a client too. It gets an empty one after each line, and waits for it.
  */
 #pragma once
 
