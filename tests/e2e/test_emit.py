@@ -101,6 +101,32 @@ def test_good_lines_are_kept_around_bad_ones(trail, running, where):
     ]
 
 
+LARGE_SPEAKERS = """
+import socket, subprocess
+def connect():
+    client = socket.socket(socket.AF_UNIX)
+    client.connect("/run/task/emit.sock")
+    return client
+start = b'{"kind": "message", "text": "' + b"x " * 500_000
+stalled = [connect() for _ in range(8)]
+for client in stalled:
+    client.sendall(start)
+open("/tmp/line", "wb").write(start + b'"}')
+speakers = [subprocess.Popen(["tasktrail", "emit"], stdin=open("/tmp/line")) for _ in range(12)]
+assert not any(speaker.wait() for speaker in speakers)
+for client in stalled:
+    client.sendall(b'"}')
+    client.shutdown(socket.SHUT_WR)
+    print(b"line 1: it stalled" in client.makefile("rb").read())
+"""
+
+
+def test_large_lines_take_turns_and_stalled_ones_give_way(trail):
+    task = trail.run("/usr/bin/python3", "-Sc", LARGE_SPEAKERS)
+    assert task.stdout.count("True") == 1
+    assert [len(text) for text in texts(task.events)] == [1_000_000] * 19
+
+
 def test_an_agent_cannot_claim_to_be_observed(trail):
     line = {"kind": "message", "source": "observed", "time": "2001-01-01T00:00:00Z"}
     task = trail.run("tasktrail", "emit", input=as_input(line))
@@ -136,9 +162,9 @@ def test_outside_a_task_emit_asks_for_one(trail):
     assert done.returncode == 1 and "--task" in done.stderr
 
 
-def test_inside_a_task_the_only_command_is_emit(trail):
+def test_inside_a_task_no_history_can_be_read(trail):
     task = trail.run(TASKTRAIL.name, "--dir", trail.dir, "tasks", code=1)
-    assert task.stdout == "" and "the only command is `emit`" in task.stderr
+    assert task.stdout == "" and "the only commands are `emit`" in task.stderr
 
 
 def test_lines_written_just_before_the_task_ends_are_kept(trail):

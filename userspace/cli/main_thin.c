@@ -55,15 +55,29 @@ static int hand_over(char **argv)
         execv(path, argv);
         error_sys(&err, errno, "cannot run %s", path);
     } else if (getenv("TASKTRAIL_TASK")) {
-        error_set(&err, EPERM, "inside a task, the only command is `emit`");
+        error_set(&err, EPERM, "inside a task, the only commands are `emit`, `mcp` and `exec`");
     }
     return cli_fail(&err);
+}
+
+/* A hook that exits 2 blocks its agent, so a mistake before the word `emit` must not. */
+static bool is_mistyped_emit(int argc, char **argv, int at)
+{
+    for (int i = 1; i < argc && (at == argc || *argv[at] == '-'); i++) {
+        if (strcmp(argv[i], "emit") == 0)
+            return true;
+    }
+    return false;
 }
 
 int main(int argc, char **argv)
 {
     int at = cli_find_command(argc, argv);
 
+    if (is_mistyped_emit(argc, argv, at)) {
+        report("only --dir DIR may stand before emit (see `tasktrail emit --help`)");
+        return EXIT_FAILED;
+    }
     if (at == argc) {
         fputs(help, stderr);
         return EXIT_USAGE;
