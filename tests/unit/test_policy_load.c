@@ -148,7 +148,6 @@ static void test_mistakes_name_line_and_cause(UNUSED void **state)
 static void test_what_does_not_work_is_refused(UNUSED void **state)
 {
     static const char *const texts[] = {
-        "\nbrokers: []",
         "\nlimits:\n  pids: 5",
         "\ntransfer: {}",
         "record:\n  inputs: content",

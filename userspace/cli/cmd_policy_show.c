@@ -2,6 +2,7 @@
 
 #include "userspace/base/text.h"
 #include "userspace/cli/cmd_policy.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/unix.h"
 
 static const char help[] =
@@ -95,6 +96,26 @@ static void add_network(struct buf *out, const struct policy *policy)
     buf_add_text(out, policy->host_network ? "  namespace: host\n" : "");
 }
 
+static void add_broker(struct buf *out, const struct broker *broker)
+{
+    for (size_t key = 0; key < BROKER_TEXTS; key++) {
+        if (!broker->texts[key])
+            continue;
+        buf_printf(out, "  %c %s: ", key == BROKER_URL ? '-' : ' ', broker_text_keys[key]);
+        add_quoted(out, broker->texts[key]);
+        buf_add_text(out, "\n");
+    }
+    for (size_t key = 0; key < BROKER_LISTS; key++) {
+        if (broker->lists[key])
+            buf_printf(out, "    %s:\n", broker_list_keys[key]);
+        for (char **entry = broker->lists[key]; entry && *entry; entry++) {
+            buf_add_text(out, "      - ");
+            add_quoted(out, *entry);
+            buf_add_text(out, "\n");
+        }
+    }
+}
+
 static void add_env(struct buf *out, const struct policy *policy)
 {
     buf_add_text(out, policy->env_pass || policy->env_set ? "env:\n" : "");
@@ -149,6 +170,9 @@ static int show_text(const struct policy *policy)
     add_section(&out, policy, RULE_READ, RULE_DENY);
     add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
     add_network(&out, policy);
+    buf_add_text(&out, policy->broker_count ? "brokers:\n" : "");
+    for (size_t i = 0; i < policy->broker_count; i++)
+        add_broker(&out, &policy->brokers[i]);
     add_env(&out, policy);
     add_record(&out, policy);
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");

@@ -24,6 +24,7 @@ enum circumstance {
     SEES_PATHS = 1 << 5,
     DENIES_ABSTRACT = 1 << 6,
     SEES_ABSTRACT = 1 << 7,
+    BROKERED = 1 << 8,
 };
 
 static const struct {
@@ -38,6 +39,11 @@ static const struct {
     {RULE, RULE, ALWAYS, "dns"},
     {RULE, RULE, CAPPED, "max_bytes_out"},
     {RULE, RULE, PRIVATE, "TLS server name and HTTP host, under a name rule"},
+    {RULE, RULE, BROKERED, "the methods and paths of brokers"},
+    {OBSERVED, OBSERVED, BROKERED, "requests, model calls and tool calls that pass a broker"},
+    {LIMIT, LIMIT, BROKERED,
+     "a broker masks its secret in the usual encodings, but not in every form that an upstream "
+     "could give it"},
     {RULE, RULE, DENIES_PATHS, "unix sockets of the host, by path"},
     {ABSENT, OBSERVED, SEES_PATHS, "unix sockets of the host, by path"},
     {RULE, RULE, HOST | DENIES_ABSTRACT, "abstract unix sockets of the host"},
@@ -101,6 +107,7 @@ static unsigned circumstances_of(bool is_lsm, unsigned landlock, const struct po
 
     met |= is_lsm || landlock >= LANDLOCK_WITH_UNIX_PATHS ? DENIES_PATHS : SEES_PATHS;
     met |= is_lsm || landlock >= LANDLOCK_WITH_SCOPES ? DENIES_ABSTRACT : SEES_ABSTRACT;
+    met |= policy->broker_count ? BROKERED : 0;
     for (size_t i = 0; i < policy->rule_count; i++)
         met |= policy->rules[i].kind == RULE_UNIX_ALLOW ? NAMES_SOCKETS : 0;
     return met;

@@ -5,6 +5,7 @@
 #include "userspace/base/address.h"
 #include "userspace/base/text.h"
 #include "userspace/daemon/task.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/network.h"
 #include "userspace/store/pieces.h"
 
@@ -74,9 +75,36 @@ static int learn_addresses(struct task *task, const Tt__Dns *dns, bool grants)
     return 0;
 }
 
+/* A broker's own look-up grants the task nothing. */
+static bool is_for_broker(const Tt__Event *event)
+{
+    return !strcmp(event->via, BROKER_VIA);
+}
+
+static int grant_upstreams(struct task *task, const Tt__Dns *dns)
+{
+    int r = 0;
+
+    for (size_t i = 0; i < task->policy->broker_count; i++) {
+        const struct broker *broker = &task->policy->brokers[i];
+
+        if (!broker->name || strlen(broker->name) != dns->name.len ||
+            memcmp(broker->name, dns->name.data, dns->name.len) != 0)
+            continue;
+        for (size_t j = 0; r == 0 && j < dns->n_answers; j++) {
+            struct tt_address address;
+
+            if (address_parse((const char *)dns->answers[j].data, dns->answers[j].len, &address) ==
+                0)
+                r = slot_grant_upstream(task->slot, task->policy, broker, &address);
+        }
+    }
+    return r;
+}
+
 void intake_replay(struct task *task, const Tt__Event *event)
 {
-    if (event->kind_case == TT__EVENT__KIND_DNS)
+    if (event->kind_case == TT__EVENT__KIND_DNS && !is_for_broker(event))
         learn_addresses(task, event->dns, false);
 }
 
@@ -178,7 +206,10 @@ int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *
     r = task_append(task, &event);
     if (r < 0)
         return error_sys(err, r, "cannot record the event");
-    r = given->kind_case == TT__EVENT__KIND_DNS ? learn_addresses(task, given->dns, true) : 0;
+    if (given->kind_case != TT__EVENT__KIND_DNS)
+        return 0;
+    r = is_for_broker(given) ? grant_upstreams(task, given->dns)
+                             : learn_addresses(task, given->dns, true);
     if (r == -ENOSPC)
         return error_set(err, r, "the task has looked up too many addresses");
     return r < 0 ? error_sys(err, r, "cannot grant the addresses") : 0;

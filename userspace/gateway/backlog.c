@@ -16,6 +16,8 @@ struct backlog_entry {
     struct backlog *owner;
     struct backlog_entry *prev, *next;
     bool was_refused;
+    void (*on_stored)(void *context);
+    void *context;
     size_t size;
     uint8_t encoded[];
 };
@@ -63,6 +65,8 @@ static void on_reply(void *context, const char *refusal)
     }
     backlog->count--;
     backlog->troubled -= entry->was_refused;
+    if (entry->on_stored)
+        entry->on_stored(entry->context);
     free(entry);
     /* Not at the first free place, since every connection is woken. */
     if (backlog->count <= MAX_EVENTS / 2)
@@ -94,16 +98,34 @@ int backlog_start(struct backlog *backlog)
     return backlog->retry ? 0 : -ENOMEM;
 }
 
-void backlog_add(struct backlog *backlog, const Tt__Event *event)
+static struct backlog_entry *add_entry(struct backlog *backlog, size_t size)
 {
-    struct backlog_entry *entry = malloc(sizeof(*entry) + tt__event__get_packed_size(event));
+    struct backlog_entry *entry = malloc(sizeof(*entry) + size);
 
     /* A gateway's death is recorded as a gap, and cuts its connections. */
     if (!entry)
         _exit(EXIT_FAILURE);
-    *entry = (struct backlog_entry){.owner = backlog};
-    entry->size = tt__event__pack(event, entry->encoded);
+    *entry = (struct backlog_entry){.owner = backlog, .size = size};
     backlog->count++;
+    return entry;
+}
+
+void backlog_add(struct backlog *backlog, const Tt__Event *event)
+{
+    struct backlog_entry *entry = add_entry(backlog, tt__event__get_packed_size(event));
+
+    tt__event__pack(event, entry->encoded);
+    submit(entry);
+}
+
+void backlog_add_encoded(struct backlog *backlog, ProtobufCBinaryData event,
+                         void (*on_stored)(void *context), void *context)
+{
+    struct backlog_entry *entry = add_entry(backlog, event.len);
+
+    memcpy(entry->encoded, event.data, event.len);
+    entry->on_stored = on_stored;
+    entry->context = context;
     submit(entry);
 }
 

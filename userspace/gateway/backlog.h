@@ -1,4 +1,4 @@
-/* The relay's events on their way to disk. While they cannot get there, it carries nothing. */
+/* Events on their way to disk. While they cannot get there, their sender carries nothing. */
 #pragma once
 
 #include "userspace/base/event.h"
@@ -24,6 +24,9 @@ int backlog_start(struct backlog *backlog);
 
 /* It takes an event even when full, so callers must stop causing them. */
 void backlog_add(struct backlog *backlog, const Tt__Event *event);
+/* `on_stored` is called later, once the event is on disk; never after the end. */
+void backlog_add_encoded(struct backlog *backlog, ProtobufCBinaryData event,
+                         void (*on_stored)(void *context), void *context);
 bool backlog_is_full(struct backlog *backlog);
 
 /* The task is over and no more replies come. Call it again as the channel drains. */

@@ -1,4 +1,5 @@
-/* `tasktrail-gateway`: one task's resolver, relay and `emit` server. Its supervisor starts it. */
+/* `tasktrail-gateway`: one task's resolver, relay, brokers and `emit` server. Its supervisor starts
+ * it. */
 #include <jansson.h>
 #include <signal.h>
 #include <sys/param.h>
@@ -6,6 +7,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/wire.h"
+#include "userspace/gateway/broker.h"
 #include "userspace/gateway/budget.h"
 #include "userspace/gateway/channel.h"
 #include "userspace/gateway/confine.h"
@@ -20,7 +22,8 @@ enum {
     FLUSH_MS = 2000,
     FLUSH_POLL_MS = 2,
     /* The relay leaves these to the rest, with some for listeners and the loop. */
-    RESERVED_DESCRIPTORS = RESOLVER_DESCRIPTORS + EMIT_MAX_CLIENTS + 2 * PIPES_COUNT + 24,
+    RESERVED_DESCRIPTORS =
+        RESOLVER_DESCRIPTORS + BROKER_DESCRIPTORS + EMIT_MAX_CLIENTS + 2 * PIPES_COUNT + 24,
 };
 
 struct process {
@@ -28,6 +31,7 @@ struct process {
     struct names names;
     struct resolver *resolver;
     struct relay *relay;
+    struct brokers *brokers;
     struct emit *emit;
     struct event *flush_timer;
     uint64_t flush_deadline;
@@ -37,11 +41,12 @@ static void on_flush_timer(int fd, short what, void *context)
 {
     struct process *process = context;
     bool is_relayed = relay_flush(process->relay, clock_ms() >= process->flush_deadline);
+    bool is_brokered = brokers_flush(process->brokers, clock_ms() >= process->flush_deadline);
     bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
     (void)fd, (void)what;
     /* Records have no deadline here: the supervisor has one, and notes a gap if it must use it. */
-    if (is_relayed && is_recorded)
+    if (is_relayed && is_brokered && is_recorded)
         event_base_loopbreak(process->gateway.base);
     else if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) < 0)
         _exit(EXIT_FAILURE);
@@ -100,7 +105,8 @@ static int start_servers(struct process *process, struct error *err)
     r = emit_start(&process->gateway, &process->emit);
     if (r < 0)
         return error_sys(err, r, "cannot listen for emit");
-    return resolver_start(&process->gateway, &process->resolver, err);
+    r = brokers_start(&process->gateway, &process->brokers, err);
+    return r < 0 ? r : resolver_start(&process->gateway, &process->resolver, err);
 }
 
 int main(void)

@@ -8,6 +8,7 @@
 #include "userspace/base/address.h"
 #include "userspace/base/clock.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/network.h"
 
 /* Look-ups add entries to kernel memory: this is a few MiB, or some 30,000 addresses. */
@@ -287,6 +288,17 @@ static int add_automaton(struct slot *slot, const struct file_automaton *automat
     return 0;
 }
 
+int slot_grant_upstream(struct slot *slot, const struct policy *policy, const struct broker *broker,
+                        const struct tt_address *address)
+{
+    struct tt_destination to = {.address = *address, .port = broker->to.port};
+
+    if (broker_judge_upstream(policy, broker, address).verdict == TT_DENIED)
+        return 0;
+    tt_address_normalize(&to.address);
+    return add_range(slot, TT_RANGE_UPSTREAM, &to, range_of(WHOLE_ADDRESS, TT_RULE_NONE, 0));
+}
+
 int slot_set_policy(struct slot *slot, const struct policy *policy,
                     const struct file_automaton *automaton, char *const *upstreams,
                     struct error *err)
@@ -305,6 +317,11 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
             r = add_range(slot, TT_RANGE_DENY, &to, range_of(rule->prefix, i + 1, 0));
         else if (rule_is_for_unix(rule))
             r = add_unix_rule(slot, rule, i + 1);
+    }
+    for (size_t i = 0; r == 0 && i < policy->broker_count; i++) {
+        const struct broker *broker = &policy->brokers[i];
+
+        r = broker->name ? 0 : slot_grant_upstream(slot, policy, broker, &broker->to.address);
     }
     for (; r == 0 && *upstreams; upstreams++) {
         struct tt_destination to;

@@ -36,5 +36,10 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
 int slot_grant(struct slot *slot, const struct policy *policy, const char *name, size_t name_size,
                const struct tt_address *address, uint32_t seconds);
 
+/* Lets the gateway alone connect to one address of a broker's url, if the policy has no objection.
+ */
+int slot_grant_upstream(struct slot *slot, const struct policy *policy, const struct broker *broker,
+                        const struct tt_address *address);
+
 /* Returns whether the task has direct flows left. */
 bool slot_sweep_flows(const struct slot *slot, enum tt_sweep kind);

@@ -171,3 +171,12 @@ struct tt_judgement network_judge_connect(const struct policy *policy, const cha
         found.name = match_name(policy, RULE_NETWORK_ALLOW, name, strlen(name), port);
     return tt_judge_address(&address, &found, policy->audit);
 }
+
+uint16_t network_find_denial(const struct policy *policy, const char *name,
+                             const struct tt_address *address, uint16_t port)
+{
+    uint16_t rule = address ? match_address(policy, RULE_NETWORK_DENY, address, port).rule : 0;
+
+    return rule || !name ? rule
+                         : match_name(policy, RULE_NETWORK_DENY, name, strlen(name), port).rule;
+}

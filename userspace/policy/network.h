@@ -35,3 +35,8 @@ bool network_address_is_public(const struct tt_address *address);
 /* What the kernel decides for TCP, where the address came from `name` (or null). */
 struct tt_judgement network_judge_connect(const struct policy *policy, const char *name,
                                           const struct tt_destination *destination);
+
+/* The number of a network.deny rule for this port of the name or the address, or 0. Either may be
+ * null. */
+uint16_t network_find_denial(const struct policy *policy, const char *name,
+                             const struct tt_address *address, uint16_t port);

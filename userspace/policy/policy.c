@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "userspace/base/text.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/strings.h"
 
 const char *rule_kind_key(enum rule_kind kind)
@@ -133,6 +134,7 @@ void policy_free(struct policy *policy)
         free(rule->name);
     }
     free(policy->rules);
+    brokers_free(policy);
     strings_free(policy->env_pass);
     strings_free(policy->env_set);
     strings_free(policy->redact);

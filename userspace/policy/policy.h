@@ -26,7 +26,7 @@ enum rule_origin {
     ORIGIN_POLICY,
     /* What every task gets. */
     ORIGIN_BASELINE,
-    /* A RULE_DENY for tasktrail's own files, which holds in audit mode too. */
+    /* A RULE_DENY for tasktrail's own files or a secret_file, which holds in audit mode too. */
     ORIGIN_FIXED,
 };
 
@@ -74,6 +74,9 @@ struct policy {
     /* network.max_bytes_out, where `cap_label` is not null: "network.max_bytes_out: 10MiB". */
     uint64_t max_bytes_out;
     char *cap_label;
+    /* See brokers.h. */
+    struct broker *brokers;
+    size_t broker_count;
     /* record.content: hash */
     bool hashes_content;
     /* record.when_full: drop */

@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "userspace/policy/policy.h"
+#include "userspace/policy/brokers.h"
 
 /* The member of an object, made by `make` if it is missing. Null passes through. */
 static json_t *member(json_t *object, const char *key, size_t size, json_t *(*make)(void))
@@ -27,6 +27,29 @@ static bool set_text(json_t *root, const char *section, const char *key, const c
                                json_string(text)) < 0;
 }
 
+/* Returns whether that failed. */
+static bool add_broker(json_t *root, const struct broker *broker)
+{
+    json_t *object = json_object();
+    bool failed = false;
+
+    for (size_t key = 0; key < BROKER_TEXTS; key++) {
+        if (broker->texts[key])
+            failed |= json_object_set_new(object, broker_text_keys[key],
+                                          json_string(broker->texts[key])) < 0;
+    }
+    for (size_t key = 0; key < BROKER_LISTS; key++) {
+        const char *name = broker_list_keys[key];
+
+        for (char **entry = broker->lists[key]; entry && *entry; entry++)
+            failed |= json_array_append_new(member(object, name, strlen(name), json_array),
+                                            json_string(*entry)) < 0;
+    }
+    return json_array_append_new(member(root, "brokers", strlen("brokers"), json_array), object) <
+               0 ||
+           failed;
+}
+
 static bool add_sections(json_t *root, const struct policy *policy)
 {
     bool failed = policy->exec_allowlist && !nested(root, "exec.allow", json_array);
@@ -38,6 +61,8 @@ static bool add_sections(json_t *root, const struct policy *policy)
             failed |= json_array_append_new(nested(root, rule_kind_key(rule->kind), json_array),
                                             json_string(rule->text)) < 0;
     }
+    for (size_t i = 0; i < policy->broker_count; i++)
+        failed |= add_broker(root, &policy->brokers[i]);
     for (char **name = policy->env_pass; name && *name; name++)
         failed |=
             json_array_append_new(nested(root, "env.pass", json_array), json_string(*name)) < 0;

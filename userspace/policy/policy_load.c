@@ -2,17 +2,18 @@
 #include <string.h>
 
 #include "userspace/base/text.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/field.h"
 #include "userspace/policy/glob.h"
 #include "userspace/policy/network.h"
 #include "userspace/policy/pattern.h"
 #include "userspace/policy/strings.h"
+#include "userspace/policy/variables.h"
 
 /* Well below TT_RULE_MAX, with the baseline. */
 #define MAX_RULES 20000
 /* Each is one more pass of the collector over every argument and all agent content. */
 #define MAX_PATTERNS 64
-#define RESERVED_PREFIX "TASKTRAIL_"
 
 static int read_version(const struct field *field)
 {
@@ -174,29 +175,14 @@ static int read_network(const struct field *field)
     return field_read_keys(field, keys);
 }
 
-static bool has_variable(char *const *list, const char *name)
-{
-    size_t size = strlen(name);
-
-    for (; list && *list; list++) {
-        if (!strncmp(*list, name, size) && (!(*list)[size] || (*list)[size] == '='))
-            return true;
-    }
-    return false;
-}
-
 /* `other` is the list that the name is not going into. */
 static int check_variable(const struct field *field, const char *name, char *const *other)
 {
-    size_t size = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789");
+    int r = variables_check_name(field, name);
 
-    if (!size || name[size] || (*name >= '0' && *name <= '9'))
-        return field_fail(field, "\"%.80s\" is not a variable's name: use letters, digits and _",
-                          name);
-    if (!strncmp(name, RESERVED_PREFIX, strlen(RESERVED_PREFIX)))
-        return field_fail(field, "%.80s: names that start with " RESERVED_PREFIX " are reserved",
-                          name);
-    if (has_variable(other, name))
+    if (r < 0)
+        return r;
+    if (variables_has(other, name))
         return field_fail(field, "%.80s is in both env.pass and env.set: keep one", name);
     return 0;
 }
@@ -208,7 +194,7 @@ static int read_passed(const struct field *field)
 
     if (r == 0)
         r = check_variable(field, field->node->text, policy->env_set);
-    if (r < 0 || has_variable(policy->env_pass, field->node->text))
+    if (r < 0 || variables_has(policy->env_pass, field->node->text))
         return r;
     return field_append(field, &policy->env_pass, field->node->text, NULL);
 }
@@ -319,10 +305,10 @@ static const struct field_key sections[] = {
     {"files", read_files, 0},
     {"exec", read_exec, 0},
     {"network", read_network, 0},
+    {"brokers", brokers_read, 0},
     {"env", read_env, 0},
     {"record", read_record, 0},
     /* Refused, so that nobody relies on them. */
-    {"brokers", NULL, 0},
     {"limits", NULL, 0},
     {"transfer", NULL, 0},
     {0},
@@ -336,7 +322,7 @@ int policy_load(const char *file, struct policy **out, struct error *err)
         return error_sys(err, ENOMEM, "cannot read the policy");
 
     int r = file ? field_read_file(file, sections, policy, err) : 0;
-    if (r < 0)
+    if (r < 0 || (r = brokers_check(policy, err)) < 0)
         return r;
     *out = TAKE(policy);
     return 0;

@@ -3,7 +3,7 @@
 
 #include "policy.pb-c.h"
 #include "userspace/base/event.h"
-#include "userspace/policy/policy.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/strings.h"
 #include "userspace/policy/unix.h"
 
@@ -12,13 +12,16 @@ enum {
     VERSION_PLAIN = 1,
     VERSION_PATTERNS,
     VERSION_NETWORK,
-    PACK_VERSION = VERSION_NETWORK
+    VERSION_BROKERS,
+    PACK_VERSION = VERSION_BROKERS
 };
 
 static unsigned version_needed(const struct policy *policy)
 {
     bool has_unix_rules = false;
 
+    if (policy->broker_count)
+        return VERSION_BROKERS;
     for (size_t i = 0; i < policy->rule_count; i++)
         has_unix_rules |= rule_is_for_unix(&policy->rules[i]);
     if (has_unix_rules || policy->host_network || policy->cap_label)
@@ -54,6 +57,42 @@ static ProtobufCBinaryData *pack_strings(char *const *list)
     return items;
 }
 
+struct packed_brokers {
+    Packed__Broker messages[BROKERS_MAX], *pointers[BROKERS_MAX];
+    ProtobufCBinaryData texts[BROKERS_MAX][BROKER_TEXTS];
+};
+
+static void packed_brokers_free(struct packed_brokers *packed)
+{
+    for (size_t i = 0; i < BROKERS_MAX; i++) {
+        free(packed->messages[i].methods);
+        free(packed->messages[i].paths);
+    }
+}
+
+static bool pack_brokers(const struct policy *policy, struct packed_brokers *packed)
+{
+    for (size_t i = 0; i < policy->broker_count; i++) {
+        const struct broker *broker = &policy->brokers[i];
+        Packed__Broker *out = packed->pointers[i] = &packed->messages[i];
+
+        packed__broker__init(out);
+        for (size_t key = 0; key < BROKER_TEXTS; key++)
+            packed->texts[i][key] = bytes_of_text(broker->texts[key]);
+        out->n_texts = BROKER_TEXTS;
+        out->texts = packed->texts[i];
+        out->n_methods = strings_count(broker->lists[BROKER_METHODS]);
+        out->methods = pack_strings(broker->lists[BROKER_METHODS]);
+        out->n_paths = strings_count(broker->lists[BROKER_PATHS]);
+        out->paths = pack_strings(broker->lists[BROKER_PATHS]);
+        out->secret_path = bytes_of_text(broker->secret_path);
+        out->certificates = bytes_of_text(broker->certificates);
+        if (!out->methods || !out->paths)
+            return false;
+    }
+    return true;
+}
+
 int policy_pack(const struct policy *policy, struct buf *out)
 {
     AUTO_FREE Packed__Rule *rules = calloc(policy->rule_count + 1, sizeof(*rules));
@@ -61,9 +100,10 @@ int policy_pack(const struct policy *policy, struct buf *out)
     AUTO_FREE ProtobufCBinaryData *env_pass = pack_strings(policy->env_pass);
     AUTO_FREE ProtobufCBinaryData *env_set = pack_strings(policy->env_set);
     AUTO_FREE ProtobufCBinaryData *redact = pack_strings(policy->redact);
+    CLEANUP(packed_brokers_free) struct packed_brokers brokers = {0};
     Packed__Policy message = PACKED__POLICY__INIT;
 
-    if (!rules || !pointers || !env_pass || !env_set || !redact)
+    if (!rules || !pointers || !env_pass || !env_set || !redact || !pack_brokers(policy, &brokers))
         return -ENOMEM;
     for (size_t i = 0; i < policy->rule_count; i++) {
         pointers[i] = &rules[i];
@@ -83,6 +123,8 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.max_bytes_out = policy->max_bytes_out;
     message.cap_label = bytes_of_text(policy->cap_label);
     message.hashes_content = policy->hashes_content;
+    message.n_brokers = policy->broker_count;
+    message.brokers = brokers.pointers;
     message.drops = policy->drops;
     message.n_redact = strings_count(policy->redact);
     message.redact = redact;
@@ -159,6 +201,28 @@ static int unpack_strings(const ProtobufCBinaryData *items, size_t count, char *
     return r;
 }
 
+static int unpack_broker(const Packed__Broker *message, struct policy *policy)
+{
+    struct broker *broker = brokers_add(policy);
+    struct error err;
+    int r = 0;
+
+    if (!broker || message->n_texts < BROKER_TEXTS)
+        return -EBADMSG;
+    for (size_t key = 0; key < BROKER_TEXTS; key++)
+        broker->texts[key] = unpack_text(message->texts[key], &r);
+    broker->secret_path = unpack_text(message->secret_path, &r);
+    broker->certificates = unpack_text(message->certificates, &r);
+    if (r == 0 && (!broker->texts[BROKER_URL] || !broker->texts[BROKER_ENV] ||
+                   !broker->texts[BROKER_HEADER] != !broker->secret_path ||
+                   broker_parse_url(broker, &err) < 0))
+        r = -EBADMSG;
+    if (r == 0)
+        r = unpack_strings(message->methods, message->n_methods, &broker->lists[BROKER_METHODS]);
+    return r < 0 ? r
+                 : unpack_strings(message->paths, message->n_paths, &broker->lists[BROKER_PATHS]);
+}
+
 static int unpack_policy(const Packed__Policy *message, struct policy *policy)
 {
     int r = 0;
@@ -181,6 +245,8 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->exec_allowlist = message->exec_allowlist;
     for (size_t i = 0; r == 0 && i < message->n_rules; i++)
         r = unpack_rule(message->rules[i], policy);
+    for (size_t i = 0; r == 0 && i < message->n_brokers; i++)
+        r = unpack_broker(message->brokers[i], policy);
     if (r == 0)
         r = unpack_strings(message->env_pass, message->n_env_pass, &policy->env_pass);
     if (r == 0)

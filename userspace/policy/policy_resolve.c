@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "userspace/base/layout.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/files.h"
 #include "userspace/policy/glob.h"
 #include "userspace/policy/path.h"
@@ -109,6 +110,27 @@ static int add_fixed(struct policy *policy, const char *state_dir)
                             path);
     }
     return r;
+}
+
+/* links[i] gets the symlinks that the i-th broker's secret_file passes through. */
+static int add_secrets(struct policy *policy, char ***links, struct error *err)
+{
+    for (size_t i = 0; i < policy->broker_count; i++) {
+        struct broker *broker = &policy->brokers[i];
+        const char *file = broker->texts[BROKER_SECRET_FILE];
+        int r = file ? path_resolve(policy->workdir, file, &broker->secret_path, &links[i]) : 0;
+
+        if (file && r == 0)
+            r = add_builtin(policy, RULE_DENY, ORIGIN_FIXED, "a broker's secret_file",
+                            broker->secret_path);
+        if (r < 0)
+            return broker_fail(policy, broker, BROKER_SECRET_FILE, err,
+                               "cannot resolve the path: %s", strerror(-r));
+        if (broker->texts[BROKER_CA_FILE] &&
+            (r = broker_read_certificates(policy, broker, err)) < 0)
+            return r;
+    }
+    return 0;
 }
 
 static int resolve_rule(const struct policy *policy, struct rule *rule, char ***links,
@@ -251,6 +273,25 @@ static int check_links(const struct policy *policy, char **const *links, size_t 
     return 0;
 }
 
+/* By such a link, an earlier task could have any file of the host sent upstream. */
+static int check_secret_links(const struct policy *policy, char **const *links, struct error *err)
+{
+    for (size_t i = 0; i < policy->broker_count; i++) {
+        CLEANUP(files_freep) struct file_automaton *writable = NULL;
+        int r = links[i] ? compile_writable(policy, NULL, NULL, &writable, err) : 0;
+
+        if (r < 0)
+            return r;
+
+        const char *link = find_planted(writable, links[i]);
+        if (link)
+            return broker_fail(policy, &policy->brokers[i], BROKER_SECRET_FILE, err,
+                               "the symlink %s lies where tasks can write: name the file itself",
+                               link);
+    }
+    return 0;
+}
+
 static int resolve_all(struct policy *policy, const char *state_dir, char ***links,
                        struct error *err)
 {
@@ -259,6 +300,8 @@ static int resolve_all(struct policy *policy, const char *state_dir, char ***lin
 
     if (r < 0 || (r = add_fixed(policy, state_dir)) < 0)
         return error_sys(err, r, "cannot resolve the policy's baseline");
+    if ((r = add_secrets(policy, links + count, err)) < 0)
+        return r;
     r = check_grant(
         policy,
         &(struct rule){.kind = RULE_WRITE, .label = "the working folder", .path = policy->workdir},
@@ -271,6 +314,8 @@ static int resolve_all(struct policy *policy, const char *state_dir, char ***lin
     }
     if (r == 0)
         r = check_links(policy, links, count, err);
+    if (r == 0)
+        r = check_secret_links(policy, links + count, err);
     for (size_t i = 0; r == 0 && i < count; i++) {
         if (rule_grants(&policy->rules[i]))
             r = check_grant(policy, &policy->rules[i], err);
@@ -282,7 +327,7 @@ static int resolve_all(struct policy *policy, const char *state_dir, char ***lin
 
 int policy_resolve(struct policy *policy, const struct policy_places *places, struct error *err)
 {
-    size_t count = policy->rule_count;
+    size_t count = policy->rule_count + policy->broker_count;
     AUTO_FREE char ***links = calloc(count + 1, sizeof(*links));
 
     if (policy->workdir)

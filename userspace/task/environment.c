@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "userspace/base/layout.h"
+#include "userspace/policy/brokers.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -16,6 +17,19 @@ static int pass(char **callers, const char *name)
             return putenv(*callers);
     }
     return 0;
+}
+
+/* One port serves them all, so each has its number before its path. */
+static int set_broker(const struct broker *broker, size_t number)
+{
+    CLEANUP(buf_free) struct buf url = {0};
+    const char *key_env = broker->texts[BROKER_KEY_ENV], *written = broker->texts[BROKER_URL];
+
+    buf_printf(&url, TASK_BROKER_URL "/%zu%s%s", number, broker->base,
+               written[strlen(written) - 1] == '/' ? "/" : "");
+    if (url.failed || setenv(broker->texts[BROKER_ENV], url.data, 1) < 0)
+        return -1;
+    return key_env ? setenv(key_env, BROKER_PLACEHOLDER, 1) : 0;
 }
 
 int environment_enter(const struct policy *policy, const char *task_id, bool has_terminal)
@@ -44,6 +58,8 @@ int environment_enter(const struct policy *policy, const char *task_id, bool has
         failed |= pass(copy, *name);
     for (char **pair = policy->env_set; pair && *pair; pair++)
         failed |= putenv(*pair);
+    for (size_t i = 0; i < policy->broker_count; i++)
+        failed |= set_broker(&policy->brokers[i], i);
     buf_printf(&path, TASK_BIN_DIR ":%s", getenv("PATH"));
     if (failed || path.failed || setenv("PATH", path.data, 1) < 0 ||
         setenv("TASKTRAIL_TASK", task_id, 1) < 0 || setenv("TASKTRAIL_OUT", TASK_OUT, 1) < 0)

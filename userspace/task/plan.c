@@ -9,6 +9,7 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
 #include "userspace/policy/files.h"
+#include "userspace/policy/secret.h"
 #include "userspace/policy/unix.h"
 #include "userspace/task/idmap.h"
 #include "userspace/task/landlock.h"
@@ -258,7 +259,7 @@ int plan_make(struct plan *plan, const struct policy *policy, const char *workdi
     if (r < 0)
         return r;
     plan->landlock = r;
-    if ((r = find_targets(plan, err)) < 0)
+    if ((r = secrets_check(policy, err)) < 0 || (r = find_targets(plan, err)) < 0)
         return r;
     qsort(plan->targets, plan->target_count, sizeof(*plan->targets), compare_targets);
     for (size_t i = 0; r == 0 && i < plan->target_count; i++)

@@ -14,12 +14,43 @@
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/spawn.h"
+#include "userspace/policy/secret.h"
 
 #define READ_SIZE 65536
 /* A gateway that never reads its replies must not make them pile up here. */
 #define MAX_UNREAD (1U << 20)
 #define FIRST_LISTENER_FD (GATEWAY_CHANNEL_FD + 1)
 #define PROGRAM_FD (FIRST_LISTENER_FD + LISTENER_COUNT)
+#define FIRST_SECRET_FD (PROGRAM_FD + 1)
+
+/* The gateway reads them itself, so no secret is ever in this process, which forks into the task.
+ */
+struct secret_files {
+    /* As GatewaySetup.broker_secrets has them, but this process's own descriptors. */
+    int fds[BROKERS_MAX];
+    size_t count;
+};
+
+static int secret_files_open(struct secret_files *files, ProtobufCBinaryData packed)
+{
+    CLEANUP(policy_freep) struct policy *policy = NULL;
+    int r = policy_unpack(packed.data, packed.len, &policy);
+
+    for (; r == 0 && files->count < policy->broker_count; files->count++) {
+        const struct broker *broker = &policy->brokers[files->count];
+
+        files->fds[files->count] = broker->secret_path ? secret_open(broker) : 0;
+    }
+    return r;
+}
+
+static void secret_files_close(struct secret_files *files)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        if (files->fds[i] > 0)
+            close(files->fds[i]);
+    }
+}
 
 /* Puts sources[i] at GATEWAY_CHANNEL_FD + i, by way of higher numbers so that none is overwritten.
  */
@@ -43,14 +74,17 @@ static bool arrange_fds(int *sources, int count)
 }
 
 /* The C library's own set*id() would wait for threads that this copy of the process lacks. */
-_Noreturn static void become_gateway(const struct warden *warden, int channel_fd, int program_fd)
+_Noreturn static void become_gateway(const struct warden *warden, int channel_fd, int program_fd,
+                                     const struct secret_files *secrets)
 {
     char *const argv[] = {"tasktrail-gateway", NULL};
-    int sources[2 + LISTENER_COUNT] = {channel_fd, [1 + LISTENER_COUNT] = program_fd};
+    int sources[2 + LISTENER_COUNT + BROKERS_MAX] = {channel_fd, [1 + LISTENER_COUNT] = program_fd};
     int null_fd = open("/dev/null", O_RDWR);
     sigset_t none;
 
     memcpy(sources + 1, warden->listeners, LISTENER_COUNT * sizeof(int));
+    for (size_t i = 0; i < BROKERS_MAX; i++)
+        sources[2 + LISTENER_COUNT + i] = secrets->fds[i] > 0 ? secrets->fds[i] : -1;
     sigemptyset(&none);
     if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0 &&
         arrange_fds(sources, ARRAY_SIZE(sources)) && setsid() >= 0 && chdir("/") == 0 &&
@@ -62,14 +96,19 @@ _Noreturn static void become_gateway(const struct warden *warden, int channel_fd
     _exit(errno);
 }
 
-static void queue_setup(struct warden *warden)
+static void queue_setup(struct warden *warden, const struct secret_files *secrets)
 {
     size_t families = warden->listeners[LISTENER_DNS_TCP6] >= 0 ? 2 : 1;
     int32_t udp[] = {FIRST_LISTENER_FD + LISTENER_DNS_UDP4, FIRST_LISTENER_FD + LISTENER_DNS_UDP6};
     int32_t tcp[] = {FIRST_LISTENER_FD + LISTENER_DNS_TCP4, FIRST_LISTENER_FD + LISTENER_DNS_TCP6};
     int32_t relay[] = {FIRST_LISTENER_FD + LISTENER_RELAY4, FIRST_LISTENER_FD + LISTENER_RELAY6};
+    int32_t secret_fds[BROKERS_MAX];
     Ctl__GatewaySetup setup = CTL__GATEWAY_SETUP__INIT;
 
+    for (int i = 0; i < BROKERS_MAX; i++)
+        secret_fds[i] = secrets->fds[i] > 0 ? FIRST_SECRET_FD + i : secrets->fds[i];
+    setup.broker_secrets = secret_fds;
+    setup.n_broker_secrets = secrets->count;
     setup.policy = warden->policy;
     setup.dns_upstreams = warden->collector->dns_upstreams;
     setup.n_dns_upstreams = warden->collector->n_dns_upstreams;
@@ -87,12 +126,15 @@ static void queue_setup(struct warden *warden)
 
 int warden_start(struct warden *warden, struct error *err)
 {
+    CLEANUP(secret_files_close) struct secret_files secrets = {0};
     char program[PATH_MAX];
     int ends[2], r = program_path("tasktrail-gateway", program, err);
 
     warden->started_ms = clock_ms();
     if (r < 0)
         return r;
+    if ((r = secret_files_open(&secrets, warden->policy)) < 0)
+        return error_sys(err, r, "cannot set up the gateway");
 
     /* By descriptor, since the gateway's user may not be able to reach the folder. */
     AUTO_CLOSE int program_fd = open(program, O_PATH | O_CLOEXEC);
@@ -102,13 +144,13 @@ int warden_start(struct warden *warden, struct error *err)
     AUTO_CLOSE int own_fd = ends[0];
     pid_t pid = spawn_into(warden->cgroup_fd, 0);
     if (pid == 0)
-        become_gateway(warden, ends[1], program_fd);
+        become_gateway(warden, ends[1], program_fd, &secrets);
     close(ends[1]);
     if (pid < 0)
         return error_sys(err, pid, "cannot start %s", program);
     warden->pid = pid;
     warden->fd = TAKE_FD(own_fd);
-    queue_setup(warden);
+    queue_setup(warden, &secrets);
     r = warden->output.failed ? -ENOMEM
                               : io_write_all(warden->fd, warden->output.data, warden->output.size);
     buf_reset(&warden->output);

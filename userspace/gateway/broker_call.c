@@ -1,0 +1,183 @@
+/* A request's course through the broker. Every step starts from the call's one event. */
+#include <jansson.h>
+#include <utlist.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/base/text.h"
+#include "userspace/gateway/broker_parts.h"
+
+void call_wake(void *context)
+{
+    struct call *call = context;
+
+    event_active(call->wake, 0, 0);
+}
+
+static void on_room(void *context)
+{
+    struct call *call = context;
+
+    call->waits_for_client = false;
+    call_wake(call);
+}
+
+static void on_gone(void *context)
+{
+    struct call *call = context;
+
+    call->is_gone = true;
+    call_wake(call);
+}
+
+void call_finish(struct call *call)
+{
+    call_hang_up(call, !call->status && call->answer.keeps_connection);
+    if (!call->status)
+        call->settled = call->body.size;
+    call_record_http(call);
+    if (call->model && model_end(TAKE(call->model), call->status ? call->problem.text : NULL) < 0)
+        _exit(EXIT_FAILURE);
+    call->phase = CALL_OVER;
+    call_wake(call);
+}
+
+void call_fail(struct call *call, unsigned status, int error_number)
+{
+    call->status = status;
+    call->error_number = abs(error_number);
+    call_finish(call);
+}
+
+/* Both OpenAI's and Anthropic's clients find the message in this shape. */
+static void reply_problem(struct call *call)
+{
+    CLEANUP(buf_free) struct buf words = {0};
+
+    buf_add_text(&words, "tasktrail: ");
+    text_escape(&words, call->problem.text, strlen(call->problem.text));
+
+    json_auto_t *object =
+        json_pack("{s:s,s:{s:s,s:s}}", "type", "error", "error", "type",
+                  call->forward.verdict == TT_DENIED ? "tasktrail_denied" : "tasktrail_failed",
+                  "message", words.data);
+    AUTO_FREE char *text = json_dumps(object, JSON_COMPACT);
+    http_reply(call->request, call->status, "application/json", text, text ? strlen(text) : 0);
+}
+
+static void end_reply(struct call *call)
+{
+    if (!call->has_replied)
+        reply_problem(call);
+    else if (call->status)
+        http_reply_abort(call->request);
+    else
+        http_reply_end(call->request);
+}
+
+static void call_free(struct call *call)
+{
+    DL_DELETE(call->owner->calls, call);
+    event_free(call->wake);
+    forward_free(&call->forward);
+    http_answer_free(&call->answer);
+    buf_free(&call->head);
+    buf_free(&call->body);
+    free(call);
+}
+
+static int begin_model(struct call *call)
+{
+    const struct http_message *message = call->request->message;
+
+    return model_begin(call->owner->conversations, message->method, call->forward.path.data,
+                       bytes_of(message->body.data, message->body.size), call_record_agent, call,
+                       &call->model, &call->problem);
+}
+
+static void refuse_form(struct call *call, unsigned status, const char *rule)
+{
+    call->forward.verdict = TT_DENIED;
+    call->forward.is_about_form = true;
+    call->forward.rule = rule;
+    call_fail(call, status, 0);
+}
+
+static void admit(struct call *call)
+{
+    const struct policy *policy = call->owner->gateway->policy;
+    const struct http_message *message = call->request->message;
+    struct forward *forward = &call->forward;
+    int r = message->target ? forward_judge(policy, message, forward) : 0;
+
+    if (call->status) {
+        refuse_form(call, call->status,
+                    call->status == 413 ? BROKER_LABEL_PREFIX "the request is too large"
+                                        : BROKER_LABEL_PREFIX "the request is malformed");
+    } else if (r < 0) {
+        call_fail(call, 503, error_sys(&call->problem, r, "cannot read the request"));
+    } else if (forward->verdict == TT_DENIED) {
+        error_set(&call->problem, EPERM, "%s: %.32s %.200s", forward->words, message->method,
+                  forward->target ? forward->target : message->target);
+        call_fail(call, forward->broker ? 403 : 404, 0);
+    } else if (begin_model(call) < 0) {
+        refuse_form(call, 400, BROKER_LABEL_PREFIX "a request to a model cannot be read");
+    } else {
+        call->route = &call->owner->routes[forward->broker - policy->brokers];
+        call->phase = CALL_ADMITTED;
+        call_wake(call);
+    }
+}
+
+static void on_wake(int fd, short what, void *context)
+{
+    struct call *call = context;
+    struct backlog *backlog = &call->owner->backlog;
+
+    (void)fd, (void)what;
+    /* Even one whose client has gone waits, and keeps its place: that bounds the backlog. */
+    if ((call->unstored && !backlog->has_ended) ||
+        (call->phase <= CALL_ADMITTED && backlog_is_full(backlog)))
+        return;
+    if (call->settled) {
+        call->waits_for_client = !http_reply_write(call->request, call->body.data, call->settled);
+        buf_consume(&call->body, TAKE_VALUE(call->settled, 0));
+    }
+    if (call->phase == CALL_NEW) {
+        admit(call);
+    } else if (call->phase == CALL_OVER) {
+        end_reply(call);
+        call_free(call);
+    } else if (call->is_gone || backlog->has_ended) {
+        call_fail(call, 502,
+                  error_set(&call->problem, ECANCELED, "the client left before the answer's end"));
+    } else if (call->phase == CALL_ADMITTED) {
+        call_admitted(call);
+    } else if (call->phase == CALL_RESOLVING) {
+        call_resolving(call);
+    } else if (call->phase == CALL_CONNECTING) {
+        call_connecting(call);
+    } else if (!call->waits_for_client) {
+        call_exchanging(call);
+    }
+}
+
+void call_start(struct brokers *brokers, struct http_request *request, unsigned status,
+                const char *words)
+{
+    struct call *call = calloc(1, sizeof(*call));
+
+    /* A gateway's death is recorded as a gap. */
+    if (!call || !(call->wake = event_new(brokers->gateway->base, -1, 0, on_wake, call)))
+        _exit(EXIT_FAILURE);
+    call->owner = brokers;
+    call->request = request;
+    call->start_time = clock_ns(CLOCK_REALTIME);
+    call->status = status;
+    if (status)
+        error_set(&call->problem, EINVAL, "%s", words);
+    request->context = call;
+    request->on_room = on_room;
+    request->on_gone = on_gone;
+    DL_APPEND(brokers->calls, call);
+    call_wake(call);
+}

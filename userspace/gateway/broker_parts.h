@@ -1,0 +1,106 @@
+/* What the files of the broker share. */
+#pragma once
+
+#include "collectors/agent/model.h"
+#include "collectors/network/forward.h"
+#include "collectors/network/http_answer.h"
+#include "collectors/redact/mask.h"
+#include "userspace/gateway/backlog.h"
+#include "userspace/gateway/broker_link.h"
+#include "userspace/gateway/broker_lookup.h"
+#include "userspace/gateway/http_server.h"
+#include "userspace/policy/secret.h"
+
+/* One of the policy's brokers, at work. */
+struct route {
+    struct secret secret;
+    /* Why its secret could not be read. */
+    int secret_problem;
+    struct broker_lookup lookup;
+    struct link_pool pool;
+};
+
+struct brokers {
+    struct gateway *gateway;
+    struct http_server server;
+    struct backlog backlog;
+    struct upstreams dns;
+    /* Of every broker's secret, since two may share an upstream. */
+    struct mask mask;
+    struct conversations *conversations;
+    struct route *routes;
+    struct call *calls;
+};
+
+enum call_phase {
+    CALL_NEW,
+    CALL_ADMITTED,
+    CALL_RESOLVING,
+    CALL_CONNECTING,
+    CALL_EXCHANGING,
+    /* All is recorded, and the client has yet to get the end. */
+    CALL_OVER,
+};
+
+/* One request and its answer. */
+struct call {
+    struct brokers *owner;
+    struct http_request *request;
+    struct forward forward;
+    struct route *route;
+    struct event *wake;
+    enum call_phase phase;
+    /* Its events that are not on disk yet. It does nothing while there are any. */
+    size_t unstored;
+    bool is_gone;
+    bool waits_for_client;
+    uint64_t start_time;
+
+    /* The addresses as they were when it began to connect, and how many it has tried. */
+    struct broker_addresses addresses;
+    size_t tried;
+    struct link *link;
+    bool has_address;
+    struct tt_address address;
+    struct buf head;
+    size_t sent;
+    bool cannot_send;
+    /* What it has taken from the budget, until the real figure is known. */
+    size_t reserved;
+
+    struct http_answer answer;
+    struct model_exchange *model;
+    bool has_replied;
+    /* Of the body, masked. The client may have the first `settled` bytes. */
+    struct buf body;
+    size_t settled;
+    uint64_t bytes_in;
+
+    /* Where it failed or was refused: for the client, and an errno for the record. */
+    unsigned status;
+    struct error problem;
+    int error_number;
+    struct call *prev, *next;
+};
+
+/* broker_call.c. With a status, the server has refused the request already. */
+void call_start(struct brokers *brokers, struct http_request *request, unsigned status,
+                const char *words);
+void call_wake(void *call);
+/* Both end the call, with the words that are in `problem`. */
+void call_fail(struct call *call, unsigned status, int error_number);
+void call_finish(struct call *call);
+
+/* broker_upstream.c. Each of these three works in the phase of its name. */
+void call_admitted(struct call *call);
+void call_resolving(struct call *call);
+void call_connecting(struct call *call);
+/* Gives the link back, or closes it. */
+void call_hang_up(struct call *call, bool keeps);
+
+/* broker_exchange.c */
+void call_exchanging(struct call *call);
+
+/* broker_record.c */
+agent_sink_fn call_record_agent;
+void call_record_http(struct call *call);
