@@ -36,7 +36,9 @@ def shipped(ground, broker):
     trail = Trail(folder / "state", kafka={"brokers": broker})
     try:
         trail.cli("kafka", "init")
-        large = json.dumps({"kind": "message", "text": os.urandom(440_000).hex()})
+        # The largest that is one record, and one that takes several.
+        texts = [os.urandom(size).hex() for size in (440_000, 1_500_000)]
+        large = "\n".join(json.dumps({"kind": "message", "text": text}) for text in texts)
         tasks = {
             "hostile": run_hostile(trail, folder),
             "busy": trail.run(
@@ -68,6 +70,7 @@ def from_kafka(shipped, broker, *words):
         "log hostile",
         "log busy --all",
         "log large",
+        "log large --kind message",
         "log hostile --follow",
         "log --denied",
         "log --layer agent,network",

@@ -254,6 +254,10 @@ static void add_circumstances(struct buf *out, const Tt__Event *event)
         } else if (at->offset == offsetof(Tt__Event, path_unresolved)) {
             if (event->path_unresolved)
                 buf_add_text(out, ",\"path_resolved\":false");
+        } else if (at->offset == offsetof(Tt__Event, call_id)) {
+            /* The tool kinds have a field of that name. */
+            if (event_layer(event->kind_case) != TT__LAYER__LAYER_AGENT)
+                add_field(out, &event->base, at);
         } else if (at->offset == offsetof(Tt__Event, count)) {
             if (event->count > 1)
                 json_add_number_member(out, "count", event->count);

@@ -1,0 +1,50 @@
+/*
+ * Any run of events, as a gateway or a kernel might give them. A link is certain or a guess, never
+ * both, and only an ID that was handed down makes it certain.
+ */
+#include "collectors/agent/links.h"
+
+#include "collectors/agent/echoes.h"
+#include "tests/fuzz/fuzz.h"
+#include "userspace/store/pieces.h"
+#include "userspace/store/record.h"
+
+static bool may_hand_down(const Tt__Event *event)
+{
+    return event->kind_case == TT__EVENT__KIND_EXEC || event->kind_case == TT__EVENT__KIND_ACTION;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    CLEANUP(links_free) struct links links = {0};
+    CLEANUP(echoes_free) struct echoes echoes = {0};
+    CLEANUP(pieces_free) struct pieces pieces = {0};
+    ProtobufCBinaryData rest = bytes_of(data, size), record;
+    bool was_handed_down = false;
+
+    while (record_next(&rest, &record) > 0) {
+        CLEANUP(event_destroyp) Tt__Event *given = tt__event__unpack(NULL, record.len, record.data);
+        union agent_body body;
+
+        if (!given)
+            continue;
+        if (given->kind_case == TT__EVENT__KIND_BLOB)
+            pieces_add(&pieces, 1, given->blob);
+        pieces_join(&pieces, 1, given);
+
+        Tt__Event event = *given;
+        event.inferred_call_id.len = event.link = 0;
+        if (event.kind_case != TT__EVENT__KIND_ACTION)
+            event.call_id.len = 0;
+        if (event_layer(event.kind_case) == TT__LAYER__LAYER_AGENT) {
+            agent_event_detach(&event, &body);
+            echoes_mark(&echoes, &event);
+            echoes_note(&echoes, &event);
+        }
+        was_handed_down |= may_hand_down(&event);
+        links_apply(&links, &event);
+        REQUIRE(event.link != TT__LINK__LINK_EXACT || (was_handed_down && event.call_id.len));
+        REQUIRE(event.link != TT__LINK__LINK_EXACT || !event.inferred_call_id.len);
+    }
+    return 0;
+}
