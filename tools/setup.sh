@@ -11,7 +11,7 @@ usage() {
 		  demo    build, and Python
 		  bench   demo, and a DNS server
 		  fuzz    demo, and libFuzzer
-		  test    fuzz, and the test programs, Python packages, Kafka and the guests' kernels
+		  test    fuzz, and the test programs, Python and npm packages, Kafka and the guests' kernels
 		  lint    demo, and the linters
 
 		example: tools/setup.sh test lint
@@ -31,6 +31,7 @@ TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)
 VENV=.deps/venv
+NODE=.deps/node
 
 die() {
 	echo "setup: $*" >&2
@@ -83,6 +84,15 @@ install_venv() {
 	cp tools/requirements.txt $VENV/requirements.txt
 }
 
+install_node_modules() {
+	cmp -s tools/package.json $NODE/installed.json && return 0
+	echo "setup: installing tools/package.json into $NODE" >&2
+	mkdir -p $NODE
+	cp tools/package.json $NODE/
+	(cd $NODE && npm install --loglevel=error --no-package-lock --no-audit --no-fund --ignore-scripts >&2)
+	cp tools/package.json $NODE/installed.json
+}
+
 packages=() venv=false downloads=false
 for level; do
 	case $level in
@@ -106,6 +116,7 @@ flock 9
 install_packages "${BUILD[@]}" "${packages[@]}"
 if $venv; then install_venv; fi
 if $downloads; then
+	install_node_modules
 	tools/kafka.py fetch
 	# apt may have no list of packages yet, or one that names a kernel since withdrawn.
 	tools/guest.py fetch || { apt_update && tools/guest.py fetch; }

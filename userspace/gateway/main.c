@@ -13,6 +13,7 @@
 #include "userspace/gateway/confine.h"
 #include "userspace/gateway/emit.h"
 #include "userspace/gateway/names.h"
+#include "userspace/gateway/otlp.h"
 #include "userspace/gateway/pipes.h"
 #include "userspace/gateway/relay.h"
 #include "userspace/gateway/resolver.h"
@@ -22,8 +23,8 @@ enum {
     FLUSH_MS = 2000,
     FLUSH_POLL_MS = 2,
     /* The relay leaves these to the rest, with some for listeners and the loop. */
-    RESERVED_DESCRIPTORS =
-        RESOLVER_DESCRIPTORS + BROKER_DESCRIPTORS + EMIT_MAX_CLIENTS + 2 * PIPES_COUNT + 24,
+    RESERVED_DESCRIPTORS = RESOLVER_DESCRIPTORS + BROKER_DESCRIPTORS + EMIT_MAX_CLIENTS +
+                           OTLP_MAX_CLIENTS + 2 * PIPES_COUNT + 24,
 };
 
 struct process {
@@ -33,6 +34,7 @@ struct process {
     struct relay *relay;
     struct brokers *brokers;
     struct emit *emit;
+    struct otlp *otlp;
     struct event *flush_timer;
     uint64_t flush_deadline;
 };
@@ -42,11 +44,12 @@ static void on_flush_timer(int fd, short what, void *context)
     struct process *process = context;
     bool is_relayed = relay_flush(process->relay, clock_ms() >= process->flush_deadline);
     bool is_brokered = brokers_flush(process->brokers, clock_ms() >= process->flush_deadline);
+    bool is_received = otlp_flush(process->otlp, clock_ms() >= process->flush_deadline);
     bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
     (void)fd, (void)what;
     /* Records have no deadline here: the supervisor has one, and notes a gap if it must use it. */
-    if (is_relayed && is_brokered && is_recorded)
+    if (is_relayed && is_brokered && is_received && is_recorded)
         event_base_loopbreak(process->gateway.base);
     else if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) < 0)
         _exit(EXIT_FAILURE);
@@ -105,6 +108,9 @@ static int start_servers(struct process *process, struct error *err)
     r = emit_start(&process->gateway, &process->emit);
     if (r < 0)
         return error_sys(err, r, "cannot listen for emit");
+    r = otlp_start(&process->gateway, &process->otlp);
+    if (r < 0)
+        return error_sys(err, r, "cannot listen for OTLP");
     r = brokers_start(&process->gateway, &process->brokers, err);
     return r < 0 ? r : resolver_start(&process->gateway, &process->resolver, err);
 }
