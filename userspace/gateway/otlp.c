@@ -79,7 +79,7 @@ static void finish(struct job *job)
         http_reply(job->request, 200, PROTOBUF_TYPE, NULL, 0);
     DL_DELETE(job->otlp->storing, job);
     job->otlp->pending_bytes -= job->size;
-    event_active(job->otlp->wake, 0, 0);
+    gateway_wait(job->otlp->wake, 0);
     free(job);
 }
 
@@ -213,7 +213,7 @@ static void on_request(void *context, struct http_request *request)
     *job = (struct job){
         .otlp = otlp, .request = request, .export = export, .time = clock_ns(CLOCK_REALTIME)};
     DL_APPEND(otlp->waiting, job);
-    event_active(otlp->wake, 0, 0);
+    gateway_wait(otlp->wake, 0);
 }
 
 int otlp_start(struct gateway *gateway, struct otlp **out)
@@ -245,6 +245,6 @@ bool otlp_flush(struct otlp *otlp, bool give_up)
         next = job->next;
         finish(job);
     }
-    event_active(otlp->wake, 0, 0);
+    gateway_wait(otlp->wake, 0);
     return http_server_flush(&otlp->server, give_up);
 }
