@@ -234,7 +234,7 @@ int cmd_mcp_relay(char **server, const struct mcp_recorder *recorder)
     static struct direction up = {.mark = MCP_FROM_CLIENT, .ended = -1, .left = -1};
     struct direction down = {.mark = MCP_FROM_SERVER, .to = STDOUT_FILENO, .left = -1};
     sigset_t mask, quiet;
-    pthread_t threads[2];
+    pthread_t threads[2] = {0};
     int ended[2];
 
     sigemptyset(&quiet);
