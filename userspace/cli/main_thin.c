@@ -39,11 +39,7 @@ static const char help[] =
     "`tasktrail COMMAND --help` says more.\n";
 
 static const struct cli_command commands[] = {
-    {"emit", cmd_emit},
-    {"exec", cmd_exec},
-    {"mcp", cmd_mcp},
-    {"run", cmd_run},
-    {0},
+    {"emit", cmd_emit}, {"exec", cmd_exec}, {"mcp", cmd_mcp}, {"run", cmd_run}, {0},
 };
 
 static int hand_over(char **argv)
