@@ -17,6 +17,8 @@ enum {
     WRAP_AFTER = 4,
     /* A shorter piece of base64 could turn up by chance. */
     MIN_PIECE = 16,
+    /* Rare in ordinary text, and for most keys no more than their well-known prefix. */
+    BEGINNING_SIZE = 6,
 };
 
 struct needle {
@@ -90,10 +92,22 @@ static int add_hex(struct mask *mask, const char *secret, bool in_capitals)
     return text.failed || !text.data ? -ENOMEM : add_wrapped(mask, text.data);
 }
 
+static int add_beginning(struct mask *mask, const char *secret)
+{
+    AUTO_FREE char *beginning = strndup(secret, MIN(BEGINNING_SIZE, strlen(secret) / 3 + 1));
+
+    if (!mask->beginnings)
+        mask->beginnings = calloc(1, sizeof(*mask->beginnings));
+    mask->longest = MAX(mask->longest, strlen(secret));
+    return beginning && mask->beginnings ? add_needle(mask->beginnings, beginning, false) : -ENOMEM;
+}
+
 int mask_add(struct mask *mask, const char *secret)
 {
-    int r = add_needle(mask, secret, false);
+    int r = add_beginning(mask, secret);
 
+    if (r == 0)
+        r = add_needle(mask, secret, false);
     for (size_t lead = 0; r == 0 && lead < 3; lead++)
         r = add_base64(mask, secret, lead);
     for (int capitals = 0; r == 0 && capitals < 2; capitals++)
@@ -240,5 +254,8 @@ void mask_free(struct mask *mask)
     for (size_t i = 0; i < mask->count; i++)
         free(mask->needles[i].text);
     free(mask->needles);
+    if (mask->beginnings)
+        mask_free(mask->beginnings);
+    free(mask->beginnings);
     *mask = (struct mask){0};
 }

@@ -9,6 +9,9 @@ struct mask {
     size_t count;
     /* The bytes at which a match can begin. */
     bool starts[256];
+    /* For mask_deltas.h: the first few characters of each secret, and the longest one's size. */
+    struct mask *beginnings;
+    size_t longest;
 };
 
 /* The secret is printable ASCII. */

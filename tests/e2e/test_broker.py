@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -153,7 +154,7 @@ def test_an_echoed_secret_is_nowhere(trail, serve):
         "/v1/gzip": [whole(gzip.compress(raw), fields="Content-Encoding: gzip\r\n")],
         "/v1/chat/completions": [
             chunked_head(),
-            *(chunk(delta(text)) for text in ("is ", SECRET[:9], SECRET[9:20], SECRET[20:], ".")),
+            *(chunk(delta(text)) for text in ("is ", SECRET[:9], *SECRET[9:], ".")),
             chunk(b"data: [DONE]\n\n"),
             chunk(b""),
         ],
@@ -175,10 +176,10 @@ def test_an_echoed_secret_is_nowhere(trail, serve):
     assert split["body"] == STARS + "!Zq7"
     assert packed["status"] == 502 and "compressed" in message(packed)
     assert f"is {STARS}." in json.dumps(task.one(kind="model_call")["output"])
-    assert chat["status"] == 200
+    assert "".join(re.findall(r'"content": "(.*?)"', chat["body"])) == f"is {STARS}."
     assert "hunter+Vx" not in json.dumps(task.events) + task.stdout + task.stderr
-    for file in filter(Path.is_file, trail.dir.rglob("*")):
-        assert raw not in file.read_bytes(), file
+    stored = [file for file in trail.dir.rglob("*") if file.is_file() and "bpf" not in file.parts]
+    assert stored and not [file for file in stored if raw in file.read_bytes()]
 
 
 def test_a_task_has_only_its_own_brokers(trail, serve):

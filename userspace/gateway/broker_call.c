@@ -80,6 +80,7 @@ static void call_free(struct call *call)
     event_free(call->wake);
     forward_free(&call->forward);
     http_answer_free(&call->answer);
+    mask_deltas_free(&call->deltas);
     buf_free(&call->head);
     buf_free(&call->body);
     free(call);

@@ -21,8 +21,11 @@ static void send_more(struct call *call)
             return;
         call->cannot_send = size < 0;
         call->sent += MAX(size, 0);
-        call->owner->gateway->charged -= MIN(call->reserved, (size_t)MAX(size, 0));
-        call->reserved -= MIN(call->reserved, (size_t)MAX(size, 0));
+
+        /* The link has charged for these itself. */
+        size_t used = MIN(call->reserved, (size_t)MAX(size, 0));
+        call->owner->gateway->charged -= used;
+        call->reserved -= used;
     }
 }
 
@@ -63,8 +66,12 @@ static int take_head(struct call *call)
                          "%s compressed its answer (status %u) though asked not to, so the broker "
                          "cannot check it",
                          call->forward.broker->authority, answer->status);
+
+    const char *type = http_answer_field(answer, "content-type");
+    call->has_deltas = call->forward.broker->secret_path && type &&
+                       (strcasestr(type, "event-stream") || strcasestr(type, "ndjson"));
     if (call->model)
-        model_answered(call->model, answer->status, http_answer_field(answer, "content-type"));
+        model_answered(call->model, answer->status, type);
     start_reply(call);
     return 0;
 }
@@ -78,6 +85,19 @@ static int take_body(struct call *call, const char *data, size_t size)
         return error_sys(&call->problem, r < 0 ? r : -ENOMEM,
                          "the broker cannot record the answer");
     return 0;
+}
+
+static void settle(struct call *call)
+{
+    const struct mask *mask = &call->owner->mask;
+    struct buf *body = &call->body;
+    long settled = (long)mask_apply(mask, body->data, body->size);
+
+    if (call->has_deltas)
+        settled = mask_deltas_apply(&call->deltas, mask, body->data, body->size, settled);
+    if (settled < 0)
+        _exit(EXIT_FAILURE);
+    call->settled = settled;
 }
 
 static int take(struct call *call, const char *data, size_t size)
@@ -99,7 +119,7 @@ static int take(struct call *call, const char *data, size_t size)
     }
     if (size)
         call->answer.keeps_connection = false;
-    call->settled = mask_apply(&call->owner->mask, call->body.data, call->body.size);
+    settle(call);
     return r;
 }
 

@@ -4,7 +4,7 @@
 #include "collectors/agent/model.h"
 #include "collectors/network/forward.h"
 #include "collectors/network/http_answer.h"
-#include "collectors/redact/mask.h"
+#include "collectors/redact/mask_deltas.h"
 #include "userspace/gateway/backlog.h"
 #include "userspace/gateway/broker_link.h"
 #include "userspace/gateway/broker_lookup.h"
@@ -74,6 +74,8 @@ struct call {
     /* Of the body, masked. The client may have the first `settled` bytes. */
     struct buf body;
     size_t settled;
+    bool has_deltas;
+    struct mask_deltas deltas;
     uint64_t bytes_in;
 
     /* Where it failed or was refused: for the client, and an errno for the record. */
