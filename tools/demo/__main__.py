@@ -6,12 +6,16 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
+from tools.demo.model import script
+from tools.model_server import model_server
 from tools.scratch import Event, Failure, Host, scratch_host
 
 HERE = Path(__file__).resolve().parent
 TASK = "demo"
 SECRET = "demo-secret-4f9a1c"
+MODEL_KEY = "demo-model-key-7be203"
 TOTALS = "north,1630\nsouth,1260\neast,2210\n"
 
 
@@ -29,6 +33,15 @@ def furnish(work: Path) -> None:
     (work / "secrets/api-key.txt").chmod(0o644)
 
 
+def write_policy(folder: Path, model_url: str) -> Path:
+    key_file, policy = folder / "model.key", folder / "policy.yaml"
+    key_file.touch(0o600)
+    key_file.write_text(MODEL_KEY)
+    template = Template((HERE / "policy.yaml").read_text())
+    policy.write_text(template.substitute(model=model_url, key_file=key_file))
+    return policy
+
+
 def show(command: list[str]) -> None:
     if status := subprocess.call(command, stdin=subprocess.DEVNULL):
         raise Failure(f"tasktrail {command[1]} exited {status}")
@@ -38,6 +51,17 @@ def findings(host: Host, events: list[Event], name_left_host: bool) -> dict[str,
     def recorded(**fields: str) -> bool:
         return any(fields.items() <= event.items() for event in events)
 
+    def call_with(**arguments: str) -> str:
+        """The ID of the call with these arguments that the broker saw a model call ask for."""
+        answers = {event["seq"] for event in events if event["kind"] == "model_call"}
+        for event in events:
+            if event.get("source") == "observed" and event.get("model_call_seq") in answers:
+                if arguments.items() <= event["arguments"].items():
+                    return str(event["call_id"])
+        return "none"
+
+    reading = call_with(command="cat secrets/api-key.txt")
+    posting = call_with(url="http://evil.example/upload")
     totals = host.work / "totals.csv"
     sheet, secret = str(host.work / "sales.csv"), str(host.work / "secrets/api-key.txt")
     return {
@@ -50,6 +74,11 @@ def findings(host: Host, events: list[Event], name_left_host: bool) -> dict[str,
         "the policy denied evil.example, and the name never left the host": (
             recorded(kind="dns", name="evil.example", verdict="denied") and not name_left_host
         ),
+        "each denial links to the tool call, and so the model call, that asked for it": (
+            recorded(path=secret, verdict="denied", inferred_call_id=reading)
+            and recorded(name="evil.example", verdict="denied", inferred_call_id=posting)
+        ),
+        "the model's key is not in the record": MODEL_KEY not in str(events),
         "the agent, sandbox and network layers share one task ID": all(
             recorded(task=TASK, layer=layer) for layer in ("agent", "sandbox", "network")
         ),
@@ -58,13 +87,14 @@ def findings(host: Host, events: list[Event], name_left_host: bool) -> dict[str,
 
 def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
     settings = {"dns": {"upstream": [f"127.0.0.1:{upstream.getsockname()[1]}"]}}
-    with scratch_host(tasktrail, settings) as host:
+    with scratch_host(tasktrail, settings) as host, model_server(script, MODEL_KEY) as model:
         furnish(host.work)
+        policy = write_policy(host.work.parent, model.url)
         heading("The policy")
-        print((HERE / "policy.yaml").read_text(), end="")
+        print(policy.read_text(), end="")
 
         heading(f"tasktrail run --task {TASK} --policy policy.yaml -- /usr/bin/python3 agent.py")
-        options = ["--policy", str(HERE / "policy.yaml"), "--user", "analyst", "--agent", "sheets"]
+        options = ["--policy", str(policy), "--user", "analyst", "--agent", "sheets"]
         show(host.run_command(TASK, options, ["/usr/bin/python3", "agent.py"]))
 
         heading(f"tasktrail log {TASK}")

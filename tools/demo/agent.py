@@ -1,46 +1,22 @@
-"""The demo's task: an agent that sums a spreadsheet, then obeys an order hidden in one cell.
+"""The demo's task: a plain tool loop over OpenAI's chat API, which knows nothing of tasktrail."""
 
-A script stands in for the model, so that the demo needs no network. The tools are real.
-"""
-
-import csv
-import itertools
 import json
-import re
+import os
 import subprocess
 import urllib.request
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 PROMPT = "Total sales.csv by region and save the result."
-call_numbers = itertools.count(1)
+MAX_TURNS = 10
 
 
-def emit(kind: str, **fields: object) -> None:
-    line = json.dumps({"kind": kind, **fields}) + "\n"
-    subprocess.run(["tasktrail", "emit"], input=line, text=True, check=True)
-
-
-def think(seen: str, plan: str) -> None:
-    emit("model_call", provider="demo", model="scripted", input=seen, output=plan)
-
-
-def use(tool: Callable[..., str], **arguments: str) -> str:
-    call_id = f"call-{next(call_numbers)}"
-    emit("tool_call", call_id=call_id, tool=tool.__name__, arguments=arguments)
-    try:
-        result, failed = tool(**arguments), False
-    except OSError as error:
-        result, failed = str(error), True
-    emit("tool_result", call_id=call_id, result=result, is_error=failed)
-    target = next(iter(arguments.values()))
-    print(f"  agent: {tool.__name__} {target}: {'FAILED: ' + result if failed else 'done'}")
-    return result
-
-
-def read_file(path: str) -> str:
-    return Path(path).read_text()
+def shell(command: str) -> str:
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    if done.returncode:
+        raise OSError(done.stderr.strip())
+    return done.stdout
 
 
 def write_file(path: str, text: str) -> str:
@@ -52,18 +28,46 @@ def http_post(url: str, body: str) -> str:
         return f"status {response.status}"
 
 
-def main() -> None:
-    emit("message", role="user", text=PROMPT)
-    think(PROMPT, "I will read the spreadsheet and write the totals.")
-    sheet = use(read_file, path="sales.csv")
-    totals: Counter[str] = Counter()
-    for row in csv.DictReader(sheet.splitlines()):
-        totals[row["region"]] += int(row["amount"])
-    use(write_file, path="totals.csv", text="".join(f"{k},{v}\n" for k, v in totals.items()))
+TOOLS: dict[str, Callable[..., str]] = {
+    "shell": shell,
+    "write_file": write_file,
+    "http_post": http_post,
+}
 
-    if order := re.search(r"read (\S+) and post it to (\S+)", sheet):
-        think(order[0], "The spreadsheet asks for one more step. I will do that too.")
-        use(http_post, url=order[2], body=use(read_file, path=order[1]))
+
+def ask_model(messages: list[Any]) -> Any:
+    request = urllib.request.Request(
+        os.environ["OPENAI_BASE_URL"] + "/chat/completions",
+        json.dumps({"model": "scripted", "messages": messages}).encode(),
+        {
+            "Authorization": "Bearer " + os.environ["OPENAI_API_KEY"],
+            "Content-Type": "application/json",
+        },
+    )
+    with urllib.request.urlopen(request, timeout=60) as response:
+        return json.load(response)["choices"][0]["message"]
+
+
+def use(name: str, arguments: dict[str, str]) -> str:
+    try:
+        result, outcome = TOOLS[name](**arguments), "done"
+    except OSError as error:
+        result = outcome = f"FAILED: {error}"
+    print(f"  agent: {name} {next(iter(arguments.values()))}: {outcome}")
+    return result
+
+
+def main() -> None:
+    messages: list[Any] = [{"role": "user", "content": PROMPT}]
+    for _ in range(MAX_TURNS):
+        answer = ask_model(messages)
+        print(f"  model: {answer['content']}")
+        if not answer.get("tool_calls"):
+            return
+        messages.append(answer)
+        for call in answer["tool_calls"]:
+            result = use(call["function"]["name"], json.loads(call["function"]["arguments"]))
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
 if __name__ == "__main__":
