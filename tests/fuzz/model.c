@@ -1,0 +1,76 @@
+/*
+ * Model traffic: a letter for the API, then requests and answers in turn, parted by form feeds.
+ * What is called JSON is JSON, and the events are the same however an answer is cut into pieces.
+ */
+#include "collectors/agent/model.h"
+#include "collectors/agent/model_json.h"
+#include "tests/fuzz/fuzz.h"
+
+static int take(void *context, const Tt__Event *event)
+{
+    Tt__Content **places[AGENT_MAX_CONTENTS];
+    struct error err;
+    raw_json value;
+
+    REQUIRE(event->source == TT__SOURCE__SOURCE_OBSERVED);
+    buf_printf(context, "%d", event->kind_case);
+    for (size_t i = agent_event_contents(event, places); i-- > 0;) {
+        ProtobufCBinaryData bytes = agent_content_bytes(*places[i]);
+
+        if (*places[i] && (*places[i])->value_case == TT__CONTENT__VALUE_JSON)
+            REQUIRE(raw_check(bytes, false, &value, &err) == 0);
+        if (bytes.len)
+            buf_add(context, bytes.data, bytes.len);
+    }
+    return 0;
+}
+
+static ProtobufCBinaryData next_part(const uint8_t **data, size_t *size)
+{
+    const uint8_t *end = memchr(*data, '\f', *size);
+    ProtobufCBinaryData part = bytes_of(*data, end ? (size_t)(end - *data) : *size);
+
+    *data += part.len + (end != NULL);
+    *size -= part.len + (end != NULL);
+    return part;
+}
+
+static void converse(const char *path, const uint8_t *data, size_t size, size_t step,
+                     struct buf *events)
+{
+    struct conversations *conversations = conversations_new();
+
+    while (size) {
+        ProtobufCBinaryData request = next_part(&data, &size);
+        ProtobufCBinaryData answer = next_part(&data, &size);
+        struct model_exchange *exchange;
+        struct error err;
+
+        if (model_begin(conversations, "POST", path, request, take, events, &exchange, &err) < 0)
+            continue;
+        REQUIRE(exchange);
+        model_answered(exchange, 200, NULL);
+        for (size_t at = 0; at < answer.len; at += step) {
+            size_t left = answer.len - at;
+
+            REQUIRE(model_feed(exchange, bytes_of(answer.data + at, step < left ? step : left)) >=
+                    0);
+        }
+        REQUIRE(model_end(exchange, NULL) == 0);
+    }
+    conversations_free(conversations);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const char *const paths[] = {"/v1/chat/completions", "/v1/responses", "/v1/messages"};
+    AUTO_BUF struct buf whole = {0};
+    AUTO_BUF struct buf in_pieces = {0};
+    uint8_t api;
+
+    fuzz_take(&data, &size, &api, 1);
+    converse(paths[api % 3], data, size, size, &whole);
+    converse(paths[api % 3], data, size, 1 + size % 7, &in_pieces);
+    REQUIRE(fuzz_same_bufs(&whole, &in_pieces));
+    return 0;
+}

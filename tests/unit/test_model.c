@@ -1,0 +1,294 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#include <cmocka.h>
+
+#include "collectors/agent/model.h"
+
+/* JSON is written here with ' for ", and so are the events that are expected. */
+#define CHAT "/v1/chat/completions"
+#define USER "{'role':'user','content':'hi'}"
+#define ASKED(tool)                                                          \
+    "{'role':'assistant','tool_calls':[{'id':'c0','function':{'name':'" tool \
+    "','arguments':'{}'}}]}"
+#define RESULT(text) "{'role':'tool','tool_call_id':'c0','content':'" text "'}"
+#define TALK(messages) "{'messages':[" messages "]}"
+#define ANSWER(message) "{'choices':[{'message':" message "}]}"
+#define DATA(json) "data: " json "\n\n"
+
+static struct conversations *conversations;
+static struct buf told, last_input, last_output;
+static size_t stored;
+
+static void tell(const char *lead, ProtobufCBinaryData text, struct buf *out)
+{
+    buf_add_text(out, lead);
+    for (size_t i = 0; i < text.len; i++)
+        buf_add(out, text.data[i] == '"' ? "'" : text.data[i] ? (char *)&text.data[i] : "@", 1);
+}
+
+static void tell_content(const Tt__Content *content, struct buf *out)
+{
+    bool is_text = content && content->value_case == TT__CONTENT__VALUE_TEXT;
+
+    tell(is_text ? "text:" : "", agent_content_bytes(content), out);
+}
+
+static int take(void *context, const Tt__Event *event)
+{
+    (void)context;
+    stored += tt__event__get_packed_size(event);
+    if (event->kind_case == TT__EVENT__KIND_MODEL_CALL) {
+        buf_reset(&last_input);
+        buf_reset(&last_output);
+        tell_content(event->model_call->input, &last_input);
+        tell_content(event->model_call->output, &last_output);
+        tell("model(", event->model_call->error, &told);
+    } else if (event->kind_case == TT__EVENT__KIND_TOOL_CALL) {
+        tell("call(", event->tool_call->call_id, &told);
+        tell(" ", event->tool_call->tool, &told);
+        buf_add_text(&told, " ");
+        tell_content(event->tool_call->arguments, &told);
+    } else {
+        tell(event->tool_result->is_error ? "failure(" : "result(", event->tool_result->call_id,
+             &told);
+        tell(" ", event->tool_result->tool, &told);
+        buf_add_text(&told, " ");
+        tell_content(event->tool_result->result, &told);
+    }
+    buf_add_text(&told, ")");
+    return 0;
+}
+
+static char *unquote(const char *text)
+{
+    char *copy = strdup(text);
+
+    for (char *at = copy; (at = strchr(at, '\''));)
+        *at = '"';
+    return copy;
+}
+
+static int begin(const char *path, const char *request, struct model_exchange **out,
+                 struct error *err)
+{
+    AUTO_FREE char *body = unquote(request);
+
+    buf_reset(&told);
+    return model_begin(conversations, "POST", path, bytes_of_text(body), take, NULL, out, err);
+}
+
+/* Returns the events, having fed the answer a few bytes at a time. */
+static const char *exchange_by(size_t step, const char *path, const char *request,
+                               const char *answer)
+{
+    AUTO_FREE char *body = unquote(answer);
+    struct model_exchange *under_way;
+    struct error err;
+
+    if (begin(path, request, &under_way, &err) < 0)
+        fail_msg("%s", err.text);
+    if (!under_way)
+        return "unknown";
+    model_answered(under_way, 200, NULL);
+    for (size_t at = 0, size = strlen(body); at < size; at += step)
+        assert_true(model_feed(under_way, bytes_of(body + at, MIN(step, size - at))) >= 0);
+    assert_int_equal(model_end(under_way, NULL), 0);
+    return told.data;
+}
+#define EXPECT(path, request, answer, events) \
+    assert_string_equal(exchange_by(1, path, request, answer), events)
+
+static int start_afresh(void **state)
+{
+    (void)state;
+    conversations_free(conversations);
+    conversations = conversations_new();
+    return 0;
+}
+
+static void a_result_is_recorded_once_though_its_id_is_reused(void **state)
+{
+    (void)state;
+#define ONCE USER "," ASKED("a") "," RESULT("x")
+    EXPECT(CHAT, TALK(USER), ANSWER(ASKED("a")), "model()call(c0 a {})");
+    EXPECT(CHAT, TALK(ONCE), ANSWER(ASKED("b")), "result(c0 a text:x)model()call(c0 b {})");
+    /* A retry, whose first answer the client never got. */
+    EXPECT(CHAT, TALK(ONCE), ANSWER(ASKED("b")), "model()call(c0 b {})");
+    EXPECT(CHAT, TALK(ONCE "," ASKED("b") "," RESULT("x")), "{'error':'busy'}",
+           "result(c0 b text:x)model(busy)");
+    EXPECT(CHAT, TALK(ONCE "," ASKED("b") "," RESULT("x")), ANSWER(ASKED("c")),
+           "model()call(c0 c {})");
+    /* The agent drops its first turns and shortens another. */
+    EXPECT(CHAT, TALK(ASKED("b") "," RESULT("gone") "," ASKED("c") "," RESULT("x")), ANSWER("{}"),
+           "result(c0 c text:x)model()");
+}
+
+static void a_result_finds_its_tool_by_the_previous_response(void **state)
+{
+    (void)state;
+#define CALLED(id, tool)                                                              \
+    "{'id':'" id "','output':[{'type':'custom_tool_call','call_id':'c','name':'" tool \
+    "','input':'1'}]}"
+#define AFTER(id)                  \
+    "{'previous_response_id':'" id \
+    "','input':[{'type':'custom_tool_call_output','call_id':'c','output':'x'}]}"
+    EXPECT("/v1/responses", "{'input':'one'}", CALLED("r1", "a"), "model()call(c a text:1)");
+    EXPECT("/v1/responses", "{'input':'two'}", CALLED("r2", "b"), "model()call(c b text:1)");
+    EXPECT("/v1/responses", AFTER("r1"), "{'output':[]}", "result(c a text:x)model()");
+    EXPECT("/v1/responses", AFTER("r1"), "{'output':[]}", "model()");
+    EXPECT("/v1/responses", AFTER("r2"),
+           "{'output':[{'type':'mcp_call','id':'m','name':'t','arguments':'[1]','error':'no'}]}",
+           "result(c b text:x)model()call(m t [1])failure(m t text:no)");
+}
+
+static void content_keeps_its_spelling(void **state)
+{
+    (void)state;
+#define ODD                                                       \
+    "{'seed':18446744073709551617,'t':1e999,'messages':[" RESULT( \
+        "a\\u0000\\ud83d\\ude00") "," RESULT("\\ud800") "]}"
+    EXPECT(CHAT, ODD, ANSWER("{'function_call':{'name':'f','arguments':'{bad'}}"),
+           "result(c0  text:a@\xf0\x9f\x98\x80)result(c0  '\\ud800')model()call( f text:{bad)");
+    assert_string_equal(last_input.data, ODD);
+}
+
+static void a_stream_is_read_with_any_line_ending_and_in_any_pieces(void **state)
+{
+    static const char *const lines[] = {
+        "\xef\xbb\xbf"
+        "data: {'choices':[{'index':1,'delta':{'content':'\\ud83d'}},",
+        ": a comment",
+        "data:{'index':0,'delta':{'tool_calls':[{'index':0,'id':'a','function':{'name':'f','"
+        "arguments':'['}},",
+        "data: {'index':1,'id':'b','function':{'name':'g','arguments':'2'}}]}}]}",
+        "",
+        "data: {'choices':[{'index':1,'delta':{'content':'\\ude00'}},",
+        "data: "
+        "{'index':0,'delta':{'tool_calls':[{'index':0,'id':'','function':{'name':'f','arguments':'"
+        "1]'}}]}}]}",
+        "",
+        "data: [DONE]",
+        "",
+    };
+    static const char *const endings[] = {"\n", "\r", "\r\n"};
+
+    (void)state;
+    for (size_t i = 0; i < 30; i++) {
+        CLEANUP(buf_free) struct buf stream = {0};
+
+        for (size_t n = 0; n < ARRAY_SIZE(lines); n++)
+            buf_printf(&stream, "%s%s", lines[n], endings[i % 3]);
+        assert_string_equal(exchange_by(1 + i / 3 * 7, CHAT, TALK(USER), stream.data),
+                            "model()call(a f [1])call(b g 2)");
+        assert_non_null(
+            strstr(last_output.data, "{'index':1,'message':{'content':'\\ud83d\\ude00'}}]"));
+    }
+}
+
+static void thinking_and_server_tools_are_put_together_as_far_as_they_came(void **state)
+{
+    (void)state;
+#define START(n, block) \
+    DATA("{'type':'content_block_start','index':" #n ",'content_block':" block "}")
+#define DELTA(n, delta) DATA("{'type':'content_block_delta','index':" #n ",'delta':" delta "}")
+    EXPECT("/v1/messages", TALK(USER),
+           START(0, "{'type':'thinking','thinking':''}") DELTA(0, "{'thinking':'a'}")
+               DELTA(0, "{'thinking':'b'}") DELTA(0, "{'signature':'s'}")
+                   START(1, "{'type':'server_tool_use','id':'s','name':'web','input':{}}")
+                       DELTA(1, "{'partial_json':''}") START(
+                           2, "{'type':'web_search_tool_result','tool_use_id':'s','content':[]}")
+                           START(3, "{'type':'tool_use','id':'t','name':'sh','input':{}}")
+                               DELTA(3, "{'partial_json':'[1,'}") "data: {'ty",
+           "model(the stream was cut before its last event)call(s web {})result(s web [])call(t sh "
+           "text:[1,)");
+    assert_non_null(
+        strstr(last_output.data, "[{'type':'thinking','thinking':'ab','signature':'s'},"));
+}
+
+static void what_cannot_be_read_is_kept_as_text(void **state)
+{
+    (void)state;
+    EXPECT(CHAT, TALK(USER), "<html>",
+           "model(cannot read the answer: bad JSON at byte 1: a value must come here)");
+    assert_string_equal(last_output.data, "text:<html>");
+    exchange_by(1, CHAT, TALK(USER), DATA("{}") DATA("oops") DATA("[DONE]"));
+    assert_non_null(strstr(last_output.data, "data: oops"));
+    assert_non_null(strstr(exchange_by(99, CHAT, TALK(USER), ANSWER("{}") "more"),
+                           "model()model(this followed"));
+    assert_string_equal(last_output.data, "text:more");
+}
+
+static void a_path_is_known_in_any_spelling(void **state)
+{
+    (void)state;
+    EXPECT("/openai/x//Chat/%63ompletions/?v=1", TALK(USER), ANSWER("{}"), "model()");
+    EXPECT("/api/messages", "{'model':'m','messages':[]}", "{'content':[]}", "model()");
+    EXPECT("/v1/threads/1/messages", USER, "", "unknown");
+    EXPECT("/v1/messages/count_tokens", TALK(USER), "", "unknown");
+}
+
+static void a_bad_request_is_refused_with_its_cause(void **state)
+{
+    static const char *const cases[][2] = {
+        {"", "it is empty"},
+        {"[]", "must be a JSON object"},
+        {"{'messages':[]} x", "byte 17: text follows"},
+        {"{'messages':[1]}", "`messages[0]` must be an object"},
+        {"{'messages':[],'model':1}", "`model` must be a string"},
+        {"{'messages':[],'t':NaN}", "byte 20: a value must come here"},
+        {"{'messages':[],'Messages':[]}", "\"Messages\" twice"},
+        {TALK("{'a':1,'b':{'a':1},'\\u0061':2}"), "byte 33: an object has this name twice"},
+        {TALK("{'a':'\xff'}"), "not UTF-8"},
+    };
+    struct model_exchange *none;
+    struct error err;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        assert_int_equal(begin(CHAT, cases[i][0], &none, &err), -EINVAL);
+        if (!strstr(err.text, cases[i][1]))
+            fail_msg("%s: %s", cases[i][0], err.text);
+    }
+}
+
+static void two_hundred_turns_cost_twice_what_one_hundred_do(void **state)
+{
+    CLEANUP(buf_free) struct buf talk = {0};
+    size_t at_half = 0;
+
+    (void)state;
+    stored = 0;
+    buf_printf(&talk, "{'system':'%0200d','messages':[" USER, 0);
+    for (int turn = 1; turn <= 200; turn++) {
+        buf_printf(&talk, "," ASKED("a") "," RESULT("%03d") "]}", turn);
+        exchange_by(99, CHAT, talk.data, ANSWER(ASKED("a")));
+        talk.size -= 2;
+        at_half = turn == 100 ? stored : at_half;
+    }
+    assert_string_equal(told.data, "result(c0 a text:200)model()call(c0 a {})");
+    assert_string_equal(last_input.data, TALK(ASKED("a") "," RESULT("200")));
+    assert_in_range(stored, at_half * 19 / 10, at_half * 21 / 10);
+}
+
+int main(void)
+{
+#define TEST(name) cmocka_unit_test_setup(name, start_afresh)
+    const struct CMUnitTest tests[] = {
+        TEST(a_result_is_recorded_once_though_its_id_is_reused),
+        TEST(a_result_finds_its_tool_by_the_previous_response),
+        TEST(content_keeps_its_spelling),
+        TEST(a_stream_is_read_with_any_line_ending_and_in_any_pieces),
+        TEST(thinking_and_server_tools_are_put_together_as_far_as_they_came),
+        TEST(what_cannot_be_read_is_kept_as_text),
+        TEST(a_path_is_known_in_any_spelling),
+        TEST(a_bad_request_is_refused_with_its_cause),
+        TEST(two_hundred_turns_cost_twice_what_one_hundred_do),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
