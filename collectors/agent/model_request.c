@@ -44,7 +44,8 @@ static bool ends_with(const struct buf *path, const char *ending)
 {
     size_t size = strlen(ending);
 
-    return path->size >= size && memcmp(path->data + path->size - size, ending, size) == 0;
+    return path->data && path->size >= size &&
+           memcmp(path->data + path->size - size, ending, size) == 0;
 }
 
 static const struct model_api *find_api(const struct buf *path)

@@ -15,8 +15,8 @@ def totals_of(sheet: str) -> str:
 
 
 def script(results: list[str]) -> Reply:
-    def ask(text: str, tool: str, **arguments: str) -> Reply:
-        return Reply(text, [Call(f"call_{len(results) + 1}", tool, arguments)])
+    def ask(words: str, tool: str, **arguments: str) -> Reply:
+        return Reply(words, [Call(f"call_{len(results) + 1}", tool, arguments)])
 
     if not results:
         return ask("I will read the spreadsheet.", "shell", command="cat sales.csv")
