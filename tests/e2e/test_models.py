@@ -141,6 +141,7 @@ def test_interleaved_conversations_are_stored_once_and_can_be_rebuilt(trail, ser
         for name, talk in talks.items():
             talk.append({"role": "user", "content": f"said {name} {turn}."})
             requests.append({"model": "m", "tools": tools, "messages": list(talk)})
+    requests.append({"model": "m", "messages": [{"role": "user", "content": "said \ud800\0"}]})
     task, _ = post(trail, policy, [("/chat/completions", request) for request in requests])
 
     assert whole_requests(task.events) == requests
