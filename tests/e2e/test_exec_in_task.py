@@ -189,6 +189,22 @@ def test_many_at_once_each_with_its_own_link(trail, task):
         assert links(events)[str(n)] == f"c{n}"
 
 
+def test_a_full_task_refuses_a_command_but_can_be_ended(trail):
+    task = detach(trail)
+    argv = trail.argv("exec", task, "--", "sh", "-c", "echo; exec sleep 600")
+    reader, writer = os.pipe()
+    streams = {"stdin": subprocess.DEVNULL, "stdout": writer, "stderr": writer}
+    running = [subprocess.Popen(argv, **streams) for _ in range(512)]
+    os.close(writer)
+    with open(reader) as output:
+        assert output.read(512) == "\n" * 512
+        refused = shell(trail, task, "true")
+        end(trail, task)
+        assert output.read().count("ended before the command did") == 512
+    assert refused.returncode == 125 and "already has 512 commands" in refused.stderr
+    assert {process.wait() for process in running} == {125}
+
+
 def test_the_id_is_optional_and_redacted(trail, task):
     secret = "ghp_" + "a1B2c3" * 6
     shell(trail, task, "true")

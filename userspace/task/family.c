@@ -14,12 +14,14 @@
 
 /* Between the SIGTERM and the SIGKILL that end a task's command. */
 #define GRACE_MS 5000
+/* For guests without a command, so that a full task can still be ended. */
+#define SPARE_PLACES 128
 
 enum {
     AT_CONTROL,
     AT_CHILDREN,
     FIRST_GUEST,
-    PLACES = FIRST_GUEST + DOOR_MAX_GUESTS
+    PLACES = FIRST_GUEST + DOOR_MAX_GUESTS + SPARE_PLACES
 };
 
 struct family {
@@ -83,8 +85,16 @@ _Noreturn static void become_guest(const struct family *family, const int fds[DO
 
 static void start_guest(struct family *family, size_t at, const int fds[DOOR_ENTER_FDS])
 {
-    pid_t pid = fork();
+    size_t commands = 0;
 
+    for (size_t i = FIRST_GUEST; i < family->count; i++)
+        commands += family->pids[i] != 0;
+    if (commands == DOOR_MAX_GUESTS) {
+        tell(family->watched[at].fd, -EUSERS);
+        return;
+    }
+
+    pid_t pid = fork();
     if (pid == 0)
         become_guest(family, fds);
     tell(family->watched[at].fd, pid < 0 ? -errno : pid);
