@@ -165,8 +165,9 @@ static bool overrides_method(const char *target)
     CLEANUP(buf_free) struct buf query = {0};
 
     buf_add_text(&query, strchrnul(target, '?'));
-    if (query.data)
-        decode(&query);
+    if (!query.data)
+        return query.failed;
+    decode(&query);
     for (size_t at = 0; at < query.size; at++) {
         if (query.data[at] && strchr("?&;", query.data[at]) &&
             !strncasecmp(query.data + at + 1, "_method=", strlen("_method=")))

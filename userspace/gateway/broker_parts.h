@@ -88,7 +88,7 @@ struct call {
 /* broker_call.c. With a status, the server has refused the request already. */
 void call_start(struct brokers *brokers, struct http_request *request, unsigned status,
                 const char *words);
-void call_wake(void *call);
+void call_wake(void *context);
 /* Both end the call, with the words that are in `problem`. */
 void call_fail(struct call *call, unsigned status, int error_number);
 void call_finish(struct call *call);
