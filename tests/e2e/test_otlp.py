@@ -3,15 +3,18 @@
 import base64
 import gzip
 import json
+import random
 import re
 import shlex
 import shutil
 import subprocess
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from attempts import has
+from broker_upstream import Upstream, certify, whole
 from harness import PYTHON, ROOT, select
 
 HERE = Path(__file__).parent
@@ -102,6 +105,33 @@ def test_the_node_sdk(trail, exporter, compression):
     policy = {"files": {"read": [NODE_MODULES]}}
     command = "env", *settings, "/usr/bin/node", "-", exporter
     assert_one_turn(trail.run(*command, input=script, policy=policy))
+
+
+def test_a_call_that_the_broker_saw_too_shows_once(trail, place):
+    def answer(_):
+        choice = {"index": 0, "message": {"role": "assistant", "content": "hi"}}
+        body = {"id": f"r-{len(upstream.seen)}", "model": "m-twice", "choices": [choice]}
+        body["usage"] = {"prompt_tokens": 3, "completion_tokens": 1}
+        return [whole(json.dumps(body).encode(), fields=f"Content-Type: {JSON}\r\n")]
+
+    pair = certify(place, "api.example.com")
+    (place / "secret").write_text("made-up-for-this-test\n")
+    with closing(Upstream(answer, pair)) as upstream:
+        broker = {
+            "url": f"https://127.0.0.1:{upstream.port}/v1",
+            "env": "OPENAI_BASE_URL",
+            "key_env": "OPENAI_API_KEY",
+            "header": "Authorization: Bearer {secret}",
+            "secret_file": place / "secret",
+            "ca_file": pair[0],
+        }
+        script = (HERE / "otlp_brokered_agent.py").read_text()
+        policy = {"files": {"read": [VENV]}, "brokers": [broker]}
+        task = trail.run(VENV / "bin/python", "-", "m-twice", input=script, policy=policy)
+    seen, told = (task.select(kind="model_call", via=via) for via in ("broker", "otlp"))
+    assert len(seen) == 2 and [e["same_as"] for e in told] == [e["seq"] for e in seen]
+    assert len(re.findall("model_call .*m-twice", trail.cli("log", task.id).stdout)) == 2
+    assert len(re.findall("model_call .*m-twice", trail.cli("log", task.id, "--all").stdout)) == 4
 
 
 def test_the_recipe(trail, place):
@@ -298,6 +328,16 @@ def test_what_was_sent_before_the_end_is_recorded(trail):
     assert [e["call_id"] for e in select(events, kind="tool_result")] == [
         f"c{n}" for n in range(200)
     ]
+
+
+def test_what_cannot_be_stored_gets_503(new_trail):
+    trail = new_trail(journal={"max_size": "3MiB"})
+    noise = [random.Random(n).randbytes(MIB).hex() for n in range(8)]
+    requests = [post(traces(tool_span(f"c{n}", result=text))) for n, text in enumerate(noise)]
+    answers, events = send(trail, *requests, policy={"record": {"when_full": "drop"}}, code=None)
+    assert answers[0] == OK and answers[-1][0] == 503 and "max_size" in answers[-1][2]
+    stored = [e["call_id"] for e in select(events, kind="tool_result")]
+    assert stored == [f"c{n}" for n, answer in enumerate(answers) if answer == OK]
 
 
 @pytest.mark.kernel
