@@ -214,6 +214,18 @@ def test_the_id_is_optional_and_redacted(trail, task):
     assert secret not in trail.cli("log", task, "--format", "json").stdout
 
 
+def test_the_summary_has_only_its_own_denials(trail, task, place):
+    for name in ("mine", "theirs"):
+        (place / name).touch()
+    script = f"echo up; read _; (cat {place}/mine; true) 2>/dev/null; true"
+    with start(trail, task, script) as mine, start(trail, task, "echo up; read _") as idle:
+        theirs = shell(trail, task, f"cat {place}/theirs 2>/dev/null")
+        assert idle.communicate("\n") == ("", "")
+        for name, said in [("mine", mine.communicate("\n")[1]), ("theirs", theirs.stderr)]:
+            (line,) = said.splitlines()
+            assert line.startswith(f"tasktrail: blocked: read {place}/{name}; to allow it")
+
+
 def test_exec_outlasts_a_collector(new_trail):
     trail = new_trail()
     task = detach(trail)

@@ -3,10 +3,12 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/cli.h"
+#include "userspace/cli/summary.h"
 #include "userspace/task/command.h"
 #include "userspace/task/guest.h"
 #include "userspace/task/streams.h"
@@ -135,17 +137,22 @@ static int run_inside(const struct exec *exec, bool is_first_word)
 
 static int run_outside(struct exec *exec)
 {
+    uint64_t since = clock_ns(CLOCK_REALTIME);
+    struct guest_outcome outcome = {0};
     struct error err;
     int status = cli_need_root("exec", &err);
 
     streams_occupy();
     exec->order.state_dir = exec->dir ?: state_dir();
     if (status == 0)
-        status = (exec->ends_task ? guest_end_task : guest_run)(&exec->order, &err);
+        status = exec->ends_task ? guest_end_task(&exec->order, &err)
+                                 : guest_run(&exec->order, &outcome, &err);
     if (status < 0) {
         cli_fail(&err);
         return EXIT_RUN_FAILED;
     }
+    if (outcome.had_denials)
+        summary_print(exec->order.state_dir, exec->order.task_id, outcome.process, since);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 

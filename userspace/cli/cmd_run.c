@@ -8,10 +8,10 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
-#include "userspace/base/spawn.h"
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/cli.h"
+#include "userspace/cli/summary.h"
 #include "userspace/policy/path.h"
 #include "userspace/task/streams.h"
 #include "userspace/task/supervisor.h"
@@ -288,33 +288,6 @@ static int run_task(struct run *run, struct error *err)
     return r;
 }
 
-/* Only the full executable can read the journal. The task's exit code stands whatever happens. */
-static void summarize_denials(const struct run *run)
-{
-    char path[PATH_MAX];
-    struct error err;
-    sigset_t none;
-
-    if (program_path("tasktrail-full", path, &err) < 0) {
-        report("cannot say what was blocked: %s", err.text);
-        return;
-    }
-
-    pid_t pid = fork();
-    if (pid > 0) {
-        spawn_wait(pid);
-        return;
-    }
-    if (pid == 0) {
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-        execl(path, path, "--dir", run->state_dir, "policy", "denials", run->order.id, NULL);
-    }
-    report("cannot say what was blocked: %s", strerror(errno));
-    if (pid == 0)
-        _exit(EXIT_FAILED);
-}
-
 int cmd_run(int argc, char **argv)
 {
     struct run run = {0};
@@ -339,7 +312,7 @@ int cmd_run(int argc, char **argv)
     if (status < 0)
         cli_fail(&err);
     else if (run.had_denials)
-        summarize_denials(&run);
+        summary_print(run.state_dir, run.order.id, NULL, 0);
     detach_close(&run.detach);
     if (status < 0)
         return EXIT_RUN_FAILED;

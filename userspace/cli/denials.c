@@ -16,6 +16,8 @@ enum {
     MAX_LINES = 5,
     /* Further groups are only counted, so a flood of denials takes no memory. */
     MAX_GROUPS = 1000,
+    /* Of one `exec`. The denials of further processes are only in the history. */
+    MAX_FAMILY = 100000,
     /* So that a line stays one that a person reads. */
     TEXT_LIMIT = 200,
     /* A refused look-up does not say which port was to follow. */
@@ -43,6 +45,9 @@ struct denials {
     /* Names whose look-up lacks a rule, each with its group's key. */
     struct tally look_ups;
     uint64_t total;
+    /* For `exec`: the processes that count, and a time before their first event. */
+    struct tally family;
+    uint64_t since;
 };
 
 void denials_add_act(struct buf *out, const Tt__Event *event)
@@ -194,6 +199,22 @@ static void note_subject(struct denials *denials, const char *key, const Tt__Eve
         subject->marks |= MARK_OTHER_NAME;
 }
 
+static int on_fork(void *context, const struct reader_event *item, struct error *err)
+{
+    const Tt__Process *process = item->event->process;
+    struct denials *denials = context;
+
+    (void)err;
+    if (process && tally_find(&denials->family, process->parent_id))
+        tally_add(&denials->family, process->id, 1);
+    return 0;
+}
+
+static bool counts(const struct denials *denials, const Tt__Event *event)
+{
+    return !denials->since || (event->process && tally_find(&denials->family, event->process->id));
+}
+
 static int on_denial(void *context, const struct reader_event *item, struct error *err)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
@@ -203,7 +224,7 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     struct denials *denials = context;
 
     (void)err;
-    if (event_is_echo(&denials->setting, event))
+    if (!counts(denials, event) || event_is_echo(&denials->setting, event))
         return 0;
     denials->total += event->count ?: 1;
     if (denials->groups.overflowed)
@@ -289,7 +310,12 @@ static int read_denials(struct denials *denials, const char *task, struct error 
     if (r < 0 || (r = reader_events(&query, &output, err)) < 0 ||
         (!denials->setting.automaton && (r = setting_read(&denials->setting, NULL, err)) < 0))
         return r;
-    query.filter = (struct filter){0};
+    query.filter = (struct filter){.since = denials->since};
+    output.event = on_fork;
+    if (denials->since && ((r = filter_add(&query.filter, FILTER_KIND, "fork", 0, err)) < 0 ||
+                           (r = reader_events(&query, &output, err)) < 0))
+        return r;
+    query.filter = (struct filter){.since = denials->since};
     output.event = on_denial;
     r = filter_add(&query.filter, FILTER_DENIED, "", 0, err);
     return r < 0 ? r : reader_events(&query, &output, err);
@@ -297,13 +323,19 @@ static int read_denials(struct denials *denials, const char *task, struct error 
 
 int cmd_policy_denials(int argc, char **argv)
 {
-    struct denials denials = {
-        .groups.limit = MAX_GROUPS, .subjects.limit = MAX_GROUPS, .look_ups.limit = MAX_GROUPS};
+    struct denials denials = {.groups.limit = MAX_GROUPS,
+                              .subjects.limit = MAX_GROUPS,
+                              .look_ups.limit = MAX_GROUPS,
+                              .family.limit = MAX_FAMILY};
     struct error err;
 
-    if (argc != 2 || !task_id_is_valid(argv[1])) {
+    if ((argc != 2 && argc != 4) || !task_id_is_valid(argv[1])) {
         report("`policy denials` is for `run`: use `tasktrail log TASK --denied`");
         return EXIT_USAGE;
+    }
+    if (argc == 4) {
+        tally_add(&denials.family, argv[2], 1);
+        denials.since = strtoull(argv[3], NULL, 10);
     }
 
     int r = read_denials(&denials, argv[1], &err);
@@ -312,6 +344,7 @@ int cmd_policy_denials(int argc, char **argv)
     else
         print_groups(&denials, argv[1]);
     tally_free(&denials.groups);
+    tally_free(&denials.family);
     tally_free(&denials.subjects);
     tally_free(&denials.look_ups);
     setting_free(&denials.setting);

@@ -4,7 +4,8 @@
 #include "userspace/cli/spell.h"
 #include "userspace/cli/tally.h"
 
-/* `tasktrail-full policy denials TASK`, which `run` starts. It writes to standard error. */
+/* `tasktrail-full policy denials TASK [PROCESS SINCE]`, for summary.h. It writes to standard error.
+ */
 int cmd_policy_denials(int argc, char **argv);
 
 /* What was refused, without its verdict: "read /srv/a". */

@@ -1,37 +1,13 @@
 #include "userspace/daemon/begin.h"
 
-#include <fcntl.h>
-#include <pwd.h>
-#include <stdio.h>
-
 #include "collectors/redact/redact.h"
-#include "userspace/base/io.h"
 #include "userspace/base/state.h"
+#include "userspace/daemon/caller.h"
 #include "userspace/daemon/coverage.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/task.h"
 #include "userspace/policy/strings.h"
-
-static Tt__Caller describe_caller(const struct ucred *peer)
-{
-    CLEANUP(buf_free) struct buf text = {0};
-    Tt__Caller caller = TT__CALLER__INIT;
-    char path[64];
-
-    caller.uid = peer->uid;
-    caller.pid = peer->pid;
-    snprintf(path, sizeof(path), "/proc/%d/loginuid", peer->pid);
-    if (io_read_file(AT_FDCWD, path, 64, &text) == 0) {
-        caller.login_uid = strtoul(text.data, NULL, 10);
-        if (caller.login_uid != UINT32_MAX)
-            caller.login_case = TT__CALLER__LOGIN_LOGIN_UID;
-    }
-
-    const struct passwd *account = getpwuid(peer->uid);
-    caller.name = bytes_of_text(account ? account->pw_name : NULL);
-    return caller;
-}
 
 /* Keeps as much of the command line as an exec event would. Returns its full size. */
 static size_t keep_args(const Ctl__Register *request, Tt__TaskStart *start)
@@ -101,7 +77,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     AUTO_FREE Tt__TaskStart__LabelsEntry *entries = calloc(request->n_labels + 1, sizeof(*entries));
     AUTO_FREE void *labels = calloc(request->n_labels + 1, sizeof(void *));
     Tt__Event__TruncatedEntry cut = TT__EVENT__TRUNCATED_ENTRY__INIT, *cuts = &cut;
-    Tt__Caller caller = describe_caller(peer);
+    Tt__Caller caller = caller_describe(peer);
     Tt__Content policy = TT__CONTENT__INIT;
     Tt__TaskStart start = TT__TASK_START__INIT;
     Tt__Event event = TT__EVENT__INIT;

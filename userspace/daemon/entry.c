@@ -59,7 +59,7 @@ static int redact_id(struct redaction *redaction, const struct task *task, Proto
 }
 
 int entry_record(struct task *task, const Ctl__Enter *request, const struct ucred *peer,
-                 struct error *err)
+                 char **process_id, struct error *err)
 {
     CLEANUP(redaction_free) struct redaction redaction = {0};
     struct process *process = find_process(task, request->ns_pid);
@@ -68,6 +68,7 @@ int entry_record(struct task *task, const Ctl__Enter *request, const struct ucre
 
     if (!process)
         return error_set(err, EAGAIN, "its process is not in the history of task %s", task->id);
+    *process_id = process->id;
     if (request->is_repeat && is_recorded(task, process))
         return 0;
     event.call_id = request->call_id;

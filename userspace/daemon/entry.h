@@ -5,6 +5,6 @@
 
 #include "userspace/daemon/daemon.h"
 
-/* Appends its `action`. -EAGAIN where the process's fork has not been read. */
+/* Appends its `action`, and lends its process's ID. -EAGAIN where the fork has not been read. */
 int entry_record(struct task *task, const Ctl__Enter *request, const struct ucred *peer,
-                 struct error *err);
+                 char **process_id, struct error *err);

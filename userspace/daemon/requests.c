@@ -131,9 +131,17 @@ static int serve_record(struct client *client, const Ctl__Record *request, struc
     return reply_after_commit(client);
 }
 
+static uint64_t count_denials(const struct task *task)
+{
+    const struct summary *summary = &journal_info(task->stream)->summary;
+
+    return summary->denied + summary->would_deny;
+}
+
 static int serve_enter(struct client *client, const Ctl__Enter *request, struct error *err)
 {
     struct task *task = task_find(client->daemon, request->task);
+    Ctl__Reply reply = CTL__REPLY__INIT;
 
     if (!task || task->phase != TASK_RUNNING)
         return no_such_task(request->task, err);
@@ -141,8 +149,12 @@ static int serve_enter(struct client *client, const Ctl__Enter *request, struct 
         return error_set(err, ENOSPC, "%s", daemon_journal_problem(client->daemon));
     pump_catch_up(client->daemon);
 
-    int r = entry_record(task, request, &client->peer, err);
-    return r < 0 ? r : reply_after_commit(client);
+    int r = entry_record(task, request, &client->peer, &reply.process, err);
+    if (r < 0)
+        return r;
+    reply.denials = count_denials(task);
+    client_reply(client, &reply, true);
+    return 0;
 }
 
 static int serve_settle(struct client *client, const Ctl__Settle *request, struct error *err)
@@ -157,7 +169,10 @@ static int serve_settle(struct client *client, const Ctl__Settle *request, struc
     /* Reading stops at a record that another processor is still writing. */
     if (daemon->ring.position < end)
         return error_set(err, EAGAIN, "the kernel's ring is busy");
-    reply.is_running = task_find(daemon, request->task) != NULL;
+
+    const struct task *task = task_find(daemon, request->task);
+    reply.is_running = task != NULL;
+    reply.denials = task ? count_denials(task) : 0;
     client_reply(client, &reply, true);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -24,6 +25,8 @@ struct guest {
     struct door_welcome welcome;
     int door_fd, terminals_fd, command_fd, signal_fd;
     struct streams streams;
+    struct guest_outcome outcome;
+    uint64_t earlier_denials;
 };
 #define GUEST_INIT(given)                                                                       \
     {                                                                                           \
@@ -58,7 +61,7 @@ static int ask_collector(const struct guest *guest, Ctl__Request *request, Ctl__
 }
 
 /* Waits until all that the task has done so far is on disk, and with `until_end` its last seal. */
-static int settle(const struct guest *guest, bool until_end, struct error *err)
+static int settle(struct guest *guest, bool until_end, struct error *err)
 {
     Ctl__Request request = CTL__REQUEST__INIT;
     Ctl__Settle settling = CTL__SETTLE__INIT;
@@ -72,6 +75,7 @@ static int settle(const struct guest *guest, bool until_end, struct error *err)
 
         if (r < 0)
             return error_set(err, r, "the task's events are not all stored yet: %s", err->text);
+        guest->outcome.had_denials = !reply->is_running || reply->denials != guest->earlier_denials;
         if (!until_end || !reply->is_running)
             return 0;
         if (clock_ms() > deadline)
@@ -126,6 +130,7 @@ static int have_recorded(struct guest *guest, pid_t ns_pid, struct error *err)
 {
     Ctl__Request request = CTL__REQUEST__INIT;
     Ctl__Enter enter = CTL__ENTER__INIT;
+    AUTO_MESSAGE Ctl__Reply *reply = NULL;
 
     enter.task = (char *)guest->order->task_id;
     enter.ns_pid = ns_pid;
@@ -133,8 +138,12 @@ static int have_recorded(struct guest *guest, pid_t ns_pid, struct error *err)
     request.kind_case = CTL__REQUEST__KIND_ENTER;
     request.enter = &enter;
 
-    int r = ask_collector(guest, &request, NULL, err);
-    return r < 0 ? error_set(err, r, "the command was not started: %s", err->text) : 0;
+    int r = ask_collector(guest, &request, &reply, err);
+    if (r < 0)
+        return error_set(err, r, "the command was not started: %s", err->text);
+    snprintf(guest->outcome.process, sizeof(guest->outcome.process), "%s", reply->process);
+    guest->earlier_denials = reply->denials;
+    return 0;
 }
 
 static int send_command(struct guest *guest, struct error *err)
@@ -180,7 +189,7 @@ static int attend(const struct guest *guest, struct error *err)
     return hear_init(guest, err);
 }
 
-int guest_run(const struct guest_order *order, struct error *err)
+int guest_run(const struct guest_order *order, struct guest_outcome *outcome, struct error *err)
 {
     CLEANUP(guest_free) struct guest guest = GUEST_INIT(order);
     struct error ignored;
@@ -199,6 +208,7 @@ int guest_run(const struct guest_order *order, struct error *err)
     r = settle(&guest, status == -EPIPE, status < 0 ? &ignored : err);
     if (status < 0 || r < 0)
         return status < 0 ? status : r;
+    *outcome = guest.outcome;
     return status == 0 && streams_lost_output(&guest.streams) ? W_EXITCODE(EXIT_OWN_FAILURE, 0)
                                                               : status;
 }

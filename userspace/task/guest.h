@@ -1,6 +1,8 @@
 /* One more command in a live task, from outside. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "userspace/base/error.h"
 
 struct guest_order {
@@ -12,8 +14,15 @@ struct guest_order {
     char **argv;
 };
 
+struct guest_outcome {
+    /* Its ID in the history. */
+    char process[32];
+    /* Something in the task was denied meanwhile, or nobody could say. */
+    bool had_denials;
+};
+
 /* Returns the command's wait status, once its events are in the journal. */
-int guest_run(const struct guest_order *order, struct error *err);
+int guest_run(const struct guest_order *order, struct guest_outcome *outcome, struct error *err);
 
 /* Ends the task, and returns once its whole history is in the journal. */
 int guest_end_task(const struct guest_order *order, struct error *err);
