@@ -132,20 +132,24 @@ static bool is_beneath(const struct broker *broker, const char *target)
     return !strncmp(target, broker->base, size) && strchr("/?", target[size]);
 }
 
-static bool hides_slash(const char *path)
+static size_t count_slashes(const char *path)
 {
-    return strcasestr(path, "%2f") || strstr(path, "%25");
+    size_t count = 0;
+
+    for (; *path; path++)
+        count += *path == '/';
+    return count;
 }
 
 /* As it was written, so that an encoded slash parts no segments that a pattern names. */
-static bool has_path(char *const *patterns, const char *path)
+static bool has_path(char *const *patterns, const char *path, bool hides_slash)
 {
     for (; *patterns; patterns++) {
         size_t size = strlen(*patterns);
         AUTO_FREE char *pattern = strndup(*patterns, size - ((*patterns)[size - 1] == '/'));
 
         /* For some servers it does part them, and so would let a * stand for several. */
-        if (pattern && (!strchr(pattern, '*') || !hides_slash(path)) &&
+        if (pattern && (!strchr(pattern, '*') || !hides_slash) &&
             fnmatch(pattern, path, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
             return true;
     }
@@ -159,21 +163,64 @@ static bool has_method(char *const *methods, const char *method)
     return *methods;
 }
 
-/* Rails, Laravel and others take the method from this parameter. */
-static bool overrides_method(const char *target)
+/* Rails, Laravel and others take the method from _method. PHP reads a dot there as _. */
+static bool has_method_parameter(const char *data, size_t size)
 {
-    CLEANUP(buf_free) struct buf query = {0};
+    CLEANUP(buf_free) struct buf form = {0};
 
-    buf_add_text(&query, strchrnul(target, '?'));
-    if (!query.data)
-        return query.failed;
-    decode(&query);
-    for (size_t at = 0; at < query.size; at++) {
-        if (query.data[at] && strchr("?&;", query.data[at]) &&
-            !strncasecmp(query.data + at + 1, "_method=", strlen("_method=")))
+    buf_add_text(&form, "&");
+    buf_add(&form, data, size);
+    if (form.failed)
+        return true;
+    decode(&form);
+    for (size_t at = 0; at < form.size; at++) {
+        if (!form.data[at] || !strchr("?&;", form.data[at]))
+            continue;
+
+        const char *name = form.data + at + 1 + strspn(form.data + at + 1, " +");
+        if ((*name == '_' || *name == '.') && !strncasecmp(name + 1, "method=", strlen("method=")))
             return true;
     }
-    return query.failed;
+    return false;
+}
+
+static bool has_method_part(const struct buf *body)
+{
+    for (size_t at = 0; at < body->size; at++) {
+        if (body->data[at] != '=' || at < 4 || strncasecmp(body->data + at - 4, "name", 4) != 0)
+            continue;
+
+        const char *name = body->data + at + 1 + strspn(body->data + at + 1, "\" ");
+        if ((*name == '_' || *name == '.') && !strncasecmp(name + 1, "method", strlen("method")) &&
+            strchr("\"; \r\n", name[strlen("_method")]))
+            return true;
+    }
+    return false;
+}
+
+static bool has_type(const struct http_message *message, const char *word)
+{
+    for (size_t i = 0; i < message->field_count; i++) {
+        if (is_listed(message->fields[i].name, "content-type", false) &&
+            strcasestr(message->fields[i].value, word))
+            return true;
+    }
+    return false;
+}
+
+static bool overrides_method(const struct http_message *message, const char *target)
+{
+    const char *query = strchrnul(target, '?');
+    const struct buf *body = &message->body;
+    const char *type = http_message_field(message, "content-type");
+    /* Rails takes a body without a type for a form. */
+    bool is_form = !type || !*type ||
+                   forward_is_hop_by_hop("content-type", message->fields, message->field_count) ||
+                   has_type(message, "urlencoded");
+
+    return has_method_parameter(query, strlen(query)) ||
+           (body->size && is_form && has_method_parameter(body->data, body->size)) ||
+           (has_type(message, "multipart") && has_method_part(body));
 }
 
 static int refuse_form(struct forward *forward, const char *rule)
@@ -229,10 +276,14 @@ int forward_judge(const struct policy *policy, const struct http_message *messag
     if (decodings > MAX_DECODINGS || !is_plain(&out->path) ||
         !strcasecmp(message->method, "CONNECT"))
         return refuse_form(out, BROKER_LABEL_PREFIX "servers could read this path in several ways");
-    if (methods && (!has_method(methods, message->method) || overrides_method(out->target)))
+    if (out->broker->texts[BROKER_HEADER] && is_listed(message->method, "trace track", false))
+        return refuse_form(out, BROKER_LABEL_PREFIX "this method asks for the secret back");
+    if (methods &&
+        (!has_method(methods, message->method) || overrides_method(message, out->target)))
         return object(out, policy->audit, "brokers.methods: no entry allows it",
                       "the broker's `methods` do not allow this request");
-    if (paths && !has_path(paths, written + base))
+    if (paths &&
+        !has_path(paths, written + base, count_slashes(out->path.data) > count_slashes(written)))
         return object(out, policy->audit, "brokers.paths: no entry allows it",
                       "the broker's `paths` do not allow this request");
     out->verdict = TT_ALLOWED;

@@ -2,6 +2,7 @@
 #include <jansson.h>
 #include <utlist.h>
 
+#include "collectors/agent/model_request.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/text.h"
 #include "userspace/gateway/broker_parts.h"
@@ -86,10 +87,38 @@ static void call_free(struct call *call)
     free(call);
 }
 
+static bool is_encoded(const struct http_message *message)
+{
+    for (size_t i = 0; i < message->field_count; i++) {
+        const struct http_field *field = &message->fields[i];
+
+        if ((!strcasecmp(field->name, "content-encoding") ||
+             !strcasecmp(field->name, "content_encoding")) &&
+            *field->value && strcasecmp(field->value, "identity") != 0)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the request would be a model's if its body named one. */
+static bool may_be_for_model(const struct call *call)
+{
+    CLEANUP(model_request_free) struct model_request request;
+    struct error ignored;
+
+    model_request_read(call->request->message->method, call->forward.path.data,
+                       bytes_of_text("{\"model\":\"\"}"), &request, &ignored);
+    return request.api;
+}
+
 static int begin_model(struct call *call)
 {
     const struct http_message *message = call->request->message;
 
+    /* Compressed bytes can look like another API's form, and would pass unrecorded. */
+    if (is_encoded(message) && may_be_for_model(call))
+        return error_set(&call->problem, EINVAL,
+                         "cannot record this model request: send it without Content-Encoding");
     return model_begin(call->owner->conversations, message->method, call->forward.path.data,
                        bytes_of(message->body.data, message->body.size), call_record_agent, call,
                        &call->model, &call->problem);
