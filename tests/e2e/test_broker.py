@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import threading
+import zlib
 from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import quote
@@ -119,6 +120,7 @@ def test_methods_and_paths(trail, serve, folder):
     upstream, broker = serve(methods=["GET"], paths=["/a", "/m/*/info"])
     good = ["/a", "/a/b?c=/../d", "/a/@scope%2fname", "/m/one/info"]
     unlisted = ["/ab", "/b", "/m/one/two/info", "/m/one%2ftwo/info", "/a?_method=DELETE"]
+    unlisted += ["/m/one%%32%66two/info", "/a?.method=DELETE"]
     unclear = ["/a/../b", "/a/%2e%2E/b", "/a%2f..%2fb", "/a/%252e%252e/b", "/a//b", "/a/..;/b", "x"]
     asks = [f"ask(path={path!r})" for path in good + unlisted + unclear] + ["ask('DELETE', '/a')"]
     task, answers = run(trail, [broker], *asks)
@@ -137,6 +139,50 @@ def test_methods_and_paths(trail, serve, folder):
         + ["would_deny"]
     )
     assert len(upstream.seen) == 2 * len(good) + len(unlisted) + 1
+
+
+def test_a_body_hides_no_method_and_no_model_call(trail, serve):
+    upstream, broker = serve(methods=["POST", "TRACE"])
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    parts = {"Content-Type": "multipart/form-data; boundary=b"}
+    part = '--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\nDELETE\r\n--b--\r\n'
+    packed = zlib.compress(CHAT.encode()), {"Content-Encoding": "deflate"}
+    cases = [
+        (200, "POST", "/x", "a=1&pay_method=card", form),
+        (403, "POST", "/x", "a=1&%5Fmethod=DELETE", form),
+        (403, "POST", "/x", "_method=DELETE"),
+        (200, "POST", "/x", '"&_method=DELETE"', {"Content-Type": "application/json"}),
+        (200, "POST", "/x", part % "_methods", parts),
+        (403, "POST", "/x", part % "_method", parts),
+        (403, "TRACE", "/x"),
+        (200, "POST", "/x", *packed),
+        (400, "POST", "/team/messages", *packed),
+    ]
+    _, answers = run(trail, [broker], *(f"ask{case[1:]!r}" for case in cases))
+    assert [each["status"] for each in answers] == [case[0] for case in cases]
+    assert "Content-Encoding" in message(answers[-1]) and len(upstream.seen) == 4
+
+
+def test_advice_and_drafts_are_about_the_broker(trail, serve, place):
+    _, broker = serve(methods=["GET"], paths=["/x"])
+    asks = ["ask()", "ask('POST')", "ask(path='/y')"]
+    task, _ = run(trail, [broker], *asks, mode="audit")
+    draft = trail.cli("policy", "learn", task.id).stdout
+    for text in task.stderr, draft:
+        assert "to the broker's methods" in text and "to the broker's paths" in text
+        assert "allow:" not in text
+    (place / "draft.yaml").write_text(draft)
+    again = trail.run(*COMMAND, input=json.dumps(asks), policy=place / "draft.yaml")
+    assert [each["status"] for each in json.loads(again.stdout)] == [200, 403, 403]
+
+
+def test_moving_its_folder_does_not_free_the_secret(trail, serve, place):
+    (place / "keys").mkdir()
+    (place / "keys/key").write_text(SECRET)
+    _, broker = serve(secret_file="keys/key")
+    script = "mkdir a && mv a b && echo moved; mv keys other; ln keys/key link; cat */key link"
+    task = trail.run("sh", "-c", script, policy={"brokers": [broker]}, workdir=place, code=1)
+    assert task.stdout == "moved\n"
 
 
 def test_an_echoed_secret_is_nowhere(trail, serve):

@@ -5,11 +5,13 @@ import importlib.util
 import json
 import os
 import subprocess
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 from attempts import has
-from harness import ROOT, Trail, select, wait_for
+from broker_upstream import Upstream, whole
+from harness import PYTHON, ROOT, Trail, select, wait_for
 from hostile import BYTES, run_hostile
 
 from tools.kafka import Kafka
@@ -17,6 +19,28 @@ from tools.kafka import Kafka
 pytestmark = pytest.mark.kafka
 
 LAYERS = ["agent", "sandbox", "network", "control"]
+SECRET = "Zq7hunterVx9fK2mW4tB8nR1cY6dL"
+ASK_MODEL = """
+import os, urllib.request
+body = b'{"model": "m", "messages": [{"role": "user", "content": "hi"}]}'
+urllib.request.urlopen(os.environ["API"] + "/chat/completions", body).read()
+"""
+
+
+def run_brokered(trail, folder):
+    def echo(seen):
+        message = {"role": "assistant", "content": f"heard {seen.headers['X-Key']}."}
+        return [whole(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())]
+
+    (folder / "key").write_text(SECRET)
+    with closing(Upstream(echo)) as upstream:
+        entry = {
+            "url": f"http://127.0.0.1:{upstream.port}/v1",
+            "env": "API",
+            "header": "X-Key: {secret}",
+            "secret_file": folder / "key",
+        }
+        return trail.run(PYTHON, "-I", "-S", "-c", ASK_MODEL, policy={"brokers": [entry]})
 
 
 def wait_until_shipped(trail):
@@ -45,6 +69,7 @@ def shipped(ground, broker):
                 "sh", "-c", "for n in $(seq 3000); do echo >$n; done; exit 3", code=3
             ),
             "large": trail.run("tasktrail", "emit", input=large, flags=["--label", "size=large"]),
+            "brokered": run_brokered(trail, folder),
             "killed": trail.run("sh", "-c", "kill -9 $$", flags=["--audit"], code=137),
         }
         wait_until_shipped(trail)
@@ -133,6 +158,12 @@ def test_the_schema_alone_decodes_every_record(shipped, broker):
     assert {event["layer"] for event in local.values()} == set(LAYERS)
     assert len(partitions) == len({task for task, _ in local}) == len(shipped.tasks) + 1
     assert decoded[shipped.tasks["hostile"].id, 1].task_start.argv[-1] == os.fsencode(BYTES)
+
+
+def test_no_record_holds_a_brokers_secret(shipped, broker):
+    values = b"".join(each[-1] for name in LAYERS for each in consume(broker, f"tasktrail.{name}"))
+    assert f"heard {'*' * len(SECRET)}.".encode() in values
+    assert SECRET.encode() not in values
 
 
 def test_init_is_safe_to_repeat(shipped, broker):

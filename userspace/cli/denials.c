@@ -136,6 +136,9 @@ void denials_add_advice(struct buf *out, const Tt__Event *event, const struct re
         buf_add_text(out, "the cause is ");
         words_add(out, event->rule, TEXT_LIMIT);
         break;
+    case REMEDY_BROKER:
+        buf_printf(out, "to allow it, %s", remedy->why);
+        break;
     case REMEDY_LOOK_UP:
         buf_add_text(out, "to allow it, add network.allow: [");
         spell_destination(out, remedy->name, LIKELY_PORT);

@@ -127,6 +127,8 @@ void learn_network_see(struct learn *learn, const Tt__Event *event, const struct
 {
     Tt__Connect end;
 
+    if (event_is_brokered(event))
+        return;
     if (event->kind_case == TT__EVENT__KIND_LISTEN &&
         event->listen->protocol == TT__PROTOCOL__PROTOCOL_TCP && event->listen->port <= UINT16_MAX)
         learn->listened[event->listen->port / 8] |= 1U << (event->listen->port % 8);

@@ -5,6 +5,7 @@
 #include "userspace/base/address.h"
 #include "userspace/base/state.h"
 #include "userspace/cli/risk.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
 #include "userspace/policy/unix.h"
@@ -96,6 +97,11 @@ bool event_is_past_cap(const Tt__Event *event)
     return starts_with(event->rule, "network.max_bytes_out");
 }
 
+bool event_is_brokered(const Tt__Event *event)
+{
+    return event->via && !strcmp(event->via, BROKER_VIA);
+}
+
 static bool needs_address_rule(const Tt__Event *event)
 {
     return starts_with(event->rule, NAME_RULE_NEEDS);
@@ -106,6 +112,8 @@ bool event_is_echo(struct setting *setting, const Tt__Event *event)
     char key[ADDRESS_TEXT_SIZE + sizeof(" 65535")];
     Tt__Connect end;
 
+    if (event_is_brokered(event))
+        return false;
     if (event->kind_case == TT__EVENT__KIND_DNS)
         return event->dns->search_for.len && !event->dns->n_answers;
     if (event->verdict != TT__VERDICT__VERDICT_WOULD_DENY || !event_far_end(event, &end) ||
@@ -341,6 +349,17 @@ static bool find_for_connection(const struct setting *setting, const Tt__Event *
     return true;
 }
 
+/* A draft never widens a broker by itself: the secret goes wherever that allows. */
+static bool find_for_broker(const Tt__Event *event, struct remedy *out)
+{
+    if (starts_with(event->rule, "brokers.methods"))
+        out->why = "add its method to the broker's methods";
+    else if (starts_with(event->rule, "brokers.paths"))
+        out->why = "add its path, from the url on, to the broker's paths";
+    out->kind = out->why ? REMEDY_BROKER : REMEDY_NONE;
+    return false;
+}
+
 bool remedy_find(const struct setting *setting, const Tt__Event *event, struct remedy *out)
 {
     bool lacks_rule = !event->rule.len || event_has_rule(event, TT_RULE_NONE);
@@ -351,6 +370,8 @@ bool remedy_find(const struct setting *setting, const Tt__Event *event, struct r
         out->kind = REMEDY_REMOVE;
         return false;
     }
+    if (event_is_brokered(event))
+        return find_for_broker(event, out);
     if (event_far_end(event, &end) &&
         (event_has_rule(event, TT_RULE_NONE) || event_has_rule(event, TT_RULE_METADATA) ||
          event_has_rule(event, TT_RULE_NOT_RELAYED) || needs_address_rule(event) ||

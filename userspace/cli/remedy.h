@@ -37,6 +37,8 @@ enum remedy_kind {
     REMEDY_LOOK_UP,
     REMEDY_CONNECT,
     REMEDY_UNIX,
+    /* A change to a broker would allow it, which `why` words. */
+    REMEDY_BROKER,
 };
 
 /* Start from {0}. */
@@ -71,6 +73,8 @@ bool event_is_echo(struct setting *setting, const Tt__Event *event);
 
 bool event_has_rule(const Tt__Event *event, unsigned reason);
 bool event_is_past_cap(const Tt__Event *event);
+/* No rule of network.allow bears on such an event. */
+bool event_is_brokered(const Tt__Event *event);
 
 /* The far end of a connect, a flow or an http event. False for other kinds. */
 bool event_far_end(const Tt__Event *event, Tt__Connect *out);
