@@ -43,15 +43,20 @@ static bool falls_within(const struct echo *echo, const Tt__Event *event)
            (!call->output_count_case || call->output_tokens == echo->tokens[1]);
 }
 
+static bool is_observed(const Tt__Event *event)
+{
+    return event->source == TT__SOURCE__SOURCE_OBSERVED;
+}
+
 void echoes_mark(const struct echoes *echoes, Tt__Event *event)
 {
     uint64_t key = key_of(event);
 
     if (event->kind_case == TT__EVENT__KIND_TOOL_CALL &&
         event->tool_call->model_call_seq == AGENT_LAST_MODEL_CALL)
-        event->tool_call->model_call_seq = echoes->last_model_call;
+        event->tool_call->model_call_seq = echoes->last_model_call[is_observed(event)];
     /* Nothing that an agent says may fold away what was seen from outside. */
-    if (event->source == TT__SOURCE__SOURCE_OBSERVED)
+    if (is_observed(event))
         return;
     for (size_t back = 1; back <= MIN(echoes->count, ECHOES_KEPT) && !event->same_as; back++) {
         const struct echo *echo = &echoes->ring[(echoes->count - back) % ECHOES_KEPT];
@@ -66,7 +71,7 @@ void echoes_note(struct echoes *echoes, const Tt__Event *event)
     bool is_model_call = event->kind_case == TT__EVENT__KIND_MODEL_CALL;
 
     if (is_model_call)
-        echoes->last_model_call = event->same_as ?: event->seq;
+        echoes->last_model_call[is_observed(event)] = event->same_as ?: event->seq;
     if (event->same_as || event->kind_case == TT__EVENT__KIND_MESSAGE)
         return;
     if (!echoes->ring && !(echoes->ring = calloc(ECHOES_KEPT, sizeof(*echoes->ring))))
@@ -75,7 +80,7 @@ void echoes_note(struct echoes *echoes, const Tt__Event *event)
     struct echo *echo = &echoes->ring[echoes->count++ % ECHOES_KEPT];
     *echo = (struct echo){.seq = event->seq, .time = event->time, .key = key_of(event)};
     snprintf(echo->via, sizeof(echo->via), "%s", event->via);
-    if (is_model_call && event->source == TT__SOURCE__SOURCE_OBSERVED) {
+    if (is_model_call && is_observed(event)) {
         echo->is_observed_model_call = true;
         /* When it was asked lies within the client's span, which when it was stored need not. */
         echo->time = event->start_time ?: event->time;

@@ -23,7 +23,8 @@ struct echo {
 struct echoes {
     struct echo *ring;
     size_t count;
-    uint64_t last_model_call;
+    /* Reported, and observed: a report must not pass for the answer that held a tool call. */
+    uint64_t last_model_call[2];
 };
 
 /* Sets `same_as`, and a tool call's `model_call_seq` where that is AGENT_LAST_MODEL_CALL. */

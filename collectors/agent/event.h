@@ -12,7 +12,7 @@
 /* A model call has two contents. */
 #define AGENT_EVENT_MAX (2 * AGENT_CONTENT_MAX + (512U << 10))
 
-/* As a tool call's model_call_seq: the model call that was recorded just before it. */
+/* As a tool call's model_call_seq: the latest model call that has the same source. */
 #define AGENT_LAST_MODEL_CALL UINT64_MAX
 
 /* Gets an event that borrows all its memory. */

@@ -12,8 +12,10 @@ enum {
     /* Each event is held against them all. The oldest makes way. */
     MAX_OPEN_CALLS = 32,
     MAX_CALL_ID = 256,
-    /* A bond outlasts its process, whose connections can. Beyond this the longest unused goes. */
-    MAX_BONDS = 4096,
+    /* A bond outlasts its process, whose connections can. */
+    MAX_ENDED_BONDS = 4096,
+    /* 12 MiB. Only for a task with that many processes at once, or whose exits were lost. */
+    MAX_LIVE_BONDS = 32768,
     MAX_LOOSE_COMMANDS = 64,
     PROCESS_ID_ROOM = 32,
 };
@@ -90,12 +92,30 @@ static void open_call(struct links *links, const Tt__ToolCall *given)
     links->call_count++;
 }
 
-static struct bond *find_bond(const struct links *links, const char *process)
+static struct bond *find_in(struct bond *table, const char *process)
 {
     struct bond *bond;
 
-    HASH_FIND_STR(links->bonds, process, bond);
+    HASH_FIND_STR(table, process, bond);
     return bond;
+}
+
+static struct bond *find_bond(const struct links *links, const char *process)
+{
+    return find_in(links->bonds, process) ?: find_in(links->ended_bonds, process);
+}
+
+/* In a full table the oldest makes way. */
+static void add_to(struct bond **table, struct bond *bond, size_t limit)
+{
+    struct bond *head = *table, *oldest = head;
+
+    HASH_ADD_STR(head, process, bond);
+    if (oldest && HASH_COUNT(head) > limit) {
+        HASH_DEL(head, oldest);
+        free(oldest);
+    }
+    *table = head;
 }
 
 /* A certain link is never replaced, so no tool can pass its acts off as another's. */
@@ -109,22 +129,31 @@ static void bond_set(struct links *links, const char *process, ProtobufCBinaryDa
         strlen(process) >= PROCESS_ID_ROOM)
         return;
     memcpy(copy.bytes, id.data, id.len);
-    if (!bond && HASH_COUNT(links->bonds) == MAX_BONDS)
-        bond = links->bonds;
-    if (bond)
-        HASH_DEL(links->bonds, bond);
-    else if (!(bond = malloc(sizeof(*bond))))
-        return;
-    snprintf(bond->process, sizeof(bond->process), "%s", process);
+    if (!bond) {
+        if (!(bond = malloc(sizeof(*bond))))
+            return;
+        snprintf(bond->process, sizeof(bond->process), "%s", process);
+        add_to(&links->bonds, bond, MAX_LIVE_BONDS);
+    }
     bond->id = copy;
     bond->link = link;
-    HASH_ADD_STR(links->bonds, process, bond);
+}
+
+/* So that processes which come and go never push out one that lives. */
+static void bond_end(struct links *links, const char *process)
+{
+    struct bond *bond = find_in(links->bonds, process);
+
+    if (!bond)
+        return;
+    HASH_DEL(links->bonds, bond);
+    add_to(&links->ended_bonds, bond, MAX_ENDED_BONDS);
 }
 
 /* A parent that keeps forking must outlast its children in the table. */
 static void inherit(struct links *links, const Tt__Process *child)
 {
-    struct bond *parent = find_bond(links, child->parent_id);
+    struct bond *parent = find_in(links->bonds, child->parent_id);
 
     if (!parent)
         return;
@@ -138,20 +167,24 @@ static bool is_word(ProtobufCBinaryData given, const char *word)
     return given.len == strlen(word) && memcmp(given.data, word, given.len) == 0;
 }
 
-/* The ID in `tasktrail exec --tool-call ID -- COMMAND`, inside a task. */
+/* The ID in `tasktrail exec --tool-call ID -- COMMAND`, inside a task. Without the `--` it was
+ * refused, or the ID may be cut. */
 static ProtobufCBinaryData handed_down_id(const Tt__Exec *exec)
 {
     const char option[] = "--tool-call=";
     size_t size = sizeof(option) - 1;
+    ProtobufCBinaryData id = {0};
 
     if (!is_word(exec->path, TASK_BIN_DIR "/tasktrail") || exec->n_argv < 2 ||
         !is_word(exec->argv[1], "exec"))
         return bytes_of(NULL, 0);
-    for (size_t i = 2; i + 1 < exec->n_argv && !is_word(exec->argv[i], "--"); i++) {
-        if (is_word(exec->argv[i], "--tool-call"))
-            return exec->argv[i + 1];
-        if (exec->argv[i].len > size && memcmp(exec->argv[i].data, option, size) == 0)
-            return bytes_of(exec->argv[i].data + size, exec->argv[i].len - size);
+    for (size_t i = 2; i < exec->n_argv; i++) {
+        if (is_word(exec->argv[i], "--"))
+            return id;
+        if (is_word(exec->argv[i], "--tool-call") && i + 1 < exec->n_argv)
+            id = exec->argv[++i];
+        else if (exec->argv[i].len > size && memcmp(exec->argv[i].data, option, size) == 0)
+            id = bytes_of(exec->argv[i].data + size, exec->argv[i].len - size);
     }
     return bytes_of(NULL, 0);
 }
@@ -195,7 +228,8 @@ static void take_exec(struct links *links, const Tt__Event *event)
     const char *process = event->process->id;
     struct likeness command;
 
-    bond_set(links, process, handed_down_id(event->exec), TT__LINK__LINK_EXACT);
+    if (!event->error_number)
+        bond_set(links, process, handed_down_id(event->exec), TT__LINK__LINK_EXACT);
 
     /* A shell that stays from call to call hands down a guess that is out of date. */
     const struct bond *bond = find_bond(links, process);
@@ -310,8 +344,10 @@ void links_apply(struct links *links, Tt__Event *event)
         inherit(links, event->process);
     else if (event->kind_case == TT__EVENT__KIND_EXEC)
         take_exec(links, event);
+    else if (event->kind_case == TT__EVENT__KIND_EXIT)
+        bond_end(links, event->process->id);
 
-    const struct bond *bond = links->bonds ? find_bond(links, event->process->id) : NULL;
+    const struct bond *bond = find_bond(links, event->process->id);
     if (bond)
         set_link(event, &bond->id, bond->link);
     else if (links->calls)
@@ -324,6 +360,8 @@ void links_replay(struct links *links, const Tt__Event *event)
 
     if (event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT)
         follow_calls(links, event);
+    else if (event->process && event->kind_case == TT__EVENT__KIND_EXIT)
+        bond_end(links, event->process->id);
     else if (event->process && event->kind_case == TT__EVENT__KIND_FORK && !is_exact)
         inherit(links, event->process);
     else if (event->process && (is_exact || (event->kind_case == TT__EVENT__KIND_EXEC &&
@@ -332,13 +370,19 @@ void links_replay(struct links *links, const Tt__Event *event)
                  event->link);
 }
 
-void links_free(struct links *links)
+static void free_bonds(struct bond *table)
 {
-    struct bond *bond = links->bonds;
+    struct bond *bond = table;
 
-    HASH_CLEAR(hh, links->bonds);
+    HASH_CLEAR(hh, table);
     while (bond)
         free(TAKE_VALUE(bond, bond->hh.next));
+}
+
+void links_free(struct links *links)
+{
+    free_bonds(TAKE(links->bonds));
+    free_bonds(TAKE(links->ended_bonds));
     while (links->calls)
         close_call(links, links->calls);
     free(TAKE(links->commands));

@@ -11,8 +11,8 @@ struct links {
     /* The calls that have no result yet, oldest first. */
     struct open_call *calls;
     size_t call_count;
-    /* By process ID, those that have a link of their own; the ones that ended longest ago first. */
-    struct bond *bonds;
+    /* By process ID, those that have a link of their own: the live, and the latest to end. */
+    struct bond *bonds, *ended_bonds;
     /* The latest commands without one. */
     struct loose_command *commands;
     size_t command_count;
