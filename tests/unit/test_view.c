@@ -5,6 +5,7 @@
 #include "userspace/base/text.h"
 #include "userspace/store/field.h"
 #include "userspace/view/describe.h"
+#include "userspace/view/json.h"
 #include "userspace/view/task_table.h"
 #include "userspace/view/timeline.h"
 #include "userspace/view/words.h"
@@ -160,6 +161,18 @@ static void assert_content(const char *json, const char *shown)
     assert_json(
         EVENT(tool_result, TOOL_RESULT, MESSAGE(ToolResult, tool_result, .result = content)),
         tail.data);
+}
+
+static void numbers_of_any_size_stay_json(UNUSED void **state)
+{
+    const char *good = "[1e999,-1234.5678E+4000,\"\\\"\\u1234\",0.001]";
+    AUTO_BUF struct buf out = {0};
+
+    assert_true(json_add_encoded(&out, bytes_of_text(good)));
+    assert_false(json_add_encoded(&out, bytes_of_text("[0012]")));
+    assert_false(json_add_encoded(&out, bytes_of_text("[1234e]")));
+    assert_false(json_add_encoded(&out, bytes_of_text("[\"\\ud800\"]")));
+    assert_string_equal(out.data, good);
 }
 
 static void embedded_json_is_not_trusted(UNUSED void **state)
@@ -332,6 +345,7 @@ int main(void)
         cmocka_unit_test(flows_print_and_match),
         cmocka_unit_test(network_events_have_words),
         cmocka_unit_test(json_keeps_exact_bytes),
+        cmocka_unit_test(numbers_of_any_size_stay_json),
         cmocka_unit_test(embedded_json_is_not_trusted),
         cmocka_unit_test(an_unknown_kind_still_prints),
         cmocka_unit_test(no_field_of_any_kind_controls_the_terminal),

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <openssl/evp.h>
 
+#include "userspace/base/cleanup.h"
 #include "userspace/base/text.h"
 #include "userspace/view/words.h"
 
@@ -93,14 +94,39 @@ void json_add_time(struct buf *out, uint64_t time)
     buf_add(out, "\"", 1);
 }
 
+/* Two digits of each run show a number's form, and keep it within what jansson takes. */
+static void add_with_small_numbers(struct buf *out, ProtobufCBinaryData json)
+{
+    bool in_string = false;
+    size_t from = 0;
+
+    for (size_t at = 0, digits = 0; at < json.len; at++) {
+        uint8_t byte = json.data[at];
+
+        digits = !in_string && byte >= '0' && byte <= '9' ? digits + 1 : 0;
+        in_string ^= byte == '"';
+        at += byte == '\\';
+        if (digits > 2) {
+            buf_add(out, json.data + from, at - from);
+            from = at + 1;
+        }
+    }
+    buf_add(out, json.data + from, json.len - from);
+}
+
+/* Not with a lone surrogate, for which jq would refuse the whole line. */
 static bool is_valid(ProtobufCBinaryData json)
 {
+    CLEANUP(buf_free) struct buf small = {0};
+
     if (!json.len || memchr(json.data, '\0', json.len))
+        return false;
+    add_with_small_numbers(&small, json);
+    if (small.failed)
         return false;
 
     /* The value is only checked. Its numbers are printed as written, however large. */
-    json_t *value = json_loadb((const char *)json.data, json.len,
-                               JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *value = json_loadb(small.data, small.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     bool valid = value;
     json_decref(value);
     return valid;
