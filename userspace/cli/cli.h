@@ -78,10 +78,12 @@ int cmd_log(int argc, char **argv);
 int cmd_mcp(int argc, char **argv);
 int cmd_mcp_outside(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
+int cmd_replay(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_status(int argc, char **argv);
 int cmd_stop(int argc, char **argv);
 int cmd_tasks(int argc, char **argv);
 int cmd_verify(int argc, char **argv);
+int cmd_why(int argc, char **argv);
 
 #define CMD_HAND_OVER (-1)

@@ -5,13 +5,27 @@
 
 #include "userspace/cli/cli.h"
 
+/* clang-format off */
 static const struct cli_command commands[] = {
-    {"collector", cmd_collector}, {"doctor", cmd_doctor},     {"status", cmd_status},
-    {"stop", cmd_stop},           {"emit", cmd_emit_outside}, {"mcp", cmd_mcp_outside},
-    {"policy", cmd_policy},       {"kafka", cmd_kafka},       {"log", cmd_log},
-    {"tasks", cmd_tasks},         {"hosts", cmd_hosts},       {"verify", cmd_verify},
-    {"export", cmd_export},       {"key", cmd_key},           {0},
+    {"collector", cmd_collector},
+    {"doctor", cmd_doctor},
+    {"status", cmd_status},
+    {"stop", cmd_stop},
+    {"emit", cmd_emit_outside},
+    {"mcp", cmd_mcp_outside},
+    {"policy", cmd_policy},
+    {"kafka", cmd_kafka},
+    {"log", cmd_log},
+    {"tasks", cmd_tasks},
+    {"hosts", cmd_hosts},
+    {"verify", cmd_verify},
+    {"export", cmd_export},
+    {"key", cmd_key},
+    {"replay", cmd_replay},
+    {"why", cmd_why},
+    {0},
 };
+/* clang-format on */
 
 int main(int argc, char **argv)
 {

@@ -24,6 +24,8 @@ static const char help[] =
     "Histories\n"
     "  tasks      List tasks\n"
     "  log        Print events\n"
+    "  replay     Tell a task's story, with processes under their tool calls\n"
+    "  why        Show what led to one event\n"
     "  hosts      List hosts, with when each was last heard\n"
     "  verify     Prove histories whole and unchanged\n"
     "  export     Write histories to a bundle\n"

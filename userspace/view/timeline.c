@@ -89,6 +89,11 @@ static void add_columns(const struct timeline *timeline, struct buf *out, const 
                kind ? kind->name : "unknown");
     words_style(out, timeline->colour, NULL);
     add_process(out, event->process);
+    if (!timeline->depth)
+        return;
+    words_style(out, timeline->colour, STYLE_DIM);
+    buf_printf(out, "\xe2\x94\x82%*s", (int)(2 * timeline->depth - 1), "");
+    words_style(out, timeline->colour, NULL);
 }
 
 static bool is_denial(const Tt__Event *event)
@@ -142,7 +147,7 @@ static void add_link(struct buf *out, const Tt__Event *event)
                                                            : ", by its arguments]");
 }
 
-static void add_line(const struct timeline *timeline, struct buf *out, const Tt__Event *event)
+void timeline_add_words(const struct timeline *timeline, struct buf *out, const Tt__Event *event)
 {
     bool denied = event->verdict == TT__VERDICT__VERDICT_DENIED;
     bool marked = is_denial(event) || event->kind_case == TT__EVENT__KIND_GAP;
@@ -180,6 +185,11 @@ static unsigned routine_folder(const Tt__Event *event)
     return 0;
 }
 
+bool timeline_is_routine(const Tt__Event *event)
+{
+    return routine_folder(event);
+}
+
 void timeline_flush(struct timeline *timeline, struct buf *out)
 {
     const struct buf *line = &timeline->first_line;
@@ -211,15 +221,16 @@ static void fold(struct timeline *timeline, struct buf *out, const Tt__Event *ev
 {
     const char *process = event->process ? event->process->id : "";
 
-    if (!holds(&timeline->process, process))
+    if (!holds(&timeline->process, process) || timeline->folded_depth != timeline->depth)
         timeline_flush(timeline, out);
+    timeline->folded_depth = timeline->depth;
     if (!timeline->folded_events++) {
         buf_reset(&timeline->process);
         buf_add_text(&timeline->process, process);
         buf_reset(&timeline->first_line);
         add_columns(timeline, &timeline->first_line, event);
         timeline->columns_size = timeline->first_line.size;
-        add_line(timeline, &timeline->first_line, event);
+        timeline_add_words(timeline, &timeline->first_line, event);
     }
     timeline->folded_opens += MAX(event->count, 1);
     timeline->folded_folders |= folder;
@@ -239,7 +250,7 @@ void timeline_add(struct timeline *timeline, struct buf *out, const Tt__Event *e
     }
     timeline_flush(timeline, out);
     add_columns(timeline, out, event);
-    add_line(timeline, out, event);
+    timeline_add_words(timeline, out, event);
 }
 
 void timeline_free(struct timeline *timeline)

@@ -4,13 +4,15 @@
 #include "userspace/base/buf.h"
 #include "userspace/base/event.h"
 
-/* Set the first three, and start the rest from 0. */
+/* Set the first four, and start the rest from 0. */
 struct timeline {
     bool colour;
     /* Runs of read-only opens of the system's files become one line. */
     bool fold;
     /* Long content is not shortened. */
     bool whole;
+    /* How far the next event is nested. */
+    unsigned depth;
 
     /* What the last heading named. */
     struct buf stream;
@@ -18,6 +20,7 @@ struct timeline {
     /* The run that is being folded, with its first event's line and the columns of that. */
     struct buf first_line;
     size_t columns_size;
+    unsigned folded_depth;
     struct buf process;
     uint64_t folded_events;
     uint64_t folded_opens;
@@ -25,6 +28,10 @@ struct timeline {
 };
 
 void timeline_add(struct timeline *timeline, struct buf *out, const Tt__Event *event);
+/* Only what the event says, with its verdict and notes, and a line feed. */
+void timeline_add_words(const struct timeline *timeline, struct buf *out, const Tt__Event *event);
+/* Whether it merely reads one of the system's files, as loading a library does. */
+bool timeline_is_routine(const Tt__Event *event);
 /* Writes the run that is being folded. */
 void timeline_flush(struct timeline *timeline, struct buf *out);
 void timeline_free(struct timeline *timeline);

@@ -1,0 +1,79 @@
+#include "userspace/cli/telling.h"
+#include "userspace/view/explanation.h"
+#include "userspace/view/words.h"
+
+enum {
+    OPTION_ALL = 1,
+};
+
+static const struct cli_syntax syntax = {
+    .name = "why",
+    .help =
+        "Usage: tasktrail why TASK SEQ [OPTION]...\n"
+        "\n"
+        "Shows what led to one event: its processes, their tool call, the model call that asked\n"
+        "for it, the tool results that the model had read, and the prompt. Guesses are labelled.\n"
+        "SEQ is the event's number, as `log` and alerts give it.\n"
+        "\n"
+        "  --all                Shorten no text\n"
+        "  --host NAME          Where several hosts used the task ID\n" READING_SOURCE_HELP "\n"
+        "Example\n"
+        "  tasktrail why build-42 317 --kafka 127.0.0.1:9092\n",
+    .options =
+        (const struct option[]){
+            {"all", no_argument, NULL, OPTION_ALL},
+            READING_OPTIONS,
+            {0},
+        },
+};
+
+static void report_gaps(const struct story *story, const struct story_item *until)
+{
+    for (const struct story_item *item = story->items; item < story->items + story->count; item++) {
+        if (item->kind == TT__EVENT__KIND_GAP) {
+            report("the history has a gap %s this event, so the chain may lack a step",
+                   item < until ? "before" : "after");
+            return;
+        }
+    }
+}
+
+static int explain(struct telling *telling, uint64_t seq, bool whole, struct error *err)
+{
+    struct reading *reading = &telling->reading;
+    const struct story_item *item;
+    struct causes causes;
+    int r = telling_find(telling, seq, &item, err);
+
+    if (r < 0)
+        return r;
+    report_gaps(&telling->story, item);
+    r = chain_find(&telling->story, item, &causes);
+    if (r == 0 && reading->json)
+        r = explanation_add_json(&reading->out, &telling->story, &causes);
+    else if (r == 0)
+        r = explanation_add_text(&reading->out, &telling->story, &causes,
+                                 words_use_colour(STDOUT_FILENO), whole);
+    return r < 0 ? error_sys(err, r, "cannot follow the chain") : 0;
+}
+
+int cmd_why(int argc, char **argv)
+{
+    CLEANUP(telling_free) struct telling telling = {0};
+    bool whole = false;
+    struct error err;
+    uint64_t seq;
+    int option;
+
+    while ((option = cli_next(&syntax, argc, argv)) > 0) {
+        if (option == OPTION_ALL)
+            whole = true;
+        else if (reading_take(&telling.reading, &syntax, option) != EXIT_OK)
+            return EXIT_USAGE;
+    }
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    if (argc - optind != 2)
+        return cli_usage(&syntax, "name a task and the number of one of its events");
+    return telling_parse_seq(&syntax, argv[optind + 1], &seq) ?: telling_read(&telling, &syntax, argv[optind]) ?: reading_finish(&telling.reading, explain(&telling, seq, whole, &err), &err);
+}

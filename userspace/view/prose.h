@@ -1,0 +1,14 @@
+/* The words in an agent's content, for people to read. Nothing here is escaped. */
+#pragma once
+
+#include "userspace/base/buf.h"
+#include "userspace/base/event.h"
+
+/* Of a tool's result: its text, or the texts of its content blocks, or else its JSON. */
+void prose_add_content(struct buf *out, const Tt__Content *content);
+
+/* What the user last said in a model call's input. Returns whether there was anything. */
+bool prose_add_prompt(struct buf *out, const Tt__Content *input);
+
+/* Of a tool_result or a message, its content. Of a model_call, its prompt. */
+bool prose_add_event(struct buf *out, const Tt__Event *event);

@@ -1,0 +1,264 @@
+#include "userspace/view/story.h"
+
+#include <utlist.h>
+
+static struct story_process *find_process(const struct story *story, const char *id)
+{
+    struct story_process *process;
+
+    HASH_FIND_STR(story->processes, id, process);
+    return process;
+}
+
+static struct story_process *get_process(struct story *story, const Tt__Process *given)
+{
+    struct story_process *process = find_process(story, given->id);
+
+    if (process)
+        return process;
+    process = calloc(1, sizeof(*process));
+    if (!process || !(process->id = strdup(given->id))) {
+        free(process);
+        return NULL;
+    }
+    process->parent = find_process(story, given->parent_id);
+    if (process->parent) {
+        process->depth = process->parent->depth + 1;
+        process->exec_seq = process->parent->exec_seq;
+    }
+    HASH_ADD_KEYPTR(hh, story->processes, process->id, strlen(process->id), process);
+    return process;
+}
+
+/* Some servers give every turn's call one ID, so an ID means the latest call that had it. */
+static struct story_call *get_call(struct story *story, ProtobufCBinaryData id, bool is_new)
+{
+    struct story_call *call;
+
+    HASH_FIND(hh, story->latest_calls, id.data, id.len, call);
+    if (call && !(is_new && call->seq))
+        return call;
+    if (call)
+        HASH_DEL(story->latest_calls, call);
+    call = calloc(1, sizeof(*call) + id.len);
+    if (!call)
+        return NULL;
+    call->id_size = id.len;
+    memcpy(call->id, id.data, id.len);
+    HASH_ADD(hh, story->latest_calls, id[0], id.len, call);
+    LL_PREPEND(story->calls, call);
+    return call;
+}
+
+static ProtobufCBinaryData call_id_of(const Tt__Event *event)
+{
+    /* Calls without an ID are still calls, and their results follow them. */
+    ProtobufCBinaryData none = bytes_of("", 1);
+
+    if (event->kind_case == TT__EVENT__KIND_TOOL_CALL)
+        return event->tool_call->call_id.len ? event->tool_call->call_id : none;
+    if (event->kind_case == TT__EVENT__KIND_TOOL_RESULT)
+        return event->tool_result->call_id.len ? event->tool_result->call_id : none;
+    return event->call_id.len ? event->call_id : event->inferred_call_id;
+}
+
+static void take_span(struct story *story, struct story_call *call, const Tt__Event *event)
+{
+    call->start_time = event->start_time;
+    call->end_time = event->end_time;
+    for (size_t i = 0; i < event->tool_call->n_inferred_processes; i++) {
+        struct story_process *process =
+            find_process(story, event->tool_call->inferred_processes[i]);
+
+        if (process && (!process->call || event->link < process->link)) {
+            process->call = call;
+            process->link = event->link;
+        }
+    }
+}
+
+static int take_call(struct story *story, struct story_item *item, const Tt__Event *event)
+{
+    bool is_call = event->kind_case == TT__EVENT__KIND_TOOL_CALL;
+    const struct story_item *first = event->same_as ? story_find(story, event->same_as) : NULL;
+    ProtobufCBinaryData id = call_id_of(event);
+
+    item->is_repeat = first != NULL;
+    if (!id.len)
+        return 0;
+    item->call = first && first->call ? first->call : get_call(story, id, is_call);
+    if (!item->call)
+        return -ENOMEM;
+    if (is_call && !item->call->seq)
+        item->call->seq = event->seq;
+    if (is_call && item->is_late && event->end_time)
+        take_span(story, item->call, event);
+    if (event->kind_case == TT__EVENT__KIND_TOOL_RESULT && !item->call->result_seq)
+        item->call->result_seq = event->seq;
+    if (event->layer != TT__LAYER__LAYER_AGENT)
+        item->link = event->link;
+    return 0;
+}
+
+static uint64_t time_of(const Tt__Event *event, bool is_late)
+{
+    if (!is_late)
+        return event->time;
+    return (event->kind_case == TT__EVENT__KIND_TOOL_RESULT ? event->end_time : event->start_time)
+               ?: event->time;
+}
+
+int story_add(struct story *story, const Tt__Event *event)
+{
+    struct story_item item = {
+        .seq = event->seq,
+        .kind = event->kind_case,
+        .verdict = event->verdict,
+        .is_late = strcmp(event->via, "otlp") == 0,
+        .offset = story->records.size,
+    };
+
+    if (item.kind == TT__EVENT__KIND_SEAL || item.kind == TT__EVENT__KIND_BLOB)
+        return 0;
+    item.time = time_of(event, item.is_late);
+    if (event->process && !(item.process = get_process(story, event->process)))
+        return -ENOMEM;
+    if (item.process && item.kind == TT__EVENT__KIND_EXEC && !event->error_number)
+        item.process->exec_seq = event->seq;
+    item.exec_seq = item.process ? item.process->exec_seq : 0;
+
+    uint8_t *space = buf_reserve(&story->records, tt__event__get_packed_size(event));
+    if (!space || take_call(story, &item, event) < 0)
+        return -ENOMEM;
+    item.size = tt__event__pack(event, space);
+    buf_grew(&story->records, item.size);
+    buf_add(&story->item_space, &item, sizeof(item));
+    if (event_layer(item.kind) == TT__LAYER__LAYER_AGENT)
+        buf_add(&story->agent_space, &story->count, sizeof(story->count));
+    if (story->item_space.failed || story->agent_space.failed)
+        return -ENOMEM;
+    story->agent_items = (size_t *)story->agent_space.data;
+    story->agent_count = story->agent_space.size / sizeof(size_t);
+    story->items = (struct story_item *)story->item_space.data;
+    story->count++;
+    return 0;
+}
+
+/* The only call whose span covers the time. `spans` are in order of start. */
+static struct story_call *only_span(struct story_call *const *spans, size_t count, uint64_t time)
+{
+    enum {
+        NEIGHBOURS = 32
+    };
+    struct story_call *found = NULL;
+    size_t low = 0, high = count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (spans[middle]->start_time <= time)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (size_t i = low; i > 0 && low - i < NEIGHBOURS; i--) {
+        if (spans[i - 1]->end_time < time)
+            continue;
+        if (found)
+            return NULL;
+        found = spans[i - 1];
+    }
+    return found;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    uint64_t left = (*(struct story_call *const *)a)->start_time;
+    uint64_t right = (*(struct story_call *const *)b)->start_time;
+
+    return (left > right) - (left < right);
+}
+
+/* Without memory the story only lacks these guesses. */
+static void link_to_spans(struct story *story)
+{
+    CLEANUP(buf_free) struct buf list = {0};
+
+    for (struct story_call *call = story->calls; call; call = call->next) {
+        if (call->end_time)
+            buf_add(&list, &call, sizeof(void *));
+    }
+
+    struct story_call **spans = (struct story_call **)list.data;
+    size_t count = list.size / sizeof(void *);
+    if (!count || list.failed)
+        return;
+    qsort(spans, count, sizeof(void *), compare_starts);
+    for (struct story_item *item = story->items; item < story->items + story->count; item++) {
+        if (item->call || !item->process || event_layer(item->kind) == TT__LAYER__LAYER_AGENT)
+            continue;
+        item->call = item->process->call ?: only_span(spans, count, item->time);
+        if (item->call)
+            item->link = item->process->call ? item->process->link : TT__LINK__LINK_TIME;
+    }
+}
+
+void story_finish(struct story *story)
+{
+    for (struct story_process *process = story->processes; process; process = process->hh.next) {
+        if (!process->call && process->parent) {
+            process->call = process->parent->call;
+            process->link = process->parent->link;
+        }
+    }
+    link_to_spans(story);
+}
+
+void story_free(struct story *story)
+{
+    struct story_process *process = story->processes;
+
+    HASH_CLEAR(hh, story->processes);
+    HASH_CLEAR(hh, story->latest_calls);
+    while (process) {
+        free(process->id);
+        free(TAKE_VALUE(process, process->hh.next));
+    }
+    while (story->calls)
+        free(TAKE_VALUE(story->calls, story->calls->next));
+    buf_free(&story->item_space);
+    buf_free(&story->agent_space);
+    buf_free(&story->records);
+    *story = (struct story){0};
+}
+
+static int compare_seq(const void *seq, const void *item)
+{
+    uint64_t left = *(const uint64_t *)seq, right = ((const struct story_item *)item)->seq;
+
+    return (left > right) - (left < right);
+}
+
+const struct story_item *story_find(const struct story *story, uint64_t seq)
+{
+    return story->count
+               ? bsearch(&seq, story->items, story->count, sizeof(*story->items), compare_seq)
+               : NULL;
+}
+
+Tt__Event *story_event(const struct story *story, const struct story_item *item)
+{
+    Tt__Event *event =
+        tt__event__unpack(NULL, item->size, (uint8_t *)story->records.data + item->offset);
+
+    if (event && item->link && !event->link && !event->inferred_call_id.data) {
+        void *id = malloc(item->call->id_size);
+
+        if (id) {
+            event->inferred_call_id =
+                bytes_of(memcpy(id, item->call->id, item->call->id_size), item->call->id_size);
+            event->link = item->link;
+        }
+    }
+    return event;
+}

@@ -1,0 +1,193 @@
+#include "userspace/view/totals.h"
+
+#include <sys/param.h>
+
+static int note_file(struct totals *totals, ProtobufCBinaryData path, unsigned op, uint64_t seq)
+{
+    struct file_total *file;
+
+    /* A pipe or a terminal is no file that was changed. */
+    if (!path.len || path.data[0] != '/' ||
+        (path.len > 5 && memcmp(path.data, "/dev/", 5) == 0 &&
+         (path.len < 9 || memcmp(path.data, "/dev/shm/", 9) != 0)))
+        return 0;
+    HASH_FIND(hh, totals->files, path.data, path.len, file);
+    if (!file) {
+        file = calloc(1, sizeof(*file) + path.len);
+        if (!file)
+            return -ENOMEM;
+        file->first_seq = seq;
+        file->size = path.len;
+        memcpy(file->path, path.data, path.len);
+        HASH_ADD(hh, totals->files, path[0], path.len, file);
+    }
+    file->ops |= 1U << (op & 31);
+    return 0;
+}
+
+static int note_change(struct totals *totals, const Tt__Event *event)
+{
+    const Tt__Change *change = event->change;
+    bool keeps_path = change->op == TT__OP__OP_LINK || change->op == TT__OP__OP_SYMLINK;
+    int r = keeps_path ? 0 : note_file(totals, change->path, change->op, event->seq);
+
+    return r < 0 ? r
+                 : note_file(totals, change->new_path, keeps_path ? change->op : TT__OP__OP_CREATE,
+                             event->seq);
+}
+
+void totals_add_ops(struct buf *out, unsigned ops)
+{
+    static const struct {
+        unsigned op;
+        const char *word;
+    } words[] = {
+        {TT__OP__OP_CREATE, "created"},
+        {TT__OP__OP_MKDIR, "folder made"},
+        {TT__OP__OP_LINK, "link made"},
+        {TT__OP__OP_SYMLINK, "symlink made"},
+        {TT__OP__OP_UNSPECIFIED, "opened to write"},
+        {TT__OP__OP_TRUNCATE, "truncated"},
+        {TT__OP__OP_CHMOD, "mode set"},
+        {TT__OP__OP_CHOWN, "owner set"},
+        {TT__OP__OP_RENAME, "moved away"},
+        {TT__OP__OP_UNLINK, "removed"},
+        {TT__OP__OP_RMDIR, "folder removed"},
+    };
+    const char *separator = "";
+
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+        if (ops & (1U << words[i].op))
+            buf_printf(out, "%s%s", TAKE_VALUE(separator, ", "), words[i].word);
+    }
+}
+
+static void add_place(struct buf *out, Tt__Protocol protocol, ProtobufCBinaryData name,
+                      ProtobufCBinaryData address, uint32_t port)
+{
+    ProtobufCBinaryData host = name.len ? name : address;
+    bool needs_brackets = port && host.len && memchr(host.data, ':', host.len);
+
+    buf_add_text(out, protocol == TT__PROTOCOL__PROTOCOL_UNIX ? "unix:"
+                      : needs_brackets                        ? "["
+                                                              : "");
+    if (host.len)
+        buf_add(out, host.data, host.len);
+    else
+        buf_add_text(out, "(no address)");
+    if (port)
+        buf_printf(out, "%s:%u", needs_brackets ? "]" : "", port);
+    if (protocol == TT__PROTOCOL__PROTOCOL_UDP || protocol == TT__PROTOCOL__PROTOCOL_ICMP)
+        buf_add_text(out, protocol == TT__PROTOCOL__PROTOCOL_UDP ? "/udp" : "/icmp");
+}
+
+bool totals_add_destination(struct buf *out, const Tt__Event *event)
+{
+    const Tt__Connect *connect = event->connect;
+    const Tt__Flow *flow = event->flow;
+    const Tt__Http *http = event->http;
+    const Tt__Dns *dns = event->dns;
+
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_CONNECT:
+        add_place(out, connect->protocol, connect->name, connect->address,
+                  connect->inbound ? 0 : connect->port);
+        return true;
+    case TT__EVENT__KIND_FLOW:
+        add_place(out, flow->protocol, flow->name, flow->address, flow->inbound ? 0 : flow->port);
+        return true;
+    case TT__EVENT__KIND_HTTP:
+        add_place(out, TT__PROTOCOL__PROTOCOL_TCP, http->name, http->address, http->port);
+        return true;
+    case TT__EVENT__KIND_DNS:
+        add_place(out, TT__PROTOCOL__PROTOCOL_TCP,
+                  dns->search_for.len ? dns->search_for : dns->name, bytes_of(NULL, 0), 0);
+        return true;
+    default:
+        return false;
+    }
+}
+
+static struct destination_total *get_destination(struct totals *totals, const Tt__Event *event)
+{
+    CLEANUP(buf_free) struct buf label = {0};
+    struct destination_total *total;
+
+    if (!totals_add_destination(&label, event) || label.failed || !label.data)
+        return NULL;
+    HASH_FIND(hh, totals->destinations, label.data, label.size, total);
+    if (total || !(total = calloc(1, sizeof(*total) + label.size)))
+        return total;
+    total->first_seq = event->seq;
+    total->size = label.size;
+    memcpy(total->label, label.data, label.size);
+    HASH_ADD(hh, totals->destinations, label[0], label.size, total);
+    return total;
+}
+
+/* The relay's requests are part of its flows. A broker has only its requests. */
+static int note_traffic(struct totals *totals, const Tt__Event *event)
+{
+    bool is_blocked = event->verdict == TT__VERDICT__VERDICT_DENIED;
+    bool is_flow = event->kind_case == TT__EVENT__KIND_FLOW;
+    bool is_brokered =
+        event->kind_case == TT__EVENT__KIND_HTTP && strcmp(event->via, "broker") == 0;
+
+    if (is_blocked ? event->kind_case == TT__EVENT__KIND_DNS && event->dns->search_for.len
+                   : !is_flow && !is_brokered)
+        return 0;
+
+    struct destination_total *total = get_destination(totals, event);
+    if (!total)
+        return -ENOMEM;
+    if (is_flow) {
+        total->bytes_out += event->flow->bytes_out;
+        total->bytes_in += event->flow->bytes_in;
+        total->connections += *event->flow->end && strcmp(event->flow->end, "denied") != 0;
+    } else if (is_blocked) {
+        total->blocked += MAX(event->count, 1);
+    } else {
+        total->bytes_out += event->http->bytes_out;
+        total->bytes_in += event->http->bytes_in;
+        total->connections++;
+    }
+    return 0;
+}
+
+static int note_event(struct totals *totals, const Tt__Event *event)
+{
+    if (event_layer(event->kind_case) == TT__LAYER__LAYER_NETWORK)
+        return event->kind_case == TT__EVENT__KIND_LISTEN ? 0 : note_traffic(totals, event);
+    if (event->error_number)
+        return 0;
+    if (event->kind_case == TT__EVENT__KIND_CHANGE)
+        return note_change(totals, event);
+    if (event->kind_case == TT__EVENT__KIND_OPEN && event->open->access != TT__ACCESS__ACCESS_READ)
+        return note_file(totals, event->open->path, TT__OP__OP_UNSPECIFIED, event->seq);
+    return 0;
+}
+
+int totals_make(struct totals *totals, const struct story *story)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < story->count; i++) {
+        CLEANUP(event_destroyp) Tt__Event *event = story_event(story, &story->items[i]);
+
+        r = event ? note_event(totals, event) : -ENOMEM;
+    }
+    return r;
+}
+
+void totals_free(struct totals *totals)
+{
+    struct destination_total *destination = totals->destinations;
+    struct file_total *file = totals->files;
+
+    HASH_CLEAR(hh, totals->files);
+    HASH_CLEAR(hh, totals->destinations);
+    while (file)
+        free(TAKE_VALUE(file, file->hh.next));
+    while (destination)
+        free(TAKE_VALUE(destination, destination->hh.next));
+}
