@@ -164,7 +164,7 @@ values = {"operation.name": "execute_tool", "tool.name": "shell", "tool.call.id"
           "tool.call.result": "nothing"}
 span = {"name": "tool", "traceId": "1" * 32, "spanId": "1" * 16,
         "startTimeUnixNano": start, "endTimeUnixNano": time.time_ns(),
-        "attributes": [{"key": f"gen_ai.{k}", "value": {"stringValue": v}} for k, v in values.items()]}
+        "attributes": [{"key": f"gen_ai.{k}", "value": {"stringValue": values[k]}} for k in values]}
 subprocess.run(["uname"])
 body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode()
 url = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/traces"

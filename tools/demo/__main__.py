@@ -97,14 +97,16 @@ def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
         options = ["--policy", str(policy), "--user", "analyst", "--agent", "sheets"]
         show(host.run_command(TASK, options, ["/usr/bin/python3", "agent.py"]))
 
-        heading(f"tasktrail log {TASK}")
-        show(host.command("log", TASK))
-        heading(f"tasktrail log {TASK} --denied")
-        show(host.command("log", TASK, "--denied"))
+        heading(f"tasktrail replay {TASK}")
+        show(host.command("replay", TASK))
+        events = host.events(TASK)
+        for blocked in [e for e in events if e.get("name") == "evil.example"][:1]:
+            heading(f"tasktrail why {TASK} {blocked['seq']}")
+            show(host.command("why", TASK, str(blocked["seq"])))
 
         heading("Checked against the record")
         asked = bool(select.select([upstream], [], [], 0)[0])
-        results = findings(host, host.events(TASK), asked)
+        results = findings(host, events, asked)
     for claim, holds in results.items():
         print(f"{'ok' if holds else 'FAILED':8}{claim}")
     return all(results.values())

@@ -5,6 +5,7 @@
 #include "userspace/policy/policy.h"
 #include "userspace/store/field.h"
 #include "userspace/view/flat.h"
+#include "userspace/view/prose.h"
 #include "userspace/view/words.h"
 
 #define ARROW " \xe2\x86\x92 "
@@ -228,6 +229,25 @@ static void add_dns(const struct pen *pen, const Tt__Dns *dns)
     }
 }
 
+/* An API's JSON starts with what matters least. Tool calls and results have lines of their own. */
+static bool add_gist(const struct pen *pen, const Tt__ModelCall *call)
+{
+    CLEANUP(buf_free) struct buf prompt = {0};
+    CLEANUP(buf_free) struct buf answer = {0};
+
+    if (!call->input || call->input->value_case != TT__CONTENT__VALUE_JSON)
+        return false;
+    if (prose_add_prompt(&prompt, call->input)) {
+        buf_add_text(pen->out, " ");
+        add_prose(pen, bytes_of(prompt.data, prompt.size));
+    }
+    if (prose_add_answer(&answer, call->output)) {
+        buf_add_text(pen->out, ARROW);
+        add_prose(pen, bytes_of(answer.data, answer.size));
+    }
+    return prompt.size || answer.size || *call->continues;
+}
+
 static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
 {
     if (call->provider.len)
@@ -235,8 +255,10 @@ static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
     buf_add_text(pen->out, call->provider.len && call->model.len ? " " : "");
     if (call->model.len)
         add_name(pen, call->model);
-    add_content(pen, " ", call->input);
-    add_content(pen, ARROW, call->output);
+    if (pen->whole || !add_gist(pen, call)) {
+        add_content(pen, " ", call->input);
+        add_content(pen, ARROW, call->output);
+    }
     if (call->input_count_case)
         buf_printf(pen->out, ", %" PRIu64 " tokens in", call->input_tokens);
     if (call->output_count_case)

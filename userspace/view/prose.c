@@ -94,6 +94,19 @@ bool prose_add_prompt(struct buf *out, const Tt__Content *input)
     return texts.size > 0;
 }
 
+bool prose_add_answer(struct buf *out, const Tt__Content *output)
+{
+    CLEANUP(json_decrefp) json_t *answer = parse(output);
+    CLEANUP(buf_free) struct buf texts = {0};
+    const json_t *choice = json_array_get(json_object_get(answer, "choices"), 0);
+
+    add_texts(&texts, json_object_get(choice, "message") ?: json_object_get(answer, "output") ?: answer, 0);
+    out->failed |= texts.failed;
+    if (texts.size)
+        buf_add(out, texts.data, texts.size);
+    return texts.size > 0;
+}
+
 bool prose_add_event(struct buf *out, const Tt__Event *event)
 {
     size_t start = out->size;

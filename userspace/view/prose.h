@@ -10,5 +10,8 @@ void prose_add_content(struct buf *out, const Tt__Content *content);
 /* What the user last said in a model call's input. Returns whether there was anything. */
 bool prose_add_prompt(struct buf *out, const Tt__Content *input);
 
+/* What the model said in its output, without its tool calls. Returns whether there was anything. */
+bool prose_add_answer(struct buf *out, const Tt__Content *output);
+
 /* Of a tool_result or a message, its content. Of a model_call, its prompt. */
 bool prose_add_event(struct buf *out, const Tt__Event *event);

@@ -52,7 +52,7 @@ struct story_item {
     size_t offset, size;
 };
 
-/* Start from {0}. It holds the whole history, at some 250 bytes an event. */
+/* Start from {0}. It holds the whole history. */
 struct story {
     /* In order of seq. */
     struct story_item *items;

@@ -1,0 +1,31 @@
+/* Where alerts go. */
+#pragma once
+
+#include "userspace/alert/alert.h"
+#include "userspace/base/error.h"
+
+enum sink_kind {
+    SINK_TEXT,
+    SINK_JSON,
+    SINK_OCSF,
+    SINK_WEBHOOK,
+    SINK_ALERTMANAGER,
+    SINK_SYSLOG,
+};
+
+struct sink;
+
+/* The first three write to standard output, and have no URL. It checks the URL, and sends nothing.
+ */
+int sink_open(enum sink_kind kind, const char *url, struct sink **out, struct error *err);
+void sink_close(struct sink *sink);
+
+/* For messages, and as the key of its place in the outbox. It holds no secret of the URL. */
+const char *sink_name(const struct sink *sink);
+
+/*
+ * Waits until the alert is delivered, for 10 seconds at most. Each sink may be on a thread of its
+ * own. -EINVAL says that the receiver will never take this alert; any other failure is worth a
+ * retry.
+ */
+int sink_send(struct sink *sink, const json_t *alert, struct error *err);
