@@ -21,6 +21,14 @@ void source_report(const struct source *source, enum trouble_kind kind,
                   &(struct trouble){kind, stream, first_seq, last_seq, words.text, predicate});
 }
 
+void source_progress(const struct source *source, uint64_t done, uint64_t total)
+{
+    struct source_sink *sink = source->request.sink;
+
+    if (sink->progress)
+        sink->progress(sink, total && done > total ? total : done, total);
+}
+
 void source_say(const struct source *source, enum trouble_kind kind, const char *format, ...)
 {
     struct source_sink *sink = source->request.sink;

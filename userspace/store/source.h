@@ -47,6 +47,11 @@ struct source_sink {
     int (*record)(struct source_sink *sink, const struct stream_info *stream,
                   ProtobufCBinaryData record, struct error *err);
     void (*trouble)(struct source_sink *sink, const struct trouble *trouble);
+    /*
+     * May be null. Called often, also while the source is being opened, so the sink decides when to
+     * show it. The unit is the source's own. `total` is 0 where it is not known, and can grow.
+     */
+    void (*progress)(struct source_sink *sink, uint64_t done, uint64_t total);
     /* Set before each call of `record`, except by the journal. */
     struct place place;
 };
@@ -116,5 +121,6 @@ int source_open_bundle(const char *path, const struct source_request *request, s
 void source_report(const struct source *source, enum trouble_kind kind,
                    const struct stream_info *stream, uint64_t first_seq, uint64_t last_seq,
                    const char *predicate);
+void source_progress(const struct source *source, uint64_t done, uint64_t total);
 void source_say(const struct source *source, enum trouble_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,5 +1,6 @@
 /* A bundle as a source. It is read once, so it may be a pipe. */
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "userspace/store/bundle.h"
 #include "userspace/store/sorter.h"
@@ -31,6 +32,9 @@ static int load(struct bundle_source *self, int fd, struct error *err)
     struct bundle_parser *parser =
         bundle_parser_open(self->path, &(struct bundle_sink){take_record, take_damage, self});
     uint8_t chunk[16 << 10];
+    struct stat status;
+    uint64_t done = 0,
+             total = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
     ssize_t size;
 
     if (!parser)
@@ -40,6 +44,8 @@ static int load(struct bundle_source *self, int fd, struct error *err)
 
         if (r < 0)
             return r;
+        done += size;
+        source_progress(&self->source, done, total);
     }
     if (size < 0)
         return error_sys(err, errno, "cannot read the bundle %s", self->path);

@@ -25,6 +25,9 @@ struct journal_source {
     struct sql *sql;
     /* The history ends at this block; following starts after it. */
     int64_t horizon;
+    /* For progress: the events of the streams before the listed one, and of all. */
+    uint64_t passed;
+    int64_t total;
     struct buf run;
     /* Of the stream that is being read. */
     struct index_check index;
@@ -40,8 +43,14 @@ static int read_failure(const struct journal_source *self, int code, struct erro
 static int next_stream(struct source *source, struct stream_info *stream, struct error *err)
 {
     struct journal_source *self = (struct journal_source *)source;
-    int r = self->sql ? tables_next_stream(self->sql, source_listed_task(source), stream) : 0;
 
+    self->passed = stream->stream ? self->passed + stream->summary.events : 0;
+
+    int r = self->sql ? tables_next_stream(self->sql, source_listed_task(source), stream) : 0;
+    if (r > 0 && source_listed_task(source))
+        self->total = (int64_t)stream->summary.events;
+    if (r > 0)
+        source_progress(source, self->passed, self->total);
     return r < 0 ? read_failure(self, r, err) : r;
 }
 
@@ -160,6 +169,7 @@ static int read_stream(struct source *source, const struct stream_info *stream, 
             return r;
         next = block.summary.last_seq + 1;
         blocks++;
+        source_progress(source, self->passed + block.summary.last_seq, self->total);
     }
     if (r == -EBADMSG) {
         source_report(source, TROUBLE_DAMAGE, stream, next, stream->summary.last_seq,
@@ -246,6 +256,9 @@ static int find_horizon(struct journal_source *self)
     if (r >= 0)
         r = sql_number(self->sql, &self->horizon,
                        "SELECT seq FROM sqlite_sequence WHERE name = 'block'", NULL);
+    /* Only progress needs it, so a failure does not matter. */
+    if (r >= 0 && request->sink->progress)
+        sql_number(self->sql, &self->total, "SELECT events FROM journal", NULL);
     return r >= 0 && request->audit && !request->task ? audit_strays(self) : r;
 }
 

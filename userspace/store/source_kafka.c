@@ -16,6 +16,7 @@ enum {
     PROBE_INTERVAL_MS = 10000,
     WAIT_MS = 100,
     RECORDS_PER_TURN = 10000,
+    RECORDS_PER_REPORT = 1024,
 };
 
 struct partition {
@@ -32,6 +33,8 @@ struct kafka_source {
     /* Of struct partition. */
     struct buf partitions[KAFKA_TOPICS];
     unsigned unfinished;
+    /* Records of the history: those fetched, and all that are to be. */
+    uint64_t done, total;
     /* The first topic that has lost its oldest records. */
     const char *shortened;
     uint64_t next_probe_ms, outage_since_ms;
@@ -73,6 +76,7 @@ static int add_partition(struct kafka_source *self, unsigned topic, struct error
             partition.first > 0 && kafka_topic_of(layer) == topic;
     partition.unfinished = partition.first < partition.end;
     self->unfinished += partition.unfinished;
+    self->total += partition.end - partition.first;
     buf_add(&self->partitions[topic], &partition, sizeof(partition));
     return self->partitions[topic].failed ? error_sys(err, ENOMEM, "cannot read Kafka") : 0;
 }
@@ -217,6 +221,9 @@ static int load_history(struct kafka_source *self, struct error *err)
         int r = message ? take_message(self, message, err) : 0;
         if (r < 0)
             return r;
+        self->done += message && !message->err;
+        if (!message || self->done % RECORDS_PER_REPORT == 0)
+            source_progress(&self->source, self->done, self->total);
     }
     return sorter_end_history(self->sorter, err);
 }
