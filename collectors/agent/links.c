@@ -7,11 +7,11 @@
 
 #include "collectors/agent/likeness.h"
 #include "userspace/base/layout.h"
+#include "userspace/policy/brokers.h"
 
 enum {
     /* Each event is held against them all. The oldest makes way. */
     MAX_OPEN_CALLS = 32,
-    MAX_CALL_ID = 256,
     /* A bond outlasts its process, whose connections can. */
     MAX_ENDED_BONDS = 4096,
     /* 12 MiB. Only for a task with that many processes at once, or whose exits were lost. */
@@ -285,7 +285,8 @@ static void guess(const struct links *links, Tt__Event *event)
             set_link(event, &call->id, TT__LINK__LINK_ARGUMENTS);
         best = MAX(best, fit);
     }
-    if (!best && links->call_count == 1)
+    /* A broker's request ends just after the calls that its answer asked for. */
+    if (!best && links->call_count == 1 && strcmp(event->via, BROKER_VIA) != 0)
         set_link(event, &links->calls->id, TT__LINK__LINK_TIME);
 }
 

@@ -72,7 +72,9 @@ void forward_head(const struct forward *forward, const struct http_message *mess
                message->method, *forward->target == '/' ? "" : "/", forward->target,
                broker->authority);
     for (size_t i = 0; i < message->field_count; i++) {
-        if (!is_dropped(broker, message, message->fields[i].name))
+        /* A client may put its key in another field than the one that gets the secret. */
+        if (!is_dropped(broker, message, message->fields[i].name) &&
+            !strstr(message->fields[i].value, BROKER_PLACEHOLDER))
             buf_printf(out, "%s: %s\r\n", message->fields[i].name, message->fields[i].value);
     }
     if (header) {
@@ -285,7 +287,7 @@ int forward_judge(const struct policy *policy, const struct http_message *messag
     if (paths &&
         !has_path(paths, written + base, count_slashes(out->path.data) > count_slashes(written)))
         return object(out, policy->audit, "brokers.paths: no entry allows it",
-                      "the broker's `paths` do not allow this request");
+                      "the broker's `paths`, which continue its `url`, do not allow this request");
     out->verdict = TT_ALLOWED;
     out->rule = out->broker->label;
     return 0;

@@ -82,6 +82,7 @@ def delta(text):
 def test_the_broker_alone_has_the_secret_and_the_upstream(trail, serve, folder):
     upstream, broker = serve(methods=["POST"], paths=["/x"])
     headers = {"authorization": "Bearer mine", "X-HTTP-Method-Override": "DELETE", "X-Kept": "1"}
+    headers["X-Api-Key"] = "tasktrail-placeholder"
     task, (env, first, _, refused, secret, neighbour, by_name, by_address) = run(
         trail,
         [broker],

@@ -139,7 +139,7 @@ def exact(event, name):
 def test_the_schema_alone_decodes_every_record(shipped, broker):
     schema = compile_schema(shipped.folder)
     local = {(e["task"], e["seq"]): e for e in shipped.trail.events()}
-    decoded, partitions = {}, set()
+    decoded, partitions, split = {}, set(), []
     for layer in LAYERS:
         for key, partition, timestamp, value in consume(broker, f"tasktrail.{layer}"):
             event = schema.Event.FromString(value)
@@ -152,9 +152,15 @@ def test_the_schema_alone_decodes_every_record(shipped, broker):
             kind, flat = event.WhichOneof("kind"), local[key, event.seq]
             has(flat, kind=kind, layer=layer, user=event.user, host=event.host, stream=event.stream)
             assert event.process.pid == flat.get("process", {}).get("pid", 0)
+            if digest := event.message.text_digest.digest.sha256:
+                split.append((digest, flat))
+                continue
             for name in "path", "new_path", "cwd", "name", "address", "text", "tool":
                 assert getattr(getattr(event, kind), name, b"") == exact(flat, name)
     assert decoded.keys() == local.keys()
+    [(digest, flat)] = split
+    pieces = [e.blob.data for _, e in sorted(decoded.items()) if e.blob.sha256 == digest]
+    assert b"".join(pieces).decode() == flat["text"]
     assert {event["layer"] for event in local.values()} == set(LAYERS)
     assert len(partitions) == len({task for task, _ in local}) == len(shipped.tasks) + 1
     assert decoded[shipped.tasks["hostile"].id, 1].task_start.argv[-1] == os.fsencode(BYTES)

@@ -26,6 +26,9 @@
 #define TASK_BROKER_URL "http://127.0.0.53:800"
 #define TASK_OTLP_URL "http://127.0.0.53:801"
 
+/* The longest ID of a tool call that can be handed down or linked to. Each event repeats it. */
+#define MAX_CALL_ID 256
+
 /* Neither Debian nor systemd hands these out. */
 #define TASK_DEFAULT_UID 60700
 #define GATEWAY_UID 60701

@@ -13,8 +13,6 @@
 #include "userspace/task/guest.h"
 #include "userspace/task/streams.h"
 
-#define MAX_CALL_ID 256
-
 static const struct cli_syntax syntax = {
     .name = "exec",
     .help = "Usage: tasktrail exec TASK [--tool-call ID] -- COMMAND [ARG]...\n"

@@ -1,11 +1,9 @@
 #include "userspace/daemon/entry.h"
 
 #include "collectors/redact/redact.h"
+#include "userspace/base/layout.h"
 #include "userspace/daemon/caller.h"
 #include "userspace/daemon/task.h"
-
-/* The longest that links.c keeps. */
-#define MAX_CALL_ID 256
 
 struct search {
     const char *process;

@@ -1,5 +1,4 @@
-/* `tasktrail-gateway`: one task's resolver, relay, brokers and `emit` server. Its supervisor starts
- * it. */
+/* `tasktrail-gateway`: all that one task can send bytes to. Its supervisor starts it. */
 #include <jansson.h>
 #include <signal.h>
 #include <sys/param.h>

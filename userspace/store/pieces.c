@@ -86,7 +86,7 @@ int pieces_fit(struct fitting *fitting, Tt__Event *event, bool hashes,
         make_text_content(fitting);
     /* A provider's error can quote the prompt. */
     if (hashes && event->kind_case == TT__EVENT__KIND_MODEL_CALL && event->model_call->error.len)
-        event->model_call->error = bytes_of_text("failed");
+        event->model_call->error = bytes_of_text("the cause is withheld by record.content: hash");
 
     size_t count = agent_event_contents(event, places);
     for (size_t i = 0; r == 0 && i < count; i++) {

@@ -259,6 +259,9 @@ static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
         add_content(pen, " ", call->input);
         add_content(pen, ARROW, call->output);
     }
+    if (call->shared_messages)
+        buf_printf(pen->out, ", after %" PRIu64 " earlier message%s", call->shared_messages,
+                   call->shared_messages == 1 ? "" : "s");
     if (call->input_count_case)
         buf_printf(pen->out, ", %" PRIu64 " tokens in", call->input_tokens);
     if (call->output_count_case)

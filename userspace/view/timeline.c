@@ -137,7 +137,8 @@ static void add_link(struct buf *out, const Tt__Event *event)
     if (event->same_as)
         buf_printf(out, "  [same call as %" PRIu64 "]", event->same_as);
     if (!event->link || event->layer == TT__LAYER__LAYER_AGENT ||
-        (event->kind_case != TT__EVENT__KIND_EXEC && !is_denial(event)))
+        (event->kind_case != TT__EVENT__KIND_EXEC && event->kind_case != TT__EVENT__KIND_ACTION &&
+         !is_denial(event)))
         return;
     buf_add_text(out, event->call_id.len ? "  [call #" : "  [probably call #");
     words_add_quoted(out, event->call_id.len ? event->call_id : event->inferred_call_id,

@@ -2,6 +2,8 @@
 
 #include <sys/param.h>
 
+#include "userspace/policy/brokers.h"
+
 static int note_file(struct totals *totals, ProtobufCBinaryData path, unsigned op, uint64_t seq)
 {
     struct file_total *file;
@@ -131,7 +133,7 @@ static int note_traffic(struct totals *totals, const Tt__Event *event)
     bool is_blocked = event->verdict == TT__VERDICT__VERDICT_DENIED;
     bool is_flow = event->kind_case == TT__EVENT__KIND_FLOW;
     bool is_brokered =
-        event->kind_case == TT__EVENT__KIND_HTTP && strcmp(event->via, "broker") == 0;
+        event->kind_case == TT__EVENT__KIND_HTTP && strcmp(event->via, BROKER_VIA) == 0;
 
     if (is_blocked ? event->kind_case == TT__EVENT__KIND_DNS && event->dns->search_for.len
                    : !is_flow && !is_brokered)
