@@ -21,7 +21,8 @@ usage() {
 # NAME is a package. NAME:PATH also accepts that program, whoever installed it.
 BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-dev
 	libprotobuf-c-dev protobuf-c-compiler librdkafka-dev libsqlite3-dev libzstd-dev libssl-dev
-	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev)
+	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev
+	libcurl4-openssl-dev)
 DEMO=(python3)
 BENCH=(dnsmasq-base iproute2)
 FUZZ=(libclang-rt-dev)
