@@ -29,10 +29,12 @@ FUZZ=(libclang-rt-dev)
 TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	nodejs:/usr/bin/node npm:/usr/bin/npm python3-pip dnsmasq-base iproute2 util-linux procps openssl
 	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
+	libestr0 libfastjson4
 	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)
 VENV=.deps/venv
 NODE=.deps/node
+RECEIVERS=.deps/receivers
 
 die() {
 	echo "setup: $*" >&2
@@ -94,6 +96,20 @@ install_node_modules() {
 	cp tools/package.json $NODE/installed.json
 }
 
+# Unpacked and not installed, which would start them as services of this machine.
+unpack_receivers() {
+	[[ -d $RECEIVERS ]] && return 0
+	echo "setup: unpacking Alertmanager, promtool and rsyslog into $RECEIVERS" >&2
+	local new=$RECEIVERS.new package
+	rm -rf $new && mkdir $new || return
+	(cd $new && apt-get -qq download prometheus-alertmanager prometheus rsyslog) || return
+	for package in "$new"/*.deb; do
+		dpkg-deb --extract "$package" $new || return
+	done
+	rm -f $new/*.deb $new/usr/bin/{prometheus,amtool}
+	mv $new $RECEIVERS
+}
+
 packages=() venv=false downloads=false
 for level; do
 	case $level in
@@ -119,6 +135,7 @@ if $venv; then install_venv; fi
 if $downloads; then
 	install_node_modules
 	tools/kafka.py fetch
+	unpack_receivers || { apt_update && unpack_receivers; }
 	# apt may have no list of packages yet, or one that names a kernel since withdrawn.
 	tools/guest.py fetch || { apt_update && tools/guest.py fetch; }
 fi
