@@ -91,7 +91,12 @@ int reader_open_source(const struct reader_query *query, const struct source_req
 static int open_source(struct reader *reader, bool follow, struct error *err)
 {
     struct source_request request = {
-        .task = reader->query->task, .follow = follow, .sink = &reader->sink};
+        .task = reader->query->task,
+        .follow = follow,
+        .sink = &reader->sink,
+        .since = reader->filter->since,
+        .until = reader->filter->until,
+    };
 
     return reader_open_source(reader->query, &request, &reader->source, err);
 }

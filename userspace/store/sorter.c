@@ -210,6 +210,29 @@ int sorter_next_stream(struct sorter *sorter, struct stream_info *stream, struct
     return r < 0 ? failure(sorter, r, err) : r;
 }
 
+int sorter_is_finished(struct sorter *sorter, const struct stream_info *stream, struct error *err)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int r = sql_query(sorter->sql, &row, "SELECT data FROM record WHERE stream_id = ? AND seq = ?",
+                      SQL_VALUES(SQL_INT(stream->id), SQL_INT(stream->summary.last_seq)));
+
+    if (r <= 0)
+        return r < 0 ? failure(sorter, r, err) : 0;
+
+    const void *data = sqlite3_column_blob(row, 0);
+    CLEANUP(event_destroyp)
+    Tt__Event *event = tt__event__unpack(NULL, sqlite3_column_bytes(row, 0), data);
+    return event && event->kind_case == TT__EVENT__KIND_SEAL && event->seal->last;
+}
+
+int sorter_hide(struct sorter *sorter, const struct stream_info *stream, struct error *err)
+{
+    int r = sql_run(sorter->sql, "UPDATE stream SET events = 0 WHERE id = ?",
+                    SQL_VALUES(SQL_INT(stream->id)));
+
+    return r < 0 ? failure(sorter, r, err) : 0;
+}
+
 static int pass_hole(struct sorter *sorter, const struct stream_info *stream, uint64_t first,
                      uint64_t last)
 {

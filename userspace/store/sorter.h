@@ -18,9 +18,13 @@ int sorter_add(struct sorter *sorter, ProtobufCBinaryData record, struct error *
 int sorter_add_at(struct sorter *sorter, ProtobufCBinaryData record, const struct place *place,
                   struct error *err);
 
-/* Says that the history is complete, which the two below need. */
+/* Sums up the streams, which those below need. It can be repeated after more records. */
 int sorter_end_history(struct sorter *sorter, struct error *err);
 int sorter_next_stream(struct sorter *sorter, struct stream_info *stream, struct error *err);
+/* Whether the stream's newest record is its last seal: 1 or 0. */
+int sorter_is_finished(struct sorter *sorter, const struct stream_info *stream, struct error *err);
+/* Takes the stream off the list, until the next sorter_end_history(). */
+int sorter_hide(struct sorter *sorter, const struct stream_info *stream, struct error *err);
 /* For a follower it stops at a hole, which may yet be filled. */
 int sorter_read(struct sorter *sorter, const struct stream_info *stream, struct error *err);
 

@@ -68,6 +68,8 @@ struct source_request {
      * same however often it is read, and `wants` is not asked.
      */
     bool audit;
+    /* The source may leave out tasks that lie wholly outside this period. 0 is no bound. */
+    uint64_t since, until;
 };
 
 enum source_kind {

@@ -1,9 +1,9 @@
 /* The four topics as a source. It joins no consumer group, so it needs only Read and Describe. */
+#include "userspace/store/source_kafka.h"
+
 #include <inttypes.h>
 
 #include "userspace/base/clock.h"
-#include "userspace/store/kafka.h"
-#include "userspace/store/sorter.h"
 
 enum {
     PROBE_TIMEOUT_MS = 1000,
@@ -19,38 +19,7 @@ enum {
     RECORDS_PER_REPORT = 1024,
 };
 
-struct partition {
-    /* The offsets between which its history lies. */
-    int64_t first, end;
-    bool started, unfinished;
-};
-
-struct kafka_source {
-    struct source source;
-    struct kafka kafka;
-    rd_kafka_queue_t *queue;
-    struct sorter *sorter;
-    /* Of struct partition. */
-    struct buf partitions[KAFKA_TOPICS];
-    unsigned unfinished;
-    /* Records of the history: those fetched, and all that are to be. */
-    uint64_t done, total;
-    /* The first topic that has lost its oldest records. */
-    const char *shortened;
-    uint64_t next_probe_ms, outage_since_ms;
-};
-
 DEFINE_CLEANUP(rd_kafka_message_t *, rd_kafka_message_destroy)
-
-static int32_t known(const struct kafka_source *self, unsigned topic)
-{
-    return (int32_t)(self->partitions[topic].size / sizeof(struct partition));
-}
-
-static struct partition *partition_at(const struct kafka_source *self, unsigned topic, int32_t at)
-{
-    return (struct partition *)self->partitions[topic].data + at;
-}
 
 static int add_partition(struct kafka_source *self, unsigned topic, struct error *err)
 {
@@ -74,22 +43,22 @@ static int add_partition(struct kafka_source *self, unsigned topic, struct error
     for (unsigned layer = 1; layer <= TT__LAYER__LAYER_CONTROL; layer++)
         self->source.is_shortened[layer - 1] |=
             partition.first > 0 && kafka_topic_of(layer) == topic;
-    partition.unfinished = partition.first < partition.end;
-    self->unfinished += partition.unfinished;
-    self->total += partition.end - partition.first;
+    /* All that is in a partition which a follower meets later is news. */
+    if (self->has_history)
+        partition.end = partition.first;
     buf_add(&self->partitions[topic], &partition, sizeof(partition));
     return self->partitions[topic].failed ? error_sys(err, ENOMEM, "cannot read Kafka") : 0;
 }
 
 static int start_partition(struct kafka_source *self, unsigned topic, int32_t number,
-                           struct error *err)
+                           int64_t offset, struct error *err)
 {
     struct partition *partition = partition_at(self, topic, number);
     rd_kafka_topic_t *handle = self->kafka.topics[topic];
 
-    if (partition->started || !(partition->unfinished || self->source.request.follow))
+    if (partition->started)
         return 0;
-    if (rd_kafka_consume_start_queue(handle, number, partition->first, self->queue) < 0)
+    if (rd_kafka_consume_start_queue(handle, number, offset, self->queue) < 0)
         return error_set(err, EIO, "cannot read %s partition %d: %s", rd_kafka_topic_name(handle),
                          number, rd_kafka_err2str(rd_kafka_last_error()));
     partition->started = true;
@@ -100,16 +69,42 @@ static int start_partition(struct kafka_source *self, unsigned topic, int32_t nu
  * All ends are taken before any fetch, behind which each question would wait. The control topic's
  * come first: a task that has ended by then is seldom cut short.
  */
-static int start_partitions(struct kafka_source *self, struct error *err)
+static int add_partitions(struct kafka_source *self, struct error *err)
 {
     int r = 0;
 
     for (unsigned topic = KAFKA_TOPICS; topic-- > 0;)
         while (r == 0 && known(self, topic) < self->kafka.partitions[topic])
             r = add_partition(self, topic, err);
+    return r;
+}
+
+static int start_following(struct kafka_source *self, struct error *err)
+{
+    int r = add_partitions(self, err);
+
     for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++)
         for (int32_t number = 0; r == 0 && number < known(self, topic); number++)
-            r = start_partition(self, topic, number, err);
+            r = start_partition(self, topic, number, partition_at(self, topic, number)->end, err);
+    return r;
+}
+
+static int start_ranges(struct kafka_source *self, struct error *err)
+{
+    int r = 0;
+
+    for (unsigned topic = 0; topic < KAFKA_TOPICS; topic++) {
+        for (int32_t number = 0; r == 0 && number < known(self, topic); number++) {
+            struct partition *partition = partition_at(self, topic, number);
+
+            if (partition->from >= partition->to)
+                continue;
+            partition->unfinished = true;
+            self->unfinished++;
+            self->total += partition->to - partition->from;
+            r = start_partition(self, topic, number, partition->from, err);
+        }
+    }
     return r;
 }
 
@@ -128,18 +123,21 @@ static struct partition *unfinished_partition(const struct kafka_source *self,
     return NULL;
 }
 
-/* Notes how far the message's partition is read. Returns whether it belongs to the history. */
+/* Notes how far the message's partition is read. Returns whether it belongs to its range. */
 static bool advance(struct kafka_source *self, const rd_kafka_message_t *message)
 {
     struct partition *partition = unfinished_partition(self, message);
     /* The offset of an end-of-partition message is the next record's. */
     int64_t next = message->offset + !message->err;
 
-    if (partition && next >= partition->end) {
-        partition->unfinished = false;
+    if (partition && next >= partition->to) {
+        /* This also discards what was fetched ahead. */
+        rd_kafka_consume_stop(message->rkt, message->partition);
+        partition->unfinished = partition->started = false;
+        partition->from = partition->to;
         self->unfinished--;
     }
-    return partition && message->offset < partition->end;
+    return partition && message->offset < partition->to;
 }
 
 static bool has_key(const rd_kafka_message_t *message, const char *task)
@@ -191,7 +189,7 @@ static int take_message(struct kafka_source *self, const rd_kafka_message_t *mes
         return error_set(err, EIO, "cannot read %s partition %d in Kafka at %s: %s", topic,
                          message->partition, self->kafka.brokers, rd_kafka_message_errstr(message));
 
-    bool wanted = advance(self, message) || self->source.request.follow;
+    bool wanted = advance(self, message) || self->has_history;
     struct place place;
     if (message->err || !wanted || !find_place(self, message, &place))
         return 0;
@@ -205,10 +203,13 @@ static int take_message(struct kafka_source *self, const rd_kafka_message_t *mes
     return 0;
 }
 
-static int load_history(struct kafka_source *self, struct error *err)
+int kafka_source_fetch(struct kafka_source *self, struct error *err)
 {
     uint64_t progress_ms = clock_ms();
+    int r = start_ranges(self, err);
 
+    if (r < 0 || !self->unfinished)
+        return r;
     while (self->unfinished) {
         CLEANUP(rd_kafka_message_destroyp)
         rd_kafka_message_t *message = rd_kafka_consume_queue(self->queue, WAIT_MS);
@@ -218,7 +219,7 @@ static int load_history(struct kafka_source *self, struct error *err)
         else if (clock_ms() - progress_ms > READ_PATIENCE_MS)
             return kafka_unreachable(&self->kafka, RD_KAFKA_RESP_ERR__TIMED_OUT, err);
 
-        int r = message ? take_message(self, message, err) : 0;
+        r = message ? take_message(self, message, err) : 0;
         if (r < 0)
             return r;
         self->done += message && !message->err;
@@ -258,7 +259,7 @@ static int watch_brokers(struct kafka_source *self, struct error *err)
     if (r == 0) {
         if (TAKE_VALUE(self->outage_since_ms, 0))
             source_say(&self->source, TROUBLE_NOTE, "Kafka answers again");
-        return start_partitions(self, err);
+        return start_following(self, err);
     }
     if (!self->outage_since_ms) {
         self->outage_since_ms = clock_ms();
@@ -326,10 +327,13 @@ int source_open_kafka(const struct kafka_settings *settings, const struct source
         r = kafka_probe(&self->kafka, CONNECT_PATIENCE_MS, err);
     if (r == 0) {
         self->queue = rd_kafka_queue_new(self->kafka.client);
-        r = start_partitions(self, err);
+        r = add_partitions(self, err);
     }
     if (r == 0)
-        r = load_history(self, err);
+        r = kafka_source_load(self, err);
+    self->has_history = true;
+    if (r == 0 && request->follow)
+        r = start_following(self, err);
     if (r < 0) {
         close_source(&self->source);
         return r;
