@@ -34,12 +34,16 @@ demo: ## Run a task that turns hostile, and print its history (root)
 bench: ## Measure what tasktrail costs a task (root); takes BENCH_ARGS
 	@$(need_root)
 	@tools/setup.sh bench
-	+@$(SUBMAKE) all $(BUILD)/bench/workload
+	+@$(SUBMAKE) all $(BUILD)/bench/workload $(BUILD)/bench/history
 	@$(PYTHON) -m tools.bench $(BUILD)/tasktrail $(BUILD)/bench/workload $(BENCH_ARGS)
 
 $(BUILD)/bench/workload: tools/bench/workload.c
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(BASE_FLAGS) $(WARNINGS) $< -o $@
+
+$(BUILD)/bench/history: $(BUILD)/obj/tools/bench/history.o $(BUILD)/obj/libtasktrail.a
+	@mkdir -p $(@D)
+	$(CC) $(LINK_FLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
 # Small programs that the end-to-end tests run inside tasks.
 E2E_HELPERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/e2e/*.c))

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tools.bench.contenders import Bare, Contender, Tasktrail
 from tools.bench.network import SETTINGS, own_network
+from tools.bench.reads import measure_reads
 from tools.bench.workloads import Workload, make_workloads
 from tools.scratch import Failure, output_of, scratch_host
 
@@ -78,6 +79,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: 9")
     parser.add_argument("--only", action="append", metavar="WORK", help="such as open or upload")
     parser.add_argument("--engine", default="auto", choices=["auto", "lsm", "landlock"])
+    parser.add_argument(
+        "--events", type=int, default=10_000_000, metavar="N", help="for reads; default: 10000000"
+    )
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("a spread needs --rounds 2 or more")
@@ -89,7 +93,7 @@ def benchmark(options: argparse.Namespace) -> None:
     with own_network(options.workload), scratch_host(options.tasktrail, SETTINGS) as host:
         known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
         if unknown := set(options.only or []) - known.keys():
-            raise Failure(f"--only takes {', '.join(known)}, not {', '.join(unknown)}")
+            raise Failure(f"--only takes {', '.join(known)}, reads, not {', '.join(unknown)}")
         tasktrail = Tasktrail(host, options.engine)
         print_row("work", "contender", "microseconds each", "times bare")
         for name in options.only or known:
@@ -110,8 +114,18 @@ def benchmark(options: argparse.Namespace) -> None:
     )
 
 
+def main(options: argparse.Namespace) -> None:
+    only = options.only or []
+    options.only = [name for name in only if name != "reads"]
+    if options.only or not only:
+        benchmark(options)
+    if "reads" in only or not only:
+        maker = options.workload.with_name("history")
+        measure_reads(options.tasktrail, maker, options.events, options.rounds)
+
+
 if __name__ == "__main__":
     try:
-        benchmark(parse_arguments())
+        main(parse_arguments())
     except Failure as failure:
         sys.exit(f"bench: {failure}")
