@@ -2,8 +2,10 @@
 #include <jansson.h>
 
 #include "tests/fuzz/fuzz.h"
+#include "userspace/view/csv.h"
 #include "userspace/view/flat.h"
 #include "userspace/view/json.h"
+#include "userspace/view/ocsf.h"
 #include "userspace/view/timeline.h"
 
 static json_t *load(const struct buf *json)
@@ -37,12 +39,48 @@ static void check_text(const uint8_t *data, size_t size)
     }
 }
 
+/* Returns the number of cells. */
+static size_t check_row(struct buf *row)
+{
+    bool in_quotes = false, at_start = true;
+    size_t cells = 1;
+
+    REQUIRE(row->size >= 2 && strcmp(row->data + row->size - 2, "\r\n") == 0);
+    row->size -= 2;
+    row->data[row->size] = '\0';
+    REQUIRE(fuzz_is_safe(row) && !strpbrk(row->data, "\r\n\t"));
+    for (const char *at = row->data; *at; at++) {
+        REQUIRE(!at_start || !strchr("=+-@", *at));
+        in_quotes ^= *at == '"';
+        cells += *at == ',' && !in_quotes;
+        at_start = *at == ';' || (*at == ',' && !in_quotes) || (at_start && strchr(" \"", *at));
+    }
+    REQUIRE(!in_quotes);
+    return cells;
+}
+
+static void check_exports(const Tt__Event *event)
+{
+    AUTO_BUF struct buf header = {0};
+    AUTO_BUF struct buf row = {0};
+    AUTO_BUF struct buf ocsf = {0};
+
+    csv_add_event_header(&header);
+    csv_add_event(&row, event);
+    REQUIRE(check_row(&row) == check_row(&header));
+    ocsf_add_event(&ocsf, event);
+
+    json_auto_t *object = load(&ocsf);
+    REQUIRE(json_is_number(json_object_get(object, "class_uid")));
+}
+
 static void check_event(const Tt__Event *event)
 {
     CLEANUP(timeline_free) struct timeline timeline = {.fold = true, .whole = event->seq % 2};
     AUTO_BUF struct buf flat = {0};
     AUTO_BUF struct buf lines = {0};
 
+    check_exports(event);
     flat_add_event(&flat, event);
 
     json_auto_t *object = load(&flat);

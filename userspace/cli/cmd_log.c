@@ -2,8 +2,10 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/base/state.h"
-#include "userspace/cli/reading.h"
+#include "userspace/cli/answer.h"
+#include "userspace/view/csv.h"
 #include "userspace/view/flat.h"
+#include "userspace/view/ocsf.h"
 #include "userspace/view/timeline.h"
 #include "userspace/view/words.h"
 
@@ -23,9 +25,10 @@ static const struct cli_syntax syntax = {
             "\n"
             "  --follow             Go on as events come: until TASK ends, or for ever\n"
             "  --all                In text, also show seals and heartbeats; fold and shorten "
-            "nothing\n" READING_HELP "\n"
+            "nothing\n" ANSWER_HELP "\n"
             "Examples\n"
             "  tasktrail log build-42\n"
+            "  tasktrail log --path /srv/pay --access read --since 90d --format csv\n"
             "  tasktrail log --denied --since 7d --kafka 127.0.0.1:9092 --format json\n",
     .options =
         (const struct option[]){
@@ -37,14 +40,14 @@ static const struct cli_syntax syntax = {
 };
 
 struct log {
-    struct reading reading;
+    struct answer answer;
     struct timeline timeline;
     uint64_t holding_since_ms;
 };
 
 static void log_free(struct log *log)
 {
-    reading_free(&log->reading);
+    reading_free(&log->answer.reading);
     timeline_free(&log->timeline);
 }
 
@@ -54,18 +57,26 @@ static bool is_bookkeeping(const struct log *log, const struct reader_event *ite
     return log->timeline.fold &&
            (item->event->kind_case == TT__EVENT__KIND_SEAL ||
             item->event->kind_case == TT__EVENT__KIND_BLOB || item->event->same_as ||
-            (stream_is_hosts(item->stream) && !log->reading.query.task));
+            (stream_is_hosts(item->stream) && !log->answer.reading.query.task));
 }
 
 static int on_event(void *context, const struct reader_event *item, struct error *err)
 {
     struct log *log = context;
 
-    if (log->reading.json)
-        flat_add_event(&log->reading.out, item->event);
-    else if (!is_bookkeeping(log, item))
-        timeline_add(&log->timeline, &log->reading.out, item->event);
-    return reading_flush_if_full(&log->reading, err);
+    if (log->answer.format == ANSWER_TEXT && is_bookkeeping(log, item))
+        return 0;
+
+    struct buf *out = answer_next(&log->answer);
+    if (log->answer.format == ANSWER_JSON)
+        flat_add_event(out, item->event);
+    else if (log->answer.format == ANSWER_CSV)
+        csv_add_event(out, item->event);
+    else if (log->answer.format == ANSWER_OCSF)
+        ocsf_add_event(out, item->event);
+    else
+        timeline_add(&log->timeline, out, item->event);
+    return reading_flush_if_full(&log->answer.reading, err);
 }
 
 static int on_idle(void *context, struct error *err)
@@ -75,10 +86,12 @@ static int on_idle(void *context, struct error *err)
     uint64_t now = clock_ms();
 
     if (log->holding_since_ms && now - log->holding_since_ms >= FOLD_PATIENCE_MS)
-        timeline_flush(&log->timeline, &log->reading.out);
+        timeline_flush(&log->timeline, &log->answer.reading.out);
     log->holding_since_ms = log->timeline.folded_events ? log->holding_since_ms ?: now : 0;
 
-    int r = reading_flush(&log->reading, err);
+    answer_catch_up(&log->answer);
+
+    int r = reading_flush(&log->answer.reading, err);
     /* With `| head`, end when the reader has gone, not at the next event. */
     return r < 0 ? r : poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP));
 }
@@ -87,35 +100,42 @@ static void on_trouble(void *context, const struct trouble *trouble)
 {
     struct log *log = context;
 
-    timeline_flush(&log->timeline, &log->reading.out);
-    reading_report(&log->reading, trouble);
+    timeline_flush(&log->timeline, &log->answer.reading.out);
+    answer_trouble(&log->answer, trouble);
+}
+
+static void on_gap(void *context, const struct stream_info *stream, const Tt__Gap *gap)
+{
+    answer_gap(&((struct log *)context)->answer, stream, gap);
 }
 
 static int print_events(struct log *log)
 {
     struct reader_output output = {
-        .event = on_event, .idle = on_idle, .trouble = on_trouble, .context = log};
+        .event = on_event, .idle = on_idle, .trouble = on_trouble, .gap = on_gap, .context = log};
     struct error err;
 
     log->timeline.colour = words_use_colour(STDOUT_FILENO);
-    log->timeline.fold = !log->timeline.whole && !filter_picks_events(&log->reading.query.filter);
+    log->timeline.fold =
+        !log->timeline.whole && !filter_picks_events(&log->answer.reading.query.filter);
 
-    int r = reader_events(&log->reading.query, &output, &err);
-    timeline_flush(&log->timeline, &log->reading.out);
-    return reading_finish(&log->reading, r, &err);
+    int r = reader_events(&log->answer.reading.query, &output, &err);
+    timeline_flush(&log->timeline, &log->answer.reading.out);
+    return answer_finish(&log->answer, r, &err);
 }
 
 int cmd_log(int argc, char **argv)
 {
-    CLEANUP(log_free) struct log log = {0};
+    CLEANUP(log_free)
+    struct log log = {.answer = {.things = "events", .add_header = csv_add_event_header}};
     int option;
 
     while ((option = cli_next(&syntax, argc, argv)) > 0) {
         if (option == OPTION_FOLLOW)
-            log.reading.query.follow = true;
+            log.answer.reading.query.follow = true;
         else if (option == OPTION_ALL)
             log.timeline.whole = true;
-        else if (reading_take(&log.reading, &syntax, option) != EXIT_OK)
+        else if (answer_take(&log.answer, &syntax, option) != EXIT_OK)
             return EXIT_USAGE;
     }
     if (option != CLI_END)
@@ -124,6 +144,6 @@ int cmd_log(int argc, char **argv)
         return cli_usage(&syntax, "%s is one task too many", argv[optind + 1]);
     if (optind < argc && argv[optind][0] != HOST_STREAM_MARK && !task_id_is_valid(argv[optind]))
         return cli_usage(&syntax, "\"%s\" is not a task ID", argv[optind]);
-    log.reading.query.task = argv[optind];
-    return reading_prepare(&log.reading, &syntax) ?: print_events(&log);
+    log.answer.reading.query.task = argv[optind];
+    return answer_prepare(&log.answer, &syntax) ?: print_events(&log);
 }

@@ -1,5 +1,7 @@
-#include "userspace/cli/reading.h"
+#include "userspace/cli/answer.h"
+#include "userspace/view/csv.h"
 #include "userspace/view/flat.h"
+#include "userspace/view/ocsf.h"
 #include "userspace/view/task_table.h"
 #include "userspace/view/words.h"
 
@@ -9,64 +11,76 @@ static const struct cli_syntax syntax = {
             "\n"
             "Lists tasks in order of start. A period selects the tasks that ran in it, and event\n"
             "filters select those with a matching event.\n"
-            "\n" READING_HELP "\n"
+            "\n" ANSWER_HELP "\n"
             "Examples\n"
             "  tasktrail tasks --since 24h --denied\n"
-            "  tasktrail tasks --name '*.example.org' --kafka 127.0.0.1:9092\n",
+            "  tasktrail tasks --domain example.org --kafka 127.0.0.1:9092\n",
     .options = (const struct option[]){READING_OPTIONS, {0}},
 };
 
 struct listing {
-    struct reading reading;
+    struct answer answer;
     struct task_table table;
 };
 
 static void listing_free(struct listing *listing)
 {
-    reading_free(&listing->reading);
+    reading_free(&listing->answer.reading);
     task_table_free(&listing->table);
 }
 
 static int on_task(void *context, const struct reader_task *task, struct error *err)
 {
     struct listing *listing = context;
+    struct buf *out = answer_next(&listing->answer);
 
-    if (listing->reading.json)
-        flat_add_task(&listing->reading.out, task);
+    if (listing->answer.format == ANSWER_JSON)
+        flat_add_task(out, task);
+    else if (listing->answer.format == ANSWER_CSV)
+        csv_add_task(out, task);
+    else if (listing->answer.format == ANSWER_OCSF)
+        ocsf_add_task(out, task);
     else
-        task_table_add(&listing->table, &listing->reading.out, task);
-    return reading_flush_if_full(&listing->reading, err);
+        task_table_add(&listing->table, out, task);
+    return reading_flush_if_full(&listing->answer.reading, err);
 }
 
 static void on_trouble(void *context, const struct trouble *trouble)
 {
-    reading_report(&((struct listing *)context)->reading, trouble);
+    answer_trouble(&((struct listing *)context)->answer, trouble);
+}
+
+static void on_gap(void *context, const struct stream_info *stream, const Tt__Gap *gap)
+{
+    answer_gap(&((struct listing *)context)->answer, stream, gap);
 }
 
 static int print_tasks(struct listing *listing)
 {
-    struct reader_output output = {.task = on_task, .trouble = on_trouble, .context = listing};
+    struct reader_output output = {
+        .task = on_task, .trouble = on_trouble, .gap = on_gap, .context = listing};
     struct error err;
 
     listing->table.colour = words_use_colour(STDOUT_FILENO);
 
-    int r = reader_tasks(&listing->reading.query, &output, &err);
-    task_table_flush(&listing->table, &listing->reading.out);
-    return reading_finish(&listing->reading, r, &err);
+    int r = reader_tasks(&listing->answer.reading.query, &output, &err);
+    task_table_flush(&listing->table, &listing->answer.reading.out);
+    return answer_finish(&listing->answer, r, &err);
 }
 
 int cmd_tasks(int argc, char **argv)
 {
-    CLEANUP(listing_free) struct listing listing = {0};
+    CLEANUP(listing_free)
+    struct listing listing = {.answer = {.things = "tasks", .add_header = csv_add_task_header}};
     int option;
 
     while ((option = cli_next(&syntax, argc, argv)) > 0)
-        if (reading_take(&listing.reading, &syntax, option) != EXIT_OK)
+        if (answer_take(&listing.answer, &syntax, option) != EXIT_OK)
             return EXIT_USAGE;
     if (option != CLI_END)
         return cli_exit_code(option);
     if (optind < argc)
         return cli_usage(&syntax, "%s is not expected here: `tasktrail log TASK` shows one task",
                          argv[optind]);
-    return reading_prepare(&listing.reading, &syntax) ?: print_tasks(&listing);
+    return answer_prepare(&listing.answer, &syntax) ?: print_tasks(&listing);
 }

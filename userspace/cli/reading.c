@@ -9,7 +9,7 @@
 static int take_format(struct reading *reading, const struct cli_syntax *syntax)
 {
     if (strcmp(optarg, "csv") == 0 || strcmp(optarg, "ocsf") == 0)
-        return cli_usage(syntax, "--format %s is not in this version: use text or json", optarg);
+        return cli_usage(syntax, "--format %s is for `tasks` and `log`: use text or json", optarg);
     if (strcmp(optarg, "text") != 0 && strcmp(optarg, "json") != 0)
         return cli_usage(syntax, "--format: \"%s\" is not text or json", optarg);
     reading->json = strcmp(optarg, "json") == 0;
@@ -81,9 +81,18 @@ int reading_prepare(struct reading *reading, const struct cli_syntax *syntax)
     return kafka_options_resolve(kafka, &err) < 0 ? cli_fail(&err) : EXIT_OK;
 }
 
+void reading_show_progress(struct reading *reading)
+{
+    reading->query.progress = progress_begin(&reading->progress);
+}
+
 int reading_flush(struct reading *reading, struct error *err)
 {
     struct buf *out = &reading->out;
+
+    if (out->size)
+        progress_yield_to_output(&reading->progress);
+
     int r = out->failed ? -ENOMEM : io_write_all(STDOUT_FILENO, out->data, out->size);
 
     if (r < 0)
@@ -105,6 +114,7 @@ void reading_report(struct reading *reading, const struct trouble *trouble)
     /* The output stays where this fails, so the next flush fails too. */
     reading_flush(reading, &ignored);
     reading->damaged |= trouble->kind == TROUBLE_DAMAGE;
+    progress_clear(&reading->progress);
     report("%s", trouble->words);
 }
 

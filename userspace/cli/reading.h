@@ -2,6 +2,7 @@
 #pragma once
 
 #include "userspace/cli/kafka_options.h"
+#include "userspace/cli/progress.h"
 #include "userspace/store/reader.h"
 
 enum {
@@ -28,10 +29,17 @@ enum {
     {"path", required_argument, NULL, OPTION_FILTER + FILTER_PATH},       \
     {"name", required_argument, NULL, OPTION_FILTER + FILTER_NAME},       \
     {"address", required_argument, NULL, OPTION_FILTER + FILTER_ADDRESS}, \
+    {"verdict", required_argument, NULL, OPTION_FILTER + FILTER_VERDICT}, \
+    {"access", required_argument, NULL, OPTION_FILTER + FILTER_ACCESS},   \
+    {"domain", required_argument, NULL, OPTION_FILTER + FILTER_DOMAIN},   \
+    {"tool-call", required_argument, NULL, OPTION_FILTER + FILTER_TOOL_CALL},\
     {"exe", required_argument, NULL, OPTION_FILTER + FILTER_EXE}
 
-#define READING_SOURCE_HELP                                                                      \
-    "  --format text|json   json is one object a line\n"                                         \
+#define READING_FORMAT_HELP "  --format text|json   json is one object a line\n"
+#define READING_SOURCE_HELP READING_FORMAT_HELP READING_WHERE_HELP
+#define READING_HELP READING_SOURCE_HELP READING_FILTER_HELP
+
+#define READING_WHERE_HELP                                                                       \
     "\n"                                                                                         \
     "Source (default: the journal in the state folder)\n"                                        \
     "  --kafka BROKERS      Read Kafka\n"                                                        \
@@ -39,8 +47,7 @@ enum {
     "  --kafka-prefix NAME  The topics' prefix (default: the settings', else tasktrail)\n"       \
     "  --bundle FILE        Read what `tasktrail export` wrote; - is standard input\n"
 
-#define READING_HELP                                                                             \
-    READING_SOURCE_HELP                                                                          \
+#define READING_FILTER_HELP                                                                      \
     "\n"                                                                                         \
     "Task filters\n"                                                                             \
     "  --user NAME, --agent NAME, --host NAME, --label KEY[=VALUE]\n"                            \
@@ -48,11 +55,15 @@ enum {
     "                       2026-01-31, 2026-01-31T09:30:00Z or an age such as 7d; in UTC\n"     \
     "Event filters\n"                                                                            \
     "  --denied             Denials, and what the policy forbids but was let through\n"                    \
+    "  --verdict WORD,...   allowed, denied or would_deny\n"                                     \
+    "  --access read|write  Opens to read, and execs; or opens to write, and changes\n"          \
+    "  --tool-call ID       A tool call, its result, and what is linked to it\n"                 \
     "  --layer LAYER,...    agent, sandbox, network or control\n"                                \
     "  --kind KIND,...      exec, open, connect, dns, tool_call and so on\n"                     \
     "  --path GLOB          A file, or a folder and all beneath it; * also matches /\n"                                          \
     "  --exe GLOB           The program that acted, or was started\n"                            \
     "  --name GLOB          A host name that was looked up or connected to\n"                    \
+    "  --domain NAME        Like --name, for a domain and all beneath it\n"                      \
     "  --address CIDR       An address that was connected to or given as an answer\n"            \
     "All filters must match. A repeated one matches any of its values; --label, all of them.\n"
 /* clang-format on */
@@ -65,6 +76,7 @@ struct reading {
     /* Waits for standard output. */
     struct buf out;
     bool damaged;
+    struct progress progress;
 };
 
 /* Takes one of READING_OPTIONS. Returns EXIT_OK, or EXIT_USAGE after a complaint. */
@@ -76,6 +88,9 @@ int reading_take_whole_task(struct reading *reading, const struct cli_syntax *sy
                             char **argv);
 /* Settles the source, after the last option. Returns an exit code. */
 int reading_prepare(struct reading *reading, const struct cli_syntax *syntax);
+
+/* For a command whose output all goes through reading_flush(), or follows the reading. */
+void reading_show_progress(struct reading *reading);
 
 /* Writes `out`: always, or once it is worth a system call. */
 int reading_flush(struct reading *reading, struct error *err);

@@ -55,6 +55,7 @@ int telling_read(struct telling *telling, const struct cli_syntax *syntax, const
     int code = reading_prepare(reading, syntax);
     if (code != EXIT_OK)
         return code;
+    reading_show_progress(reading);
     if (reader_events(&reading->query, &output, &err) < 0)
         return cli_fail(&err);
     if (!telling->story.count) {

@@ -1,9 +1,15 @@
 #include "userspace/store/filter.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 
 #include "userspace/base/moment.h"
 #include "userspace/store/field.h"
+
+#define FILE_BITS                                                                  \
+    (EVENT_KIND_BIT(TT__EVENT__KIND_EXEC) | EVENT_KIND_BIT(TT__EVENT__KIND_OPEN) | \
+     EVENT_KIND_BIT(TT__EVENT__KIND_CHANGE))
+#define NETWORK_BITS (0xffffULL * EVENT_KIND_BIT(TT__EVENT__KIND_CONNECT))
 
 static int parse_network(const char *text, struct filter_network *network)
 {
@@ -64,6 +70,42 @@ static int add_kinds(enum filter_key key, const char *list, uint64_t *kinds, str
     return 0;
 }
 
+/* Sets a bit for each name in the list, of the enum's values from 1 to `last`. */
+static int add_choices(const ProtobufCEnumDescriptor *type, int last, const char *list,
+                       unsigned *bits, struct error *err)
+{
+    CLEANUP(buf_free) struct buf known = {0};
+
+    do {
+        size_t size = strcspn(list, ",");
+        unsigned named = 0;
+
+        buf_reset(&known);
+        for (int value = 1; value <= last; value++) {
+            char name[FIELD_ENUM_SIZE];
+
+            buf_printf(&known, "%s%s", value > 1 ? ", " : "", field_enum_name(type, value, name));
+            if (strlen(name) == size && memcmp(name, list, size) == 0)
+                named = 1U << value;
+        }
+        if (!named)
+            return error_set(err, EINVAL, "\"%.*s\" is not one of %s", (int)size, list,
+                             known.data ? known.data : "the known names");
+        *bits |= named;
+        list += size;
+    } while (*list++);
+    return 0;
+}
+
+/* A URL or a pattern would match nothing, and so read as "nobody did". */
+static bool is_domain(const char *text)
+{
+    for (const char *at = text; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("-_.", *at))
+            return false;
+    return *text && *text != '.' && !strstr(text, "..");
+}
+
 static int add_time(struct filter *filter, enum filter_key key, const char *value, uint64_t now,
                     struct error *err)
 {
@@ -95,6 +137,18 @@ int filter_add(struct filter *filter, enum filter_key key, const char *value, ui
         r = add_kinds(key, value, key == FILTER_KIND ? &filter->kinds : &filter->layer_kinds, err);
     else if (key == FILTER_SINCE || key == FILTER_UNTIL)
         r = add_time(filter, key, value, now, err);
+    else if (key == FILTER_VERDICT)
+        r = add_choices(&tt__verdict__descriptor, TT__VERDICT__VERDICT_WOULD_DENY, value,
+                        &filter->verdicts, err);
+    else if (key == FILTER_ACCESS)
+        r = add_choices(&tt__access__descriptor, TT__ACCESS__ACCESS_WRITE, value, &filter->accesses,
+                        err);
+    else if (key == FILTER_DOMAIN && !is_domain(value))
+        r = error_set(err, EINVAL,
+                      "\"%s\" is not a domain in ASCII, such as example.com; --name takes patterns",
+                      value);
+    else if (key == FILTER_TOOL_CALL && !*value)
+        r = error_set(err, EINVAL, "the ID is empty");
     else if (key == FILTER_LABEL && !strcspn(value, "="))
         r = error_set(err, EINVAL, "\"%s\" is not KEY=VALUE or KEY", value);
     else if ((key == FILTER_PATH || key == FILTER_NAME || key == FILTER_EXE) && !*value)
@@ -110,7 +164,8 @@ bool filter_picks_events(const struct filter *filter)
 
     return counts[FILTER_PATH] || counts[FILTER_NAME] || counts[FILTER_EXE] ||
            counts[FILTER_ADDRESS] || counts[FILTER_LAYER] || counts[FILTER_KIND] ||
-           counts[FILTER_DENIED];
+           counts[FILTER_DENIED] || counts[FILTER_VERDICT] || counts[FILTER_ACCESS] ||
+           counts[FILTER_DOMAIN] || counts[FILTER_TOOL_CALL];
 }
 
 static bool is_listed(const struct filter *filter, enum filter_key key, const char *text)
@@ -159,11 +214,22 @@ bool filter_match_period(const struct filter *filter, uint64_t from, uint64_t to
     return to >= filter->since && (!filter->counts[FILTER_UNTIL] || from < filter->until);
 }
 
+static bool may_have_verdict(unsigned verdicts, const struct summary *summary)
+{
+    return ((verdicts & (1U << TT__VERDICT__VERDICT_DENIED)) && summary->denied) ||
+           ((verdicts & (1U << TT__VERDICT__VERDICT_WOULD_DENY)) && summary->would_deny) ||
+           ((verdicts & (1U << TT__VERDICT__VERDICT_ALLOWED)) &&
+            summary->events > summary->denied + summary->would_deny);
+}
+
 bool filter_match_summary(const struct filter *filter, const struct summary *summary)
 {
     uint64_t kinds = (filter->kinds ?: UINT64_MAX) & (filter->layer_kinds ?: UINT64_MAX);
 
+    kinds &= filter->accesses ? FILE_BITS : UINT64_MAX;
+    kinds &= filter->counts[FILTER_DOMAIN] ? NETWORK_BITS : UINT64_MAX;
     return (kinds == UINT64_MAX || (kinds & summary->kinds)) &&
+           (!filter->verdicts || may_have_verdict(filter->verdicts, summary)) &&
            (!filter->counts[FILTER_DENIED] || summary->denied || summary->would_deny) &&
            filter_match_period(filter, summary->min_time, summary->max_time);
 }
@@ -185,6 +251,16 @@ static bool match_name(const char *pattern, const char *name)
     AUTO_FREE char *bare = strndup(pattern, size - (size > 1 && pattern[size - 1] == '.'));
 
     return !bare || fnmatch(bare, name, FNM_CASEFOLD) == 0;
+}
+
+static bool match_domain(const char *domain, const char *name)
+{
+    size_t size = strlen(domain), length = strlen(name);
+
+    size -= domain[size - 1] == '.';
+    length -= length && name[length - 1] == '.';
+    return length >= size && strncasecmp(name + length - size, domain, size) == 0 &&
+           (length == size || name[length - size - 1] == '.');
 }
 
 /* A folder stands for all beneath it, and a relative pattern may start at any component. */
@@ -210,9 +286,11 @@ static bool match_text(const struct filter *filter, enum filter_key key, Protobu
 
     AUTO_FREE char *copy = strndup((const char *)text.data, text.len);
     for (size_t i = 0; copy && i < filter->counts[key]; i++) {
-        if (key == FILTER_ADDRESS ? in_network(&filter->networks[i], text)
-            : key == FILTER_NAME  ? match_name(filter->values[key][i], copy)
-                                  : match_path(filter->values[key][i], copy,
+        if (key == FILTER_ADDRESS     ? in_network(&filter->networks[i], text)
+            : key == FILTER_DOMAIN    ? match_domain(filter->values[key][i], copy)
+            : key == FILTER_TOOL_CALL ? strcmp(filter->values[key][i], copy) == 0
+            : key == FILTER_NAME      ? match_name(filter->values[key][i], copy)
+                                      : match_path(filter->values[key][i], copy,
                                               key == FILTER_PATH ? FNM_LEADING_DIR : 0))
             return true;
     }
@@ -241,6 +319,33 @@ static bool match_program(const struct filter *filter, const Tt__Event *event)
                      (exec->n_argv && match_text(filter, FILTER_EXE, exec->argv[0]))));
 }
 
+/* To run a file is to read it, and every change is a write. */
+static unsigned accesses_of(const Tt__Event *event)
+{
+    unsigned read = 1U << TT__ACCESS__ACCESS_READ, write = 1U << TT__ACCESS__ACCESS_WRITE;
+
+    if (event->kind_case == TT__EVENT__KIND_OPEN)
+        return (event->open->access == TT__ACCESS__ACCESS_WRITE ? 0 : read) |
+               (event->open->access == TT__ACCESS__ACCESS_READ ? 0 : write);
+    if (event->kind_case == TT__EVENT__KIND_EXEC)
+        return read;
+    return event->kind_case == TT__EVENT__KIND_CHANGE ? write : 0;
+}
+
+static bool match_host_name(const struct filter *filter, enum filter_key key,
+                            const ProtobufCMessage *kind)
+{
+    return !filter->counts[key] || match_field(filter, key, kind, "name") ||
+           match_field(filter, key, kind, "search_for");
+}
+
+static bool match_tool_call(const struct filter *filter, const Tt__Event *event)
+{
+    return match_text(filter, FILTER_TOOL_CALL, event->call_id) ||
+           match_text(filter, FILTER_TOOL_CALL, event->inferred_call_id) ||
+           match_field(filter, FILTER_TOOL_CALL, field_kind_message(event), "call_id");
+}
+
 bool filter_match_fields(const struct filter *filter, const Tt__Event *event)
 {
     const ProtobufCMessage *kind = field_kind_message(event);
@@ -248,8 +353,12 @@ bool filter_match_fields(const struct filter *filter, const Tt__Event *event)
 
     return (!counts[FILTER_PATH] || match_field(filter, FILTER_PATH, kind, "path") ||
             match_field(filter, FILTER_PATH, kind, "new_path")) &&
-           (!counts[FILTER_NAME] || match_field(filter, FILTER_NAME, kind, "name") ||
-            match_field(filter, FILTER_NAME, kind, "search_for")) &&
+           match_host_name(filter, FILTER_NAME, kind) &&
+           match_host_name(filter, FILTER_DOMAIN, kind) &&
+           (!filter->accesses || (filter->accesses & accesses_of(event))) &&
+           (!filter->verdicts || (event->verdict <= TT__VERDICT__VERDICT_WOULD_DENY &&
+                                  (filter->verdicts & (1U << event->verdict)))) &&
+           (!counts[FILTER_TOOL_CALL] || match_tool_call(filter, event)) &&
            (!counts[FILTER_ADDRESS] || match_field(filter, FILTER_ADDRESS, kind, "address") ||
             match_field(filter, FILTER_ADDRESS, kind, "asked_address") ||
             match_field(filter, FILTER_ADDRESS, kind, "answers")) &&

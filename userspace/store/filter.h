@@ -18,6 +18,10 @@ enum filter_key {
     FILTER_SINCE,
     FILTER_UNTIL,
     FILTER_DENIED,
+    FILTER_VERDICT,
+    FILTER_ACCESS,
+    FILTER_DOMAIN,
+    FILTER_TOOL_CALL,
     FILTER_KEYS,
 };
 
@@ -39,6 +43,9 @@ struct filter {
     /* EVENT_KIND_BIT of each kind named, and of each kind of the layers named. */
     uint64_t kinds;
     uint64_t layer_kinds;
+    /* A bit for each Tt__Verdict named, and for each Tt__Access. */
+    unsigned verdicts;
+    unsigned accesses;
     uint64_t since;
     uint64_t until;
 };
@@ -56,5 +63,5 @@ bool filter_match_labels(const struct filter *filter, const Tt__TaskStart *start
 bool filter_match_period(const struct filter *filter, uint64_t from, uint64_t to);
 /* False only where none of the events can match. For a single event: all but what follows. */
 bool filter_match_summary(const struct filter *filter, const struct summary *summary);
-/* Path, name, program and address. */
+/* What no summary tells. */
 bool filter_match_fields(const struct filter *filter, const Tt__Event *event);

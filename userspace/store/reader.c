@@ -47,8 +47,23 @@ struct reader {
     bool lost_more, matched;
 };
 
+static void pass_progress(struct source_sink *sink, uint64_t done, uint64_t total)
+{
+    struct reader_progress *progress = ((struct reader *)sink)->query->progress;
+
+    progress->show(progress, done, total);
+}
+
+static void end_progress(struct reader *reader)
+{
+    if (reader->sink.progress)
+        reader->query->progress->end(reader->query->progress);
+    reader->sink.progress = NULL;
+}
+
 static void reader_free(struct reader *reader)
 {
+    end_progress(reader);
     if (reader->source)
         reader->source->close(reader->source);
     tdestroy(reader->labelled, free);
@@ -98,6 +113,7 @@ static int open_source(struct reader *reader, bool follow, struct error *err)
         .until = reader->filter->until,
     };
 
+    reader->sink.progress = reader->query->progress ? pass_progress : NULL;
     return reader_open_source(reader->query, &request, &reader->source, err);
 }
 
@@ -125,6 +141,14 @@ static bool matches(const struct reader *reader, const Tt__Event *event,
 {
     return filter_match_summary(reader->filter, summary) &&
            filter_match_fields(reader->filter, event);
+}
+
+/* A gap follows what it stands for, so one after the period can have taken events from it. */
+static bool may_hold_wanted_gap(const struct reader *reader, const struct stream_info *stream,
+                                const struct summary *summary)
+{
+    return reader->output->gap && (summary->kinds & GAP_BIT) &&
+           filter_match_period(reader->filter, stream->start_time, summary->max_time);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -220,7 +244,8 @@ static bool wants_events(struct source_sink *sink, const struct stream_info *str
             return filter_match_identity(reader->filter, stream);
     }
     return is_selected(reader, stream) && (filter_match_summary(reader->filter, summary) ||
-                                           may_hold_wanted_pieces(reader, summary));
+                                           may_hold_wanted_pieces(reader, summary) ||
+                                           may_hold_wanted_gap(reader, stream, summary));
 }
 
 static int take_event(struct source_sink *sink, const struct stream_info *stream,
@@ -242,6 +267,9 @@ static int take_event(struct source_sink *sink, const struct stream_info *stream
     if (r == 0 && is_selected(reader, stream) && matches(reader, event, &summary))
         r = reader->output->event(reader->output->context,
                                   &(struct reader_event){stream, event, record}, err);
+    else if (r == 0 && event->kind_case == TT__EVENT__KIND_GAP && is_selected(reader, stream) &&
+             may_hold_wanted_gap(reader, stream, &summary))
+        reader->output->gap(reader->output->context, stream, event->gap);
     if (r || !(summary.kinds & (END_BIT | SEAL_BIT)))
         return r;
     if (event->kind_case == TT__EVENT__KIND_SEAL && event->seal->last) {
@@ -321,6 +349,7 @@ int reader_events(const struct reader_query *query, const struct reader_output *
         r = read_history(&reader, err);
     if (r == 0)
         report_expired(&reader);
+    end_progress(&reader);
     while (r == 0 && query->follow &&
            !(reader.ended_ms && clock_ms() > reader.ended_ms + LAST_SEAL_MS)) {
         r = output->idle(output->context, err);
@@ -352,6 +381,8 @@ static int take_for_task(struct source_sink *sink, const struct stream_info *str
         return 0;
     reader->matched = reader->matched || matches(reader, event, &summary);
     if (event->kind_case == TT__EVENT__KIND_GAP) {
+        if (filter_picks_events(reader->filter) && may_hold_wanted_gap(reader, stream, &summary))
+            reader->output->gap(reader->output->context, stream, event->gap);
         reader->gaps++;
         reader->lost_more |= !event->gap->size_case;
         reader->lost += event->gap->size_case ? event->gap->lost : 0;
@@ -371,7 +402,8 @@ static bool may_list(const struct reader *reader, const struct stream_info *stre
     if (stream_is_hosts(stream) || !filter_match_identity(reader->filter, stream))
         return false;
     if (filter_picks_events(reader->filter))
-        return filter_match_summary(reader->filter, summary) || may_hide_matches(reader, stream);
+        return filter_match_summary(reader->filter, summary) || may_hide_matches(reader, stream) ||
+               may_hold_wanted_gap(reader, stream, summary);
     return filter_match_period(reader->filter, summary->min_time,
                                summary->kinds & END_BIT ? summary->max_time : UINT64_MAX);
 }

@@ -7,6 +7,13 @@
 #include "userspace/store/filter.h"
 #include "userspace/store/source.h"
 
+struct reader_progress {
+    /* Called often. `total` is 0 where it is not known. */
+    void (*show)(struct reader_progress *progress, uint64_t done, uint64_t total);
+    /* The history has been read, or the reading has failed. */
+    void (*end)(struct reader_progress *progress);
+};
+
 struct reader_query {
     /* The source: the first of these that is not null. The state folder stands for its journal. */
     const char *bundle;
@@ -17,6 +24,8 @@ struct reader_query {
     /* After the history, go on with events as they come: to the task's end, or for ever. */
     bool follow;
     struct filter filter;
+    /* May be null. */
+    struct reader_progress *progress;
 };
 
 /* Valid during the call that hands it out. */
@@ -53,6 +62,8 @@ struct reader_output {
     /* A follower has handed out all that it has. It is called at least every second or so. */
     int (*idle)(void *context, struct error *err);
     void (*trouble)(void *context, const struct trouble *trouble);
+    /* May be null. Gets each gap that the filter hides, though what was lost might have matched. */
+    void (*gap)(void *context, const struct stream_info *stream, const Tt__Gap *gap);
     void *context;
 };
 
