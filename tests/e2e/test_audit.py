@@ -23,7 +23,7 @@ MANUAL = (ROOT / "docs/audit.md").read_text()
 ADDRESS = "203.0.113.60"
 WORK = """
 import contextlib, os, socket, subprocess, sys
-port, secret, address = int(sys.argv[1]), sys.argv[2], sys.argv[3]
+port, address = int(sys.argv[1]), sys.argv[2]
 def get(name, host, method="GET"):
     with socket.create_connection((name, port)) as s:
         s.sendall(f"{method} / HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n".encode())
@@ -31,8 +31,8 @@ def get(name, host, method="GET"):
 for act in [
     lambda: open(b"=\\xff\\x1b,\\n", "w").close(),
     lambda: (os.mkdir("d"), os.rename("d", "e"), os.rmdir("e"), os.symlink("x", "l")),
-    lambda: open(f"{secret}/key").close(),
-    lambda: os.mkdir(f"{secret}/new"),
+    lambda: open("secret/key").close(),
+    lambda: os.mkdir("secret/new"),
     lambda: subprocess.run(["/usr/bin/true"]),
     lambda: subprocess.run(["/usr/bin/id"]),
     lambda: socket.create_server(("127.0.0.1", 0)).close(),
@@ -68,22 +68,23 @@ CLASS_OF = {kind: uid for uid, (_, kinds) in CLASSES.items() for kind in kinds.s
 def real(trail, ground):
     """The same work, with the policy enforced and in audit mode."""
     folder = ground / "audit"
-    secret = folder / "secret"
-    secret.mkdir(parents=True)
-    secret.chmod(0o777)
-    (secret / "key").write_text("x")
+    modes = "enforce", "audit"
+    for mode in modes:
+        (folder / mode / "secret").mkdir(parents=True)
+        (folder / mode / "secret/key").write_text("x")
     hosts = [("api.example.com", ADDRESS), ("bad.example.org", ADDRESS)]
     with addresses(ADDRESS), closing(Dns(folder, hosts)), closing(Server(pages)) as server:
         network = {"allow": [f"api.example.com:{server.port}"]}
-        policy = {"network": network, "files": {"deny": ["/usr/bin/id", secret]}}
+        policy = {"network": network, "files": {"deny": ["/usr/bin/id", "secret"]}}
         return [
             trail.run(
-                *(PYTHON, "-I", "-S", "-c", WORK, str(server.port), secret, ADDRESS),
+                *(PYTHON, "-I", "-S", "-c", WORK, str(server.port), ADDRESS),
                 policy={**policy, "mode": mode},
+                workdir=folder / mode,
                 flags=["--label", "suite=audit"],
                 input="".join(json.dumps(line) + "\n" for line in REPORTED),
             )
-            for mode in ("enforce", "audit")
+            for mode in modes
         ]
 
 
