@@ -15,6 +15,7 @@
  *   summary      one sentence
  *   time         of the first event, RFC 3339; last_time of the latest
  *   count        how many events, each with its own `count`
+ *   overflow     true where it stands for all that its rule found beyond the hour's limit
  *   task, user, agent, host, stream, seq, kind, verdict
  *   destination  "evil.example:443"; or path, for a file
  *   command      the command line of the process

@@ -13,14 +13,14 @@
 #define MAX_THRESHOLD 1000000000ULL
 
 static const struct alert_rule builtins[BUILTIN_RULES] = {
-    [BUILTIN_BLOCKED_EGRESS] = {"blocked-egress", "high"},
-    [BUILTIN_WOULD_DENY_EGRESS] = {"would-deny-egress", "low"},
-    [BUILTIN_BYTE_CAP] = {"byte-cap", "high"},
-    [BUILTIN_WOULD_DENY_BYTES] = {"would-deny-bytes", "low"},
-    [BUILTIN_DNS_TUNNEL] = {"dns-tunnel", "high", .threshold = 50},
-    [BUILTIN_READ_THEN_EGRESS] = {"denied-read-then-egress", "critical"},
-    [BUILTIN_LOST_EVENTS] = {"lost-events", "medium"},
-    [BUILTIN_SILENT_HOST] = {"silent-host", "high"},
+    [BUILTIN_BLOCKED_EGRESS] = {.name = "blocked-egress", .severity = "high"},
+    [BUILTIN_WOULD_DENY_EGRESS] = {.name = "would-deny-egress", .severity = "low"},
+    [BUILTIN_BYTE_CAP] = {.name = "byte-cap", .severity = "high"},
+    [BUILTIN_WOULD_DENY_BYTES] = {.name = "would-deny-bytes", .severity = "low"},
+    [BUILTIN_DNS_TUNNEL] = {.name = "dns-tunnel", .severity = "high", .threshold = 50},
+    [BUILTIN_READ_THEN_EGRESS] = {.name = "denied-read-then-egress", .severity = "critical"},
+    [BUILTIN_LOST_EVENTS] = {.name = "lost-events", .severity = "medium"},
+    [BUILTIN_SILENT_HOST] = {.name = "silent-host", .severity = "high"},
 };
 
 static void rule_free(struct alert_rule *rule)

@@ -1,0 +1,63 @@
+/* What the built-in rules remember of one stream. */
+#pragma once
+
+#include "userspace/alert/engine_parts.h"
+#include "userspace/base/clock.h"
+
+/* Three heartbeats. */
+#define SILENCE (90 * NS_PER_SECOND)
+/* A search goes on at once, but the look-up that ends it is recorded only with its answer. */
+#define SEARCH_TIME (10 * NS_PER_SECOND)
+#define DENY_RULE "files.deny"
+
+enum {
+    /* Searches under way in one task, and their bytes in all. One more is judged at once. */
+    MAX_HELD = 64,
+    MAX_HELD_BYTES = 32 << 20,
+    /* A name that is pushed out counts as new again, which errs towards an alert. */
+    RECENT_NAMES = 128,
+    /* A label or a subdomain this long is rarely a word, and weighs as several names. */
+    LONG_LABEL = 40,
+    LONG_SUBDOMAIN = 100,
+    LONG_WEIGHT = 5,
+    MAX_PATH_SIZE = 1100,
+};
+
+struct recent {
+    uint64_t digests[RECENT_NAMES];
+    size_t next;
+};
+
+/* Refused look-ups of one name with search domains after it, which may yet prove innocent. */
+struct held {
+    Tt__Event *event;
+    uint64_t count;
+    size_t size;
+};
+
+struct denied_read {
+    uint64_t seq, time;
+    struct buf path;
+};
+
+struct builtin {
+    struct recent resolved, asked;
+    struct held held[MAX_HELD];
+    size_t held_count;
+    /* The latest of any sort, and the latest that a deny rule names. */
+    struct denied_read read, named_read;
+    /* Of a host that has not stopped, nor been called silent since. */
+    Tt__Event *heartbeat;
+};
+
+static inline bool is_forbidden(const Tt__Event *event)
+{
+    return event->verdict == TT__VERDICT__VERDICT_DENIED ||
+           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+}
+
+Tt__Event *builtin_copy_event(const Tt__Event *event);
+/* A `count` of 0 is the event's own. */
+int builtin_check_egress(struct engine *engine, struct watched *stream, const Tt__Event *event,
+                         uint64_t count);
+int builtin_feed_lookup(struct engine *engine, struct watched *stream, const Tt__Event *event);
