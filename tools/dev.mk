@@ -60,7 +60,7 @@ endef
 
 test: ## Run every test: unit, e2e and guests, a little fuzzing, and those of the tools (root)
 	@$(need_root)
-	$(call run_tests,$(UNIT_TESTS) $(FUZZERS),tools e2e $(GUESTS))
+	$(call run_tests,$(UNIT_TESTS) $(FUZZERS),tools e2e-rest e2e-kafka $(GUESTS))
 unit: ## Run the unit tests under ASan and UBSan
 	$(call run_tests,$(UNIT_TESTS))
 fuzz: ## Run each fuzz target for FUZZ_SECONDS

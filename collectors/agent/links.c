@@ -246,7 +246,7 @@ static void take_exec(struct links *links, const Tt__Event *event)
     }
 }
 
-static ProtobufCBinaryData subject_of(const Tt__Event *event)
+ProtobufCBinaryData links_subject(const Tt__Event *event)
 {
     switch (event->kind_case) {
     case TT__EVENT__KIND_OPEN:
@@ -275,7 +275,7 @@ static void set_link(Tt__Event *event, const struct call_id *id, Tt__Link link)
 /* For a tool that runs in the agent's own process, or in a server. */
 static void guess(const struct links *links, Tt__Event *event)
 {
-    ProtobufCBinaryData subject = subject_of(event);
+    ProtobufCBinaryData subject = links_subject(event);
     size_t best = 0;
 
     for (const struct open_call *call = links->calls; call; call = call->next) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "collectors/agent/links.h"
 #include "userspace/view/prose.h"
 
 enum {
@@ -48,24 +49,7 @@ static void add_step(struct search *search, struct chain_step step)
 
 static ProtobufCBinaryData subject_of(const Tt__Event *event)
 {
-    switch (event->kind_case) {
-    case TT__EVENT__KIND_OPEN:
-        return event->open->path;
-    case TT__EVENT__KIND_CHANGE:
-        return event->change->path;
-    case TT__EVENT__KIND_EXEC:
-        return event->exec->path;
-    case TT__EVENT__KIND_DNS:
-        return event->dns->search_for.len ? event->dns->search_for : event->dns->name;
-    case TT__EVENT__KIND_CONNECT:
-        return event->connect->name.len ? event->connect->name : event->connect->address;
-    case TT__EVENT__KIND_FLOW:
-        return event->flow->name.len ? event->flow->name : event->flow->address;
-    case TT__EVENT__KIND_HTTP:
-        return event->http->name;
-    default:
-        return bytes_of(NULL, 0);
-    }
+    return event->kind_case == TT__EVENT__KIND_EXEC ? event->exec->path : links_subject(event);
 }
 
 /* A file's name, with its folder's where that alone is too short. */

@@ -1,71 +1,8 @@
 #include "userspace/view/describe.h"
 
-#include <inttypes.h>
-
 #include "userspace/policy/policy.h"
-#include "userspace/store/field.h"
+#include "userspace/view/describe_parts.h"
 #include "userspace/view/flat.h"
-#include "userspace/view/prose.h"
-#include "userspace/view/words.h"
-
-#define ARROW " \xe2\x86\x92 "
-
-enum {
-    CONTENT_LIMIT = 100,
-    ARGV_LIMIT = 240,
-    NAME_LIMIT = 64,
-    KEY_LIMIT = 16,
-    DIGEST_LIMIT = 12,
-    ANSWERS_LIMIT = 4,
-};
-
-struct pen {
-    struct buf *out;
-    bool whole;
-};
-
-static size_t limit(const struct pen *pen, size_t usual)
-{
-    return pen->whole ? 0 : usual;
-}
-
-static void add_enum(const struct pen *pen, const ProtobufCEnumDescriptor *type, int value)
-{
-    char name[FIELD_ENUM_SIZE];
-
-    if (value)
-        buf_printf(pen->out, "%s ", field_enum_name(type, value, name));
-}
-
-static void add_name(const struct pen *pen, ProtobufCBinaryData name)
-{
-    words_add_quoted(pen->out, name, limit(pen, NAME_LIMIT));
-}
-
-static void add_prose(const struct pen *pen, ProtobufCBinaryData text)
-{
-    buf_add_text(pen->out, "\"");
-    words_add(pen->out, text, limit(pen, CONTENT_LIMIT));
-    buf_add_text(pen->out, "\"");
-}
-
-static void add_content(const struct pen *pen, const char *lead, const Tt__Content *content)
-{
-    if (!content || !content->value_case)
-        return;
-    buf_add_text(pen->out, lead);
-    if (content->value_case == TT__CONTENT__VALUE_DIGEST) {
-        buf_add_text(pen->out, "(");
-        words_add_size(pen->out, content->digest->size);
-        buf_add_text(pen->out, ", sha256 ");
-        words_add(pen->out, bytes_of_text(content->digest->sha256), limit(pen, DIGEST_LIMIT));
-        buf_add_text(pen->out, ")");
-    } else if (content->value_case == TT__CONTENT__VALUE_JSON) {
-        words_add(pen->out, content->json, limit(pen, CONTENT_LIMIT));
-    } else {
-        add_prose(pen, content->text);
-    }
-}
 
 static void add_usage(const struct pen *pen, const Tt__Usage *usage)
 {
@@ -127,159 +64,6 @@ static void add_change(const struct pen *pen, const Tt__Change *change)
     if (change->new_path.len) {
         buf_add_text(pen->out, ARROW);
         words_add_quoted(pen->out, symlink ? change->path : change->new_path, 0);
-    }
-}
-
-static void add_endpoint(const struct pen *pen, ProtobufCBinaryData address, uint32_t port)
-{
-    bool brackets = port && address.len && memchr(address.data, ':', address.len);
-
-    buf_add_text(pen->out, brackets ? "[" : "");
-    words_add_quoted(pen->out, address, 0);
-    if (port)
-        buf_printf(pen->out, "%s:%" PRIu32, brackets ? "]" : "", port);
-}
-
-static void add_connect(const struct pen *pen, const Tt__Connect *connect)
-{
-    add_enum(pen, &tt__protocol__descriptor, connect->protocol);
-    buf_add_text(pen->out, connect->inbound ? "from " : "");
-    if (connect->address.len)
-        add_endpoint(pen, connect->address,
-                     connect->protocol == TT__PROTOCOL__PROTOCOL_UNIX ? 0 : connect->port);
-    else
-        buf_add_text(pen->out, "socket (no address)");
-    if (connect->name.len) {
-        buf_add_text(pen->out, " (");
-        words_add_quoted(pen->out, connect->name, 0);
-        buf_add_text(pen->out, ")");
-    }
-}
-
-static void add_bytes(const struct pen *pen, bool is_known, uint64_t bytes, const char *way)
-{
-    if (!is_known)
-        return;
-    buf_add_text(pen->out, ", ");
-    if (pen->whole)
-        buf_printf(pen->out, "%" PRIu64 " B", bytes);
-    else
-        words_add_size(pen->out, bytes);
-    buf_printf(pen->out, " %s", way);
-}
-
-static void add_flow(const struct pen *pen, const Tt__Flow *flow)
-{
-    add_connect(pen, &(Tt__Connect){.protocol = flow->protocol,
-                                    .address = flow->address,
-                                    .port = flow->port,
-                                    .name = flow->name,
-                                    .inbound = flow->inbound});
-    if (flow->asked_address.len) {
-        buf_add_text(pen->out, " in place of ");
-        words_add_quoted(pen->out, flow->asked_address, 0);
-    }
-    add_bytes(pen, flow->sent_case, flow->bytes_out, "out");
-    add_bytes(pen, flow->received_case, flow->bytes_in, "in");
-    buf_add_text(pen->out, ", ");
-    words_add(pen->out, bytes_of_text(*flow->end ? flow->end : "still open"), NAME_LIMIT);
-}
-
-static void add_http(const struct pen *pen, const Tt__Http *http, bool is_denied)
-{
-    add_name(pen, http->method);
-    buf_add_text(pen->out, " ");
-    words_add_quoted(pen->out, http->url, limit(pen, ARGV_LIMIT));
-    if (is_denied && !http->status && !http->bytes_out && !http->bytes_in)
-        return;
-    if (http->status)
-        buf_printf(pen->out, ARROW "%" PRIu32, http->status);
-    else
-        buf_add_text(pen->out, ARROW "no answer");
-    add_bytes(pen, http->sent_case, http->bytes_out, "out");
-    add_bytes(pen, http->received_case, http->bytes_in, "in");
-}
-
-static void add_dns(const struct pen *pen, const Tt__Dns *dns)
-{
-    words_add_quoted(pen->out, dns->name, 0);
-    buf_add_text(pen->out, " ");
-    words_add(pen->out, bytes_of_text(dns->type), 0);
-    if (dns->n_answers || *dns->rcode)
-        buf_add_text(pen->out, ARROW);
-    if (!dns->n_answers)
-        words_add(
-            pen->out,
-            bytes_of_text(strcmp(dns->rcode, "NOERROR") || dns->ttl ? dns->rcode : "no records"),
-            0);
-    for (size_t i = 0; i < dns->n_answers; i++) {
-        if (i == ANSWERS_LIMIT && !pen->whole) {
-            buf_printf(pen->out, " (%zu more)", dns->n_answers - i);
-            break;
-        }
-        buf_add_text(pen->out, i ? " " : "");
-        add_name(pen, dns->answers[i]);
-    }
-    if (dns->ttl)
-        buf_printf(pen->out, ", ttl %" PRIu32 "s", dns->ttl);
-    if (dns->search_for.len) {
-        buf_add_text(pen->out, "  (search for ");
-        words_add_quoted(pen->out, dns->search_for, 0);
-        buf_add_text(pen->out, ")");
-    }
-}
-
-/* An API's JSON starts with what matters least. Tool calls and results have lines of their own. */
-static bool add_gist(const struct pen *pen, const Tt__ModelCall *call)
-{
-    CLEANUP(buf_free) struct buf prompt = {0};
-    CLEANUP(buf_free) struct buf answer = {0};
-
-    if (!call->input || call->input->value_case != TT__CONTENT__VALUE_JSON)
-        return false;
-    if (prose_add_prompt(&prompt, call->input)) {
-        buf_add_text(pen->out, " ");
-        add_prose(pen, bytes_of(prompt.data, prompt.size));
-    }
-    if (prose_add_answer(&answer, call->output)) {
-        buf_add_text(pen->out, ARROW);
-        add_prose(pen, bytes_of(answer.data, answer.size));
-    }
-    return prompt.size || answer.size || *call->continues;
-}
-
-static void add_model_call(const struct pen *pen, const Tt__ModelCall *call)
-{
-    if (call->provider.len)
-        add_name(pen, call->provider);
-    buf_add_text(pen->out, call->provider.len && call->model.len ? " " : "");
-    if (call->model.len)
-        add_name(pen, call->model);
-    if (pen->whole || !add_gist(pen, call)) {
-        add_content(pen, " ", call->input);
-        add_content(pen, ARROW, call->output);
-    }
-    if (call->shared_messages)
-        buf_printf(pen->out, ", after %" PRIu64 " earlier message%s", call->shared_messages,
-                   call->shared_messages == 1 ? "" : "s");
-    if (call->input_count_case)
-        buf_printf(pen->out, ", %" PRIu64 " tokens in", call->input_tokens);
-    if (call->output_count_case)
-        buf_printf(pen->out, ", %" PRIu64 "%s out", call->output_tokens,
-                   call->input_count_case ? "" : " tokens");
-    if (call->error.len) {
-        buf_add_text(pen->out, ", failed: ");
-        add_prose(pen, call->error);
-    }
-}
-
-static void add_tool(const struct pen *pen, ProtobufCBinaryData tool, ProtobufCBinaryData call_id)
-{
-    if (tool.len)
-        add_name(pen, tool);
-    if (call_id.len) {
-        buf_add_text(pen->out, tool.len ? " #" : "#");
-        add_name(pen, call_id);
     }
 }
 
@@ -406,31 +190,31 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         add_change(pen, event->change);
         break;
     case TT__EVENT__KIND_CONNECT:
-        add_connect(pen, event->connect);
+        describe_connect(pen, event->connect);
         if (is_same(event->rule, bytes_of_text(policy_rule_label(NULL, TT_RULE_OWN_LOOPBACK))))
             buf_add_text(out, " on the task's own loopback");
         break;
     case TT__EVENT__KIND_LISTEN:
-        add_connect(pen, event->listen);
+        describe_connect(pen, event->listen);
         break;
     case TT__EVENT__KIND_FLOW:
-        add_flow(pen, event->flow);
+        describe_flow(pen, event->flow);
         break;
     case TT__EVENT__KIND_HTTP:
-        add_http(pen, event->http, event->verdict == TT__VERDICT__VERDICT_DENIED);
+        describe_http(pen, event->http, event->verdict == TT__VERDICT__VERDICT_DENIED);
         break;
     case TT__EVENT__KIND_DNS:
-        add_dns(pen, event->dns);
+        describe_dns(pen, event->dns);
         break;
     case TT__EVENT__KIND_MODEL_CALL:
-        add_model_call(pen, event->model_call);
+        describe_model_call(pen, event->model_call);
         break;
     case TT__EVENT__KIND_TOOL_CALL:
-        add_tool(pen, event->tool_call->tool, event->tool_call->call_id);
+        describe_tool(pen, event->tool_call->tool, event->tool_call->call_id);
         add_content(pen, " ", event->tool_call->arguments);
         break;
     case TT__EVENT__KIND_TOOL_RESULT:
-        add_tool(pen, event->tool_result->tool, event->tool_result->call_id);
+        describe_tool(pen, event->tool_result->tool, event->tool_result->call_id);
         buf_add_text(out, event->tool_result->is_error ? " failed" : "");
         add_content(pen, ARROW, event->tool_result->result);
         break;
