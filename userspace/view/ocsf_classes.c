@@ -85,17 +85,17 @@ static void add_change(struct buf *out, const Tt__Change *change)
         struct activity activity;
         unsigned type;
     } ops[] = {
-        [TT__OP__OP_UNSPECIFIED] = {{0, "Unknown"}},
-        [TT__OP__OP_CREATE] = {{1, "Create"}},
-        [TT__OP__OP_UNLINK] = {{4, "Delete"}},
-        [TT__OP__OP_RENAME] = {{5, "Rename"}},
+        [TT__OP__OP_UNSPECIFIED] = {{0, "Unknown"}, FILE_UNKNOWN},
+        [TT__OP__OP_CREATE] = {{1, "Create"}, FILE_UNKNOWN},
+        [TT__OP__OP_UNLINK] = {{4, "Delete"}, FILE_UNKNOWN},
+        [TT__OP__OP_RENAME] = {{5, "Rename"}, FILE_UNKNOWN},
         [TT__OP__OP_MKDIR] = {{1, "Create"}, FILE_FOLDER},
         [TT__OP__OP_RMDIR] = {{4, "Delete"}, FILE_FOLDER},
-        [TT__OP__OP_LINK] = {{1, "Create"}},
+        [TT__OP__OP_LINK] = {{1, "Create"}, FILE_UNKNOWN},
         [TT__OP__OP_SYMLINK] = {{1, "Create"}, FILE_SYMLINK},
-        [TT__OP__OP_TRUNCATE] = {{3, "Update"}},
-        [TT__OP__OP_CHMOD] = {{7, "Set Security"}},
-        [TT__OP__OP_CHOWN] = {{7, "Set Security"}},
+        [TT__OP__OP_TRUNCATE] = {{3, "Update"}, FILE_UNKNOWN},
+        [TT__OP__OP_CHMOD] = {{7, "Set Security"}, FILE_UNKNOWN},
+        [TT__OP__OP_CHOWN] = {{7, "Set Security"}, FILE_UNKNOWN},
     };
     unsigned op = change->op < ARRAY_SIZE(ops) ? change->op : 0;
     bool is_link = op == TT__OP__OP_LINK || op == TT__OP__OP_SYMLINK;
