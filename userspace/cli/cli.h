@@ -63,6 +63,7 @@ struct cli_command {
 /* Takes --dir from before the command's name. Returns the name's index, or argc for none. */
 int cli_find_command(int argc, char **argv);
 
+int cmd_alert(int argc, char **argv);
 int cmd_collector(int argc, char **argv);
 int cmd_doctor(int argc, char **argv);
 /* Inside a task. Returns CMD_HAND_OVER where `emit --task` needs the full executable. */

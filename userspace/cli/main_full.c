@@ -23,6 +23,7 @@ static const struct cli_command commands[] = {
     {"key", cmd_key},
     {"replay", cmd_replay},
     {"why", cmd_why},
+    {"alert", cmd_alert},
     {0},
 };
 /* clang-format on */

@@ -26,6 +26,7 @@ static const char help[] =
     "  log        Print events\n"
     "  replay     Tell a task's story, with processes under their tool calls\n"
     "  why        Show what led to one event\n"
+    "  alert      Follow events, and send alerts\n"
     "  hosts      List hosts, with when each was last heard\n"
     "  verify     Prove histories whole and unchanged\n"
     "  export     Write histories to a bundle\n"

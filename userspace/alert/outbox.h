@@ -1,0 +1,32 @@
+/* Alerts on disk until each sink has taken them, and the threads that deliver them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "userspace/alert/sink.h"
+#include "userspace/base/cleanup.h"
+
+#define OUTBOX_MAX_SINKS 32
+
+struct outbox;
+
+/* One process at a time. It borrows the sinks, and starts to deliver what waits for them. */
+int outbox_open(const char *path, struct sink *const *sinks, size_t count, struct outbox **out,
+                struct error *err);
+/* Waits for the deliveries under way, and says what is left. */
+void outbox_close(struct outbox *outbox);
+DEFINE_CLEANUP(struct outbox *, outbox_close)
+
+/*
+ * Stores an array of alerts durably. One whose id is known is dropped, unless its count has grown:
+ * then it goes as an update.
+ */
+int outbox_store(struct outbox *outbox, json_t *alerts, struct error *err);
+
+/* Fails once a delivery thread has had to give up. */
+int outbox_check(struct outbox *outbox, struct error *err);
+
+/* How far a source has been dealt with; 0 for a new one. */
+int outbox_place(struct outbox *outbox, const char *source, int64_t *place, struct error *err);
+int outbox_keep_place(struct outbox *outbox, const char *source, int64_t place, struct error *err);
