@@ -192,7 +192,12 @@ static inline int see(int (*read)(const struct reader_query *, const struct read
     buf_add_text(&seen->json, "");
     buf_add_text(&seen->troubles, "");
     query->state_dir = query->state_dir ?: dir;
-    return read(query, &(struct reader_output){see_event, see_task, see_idle, see_trouble, seen},
+    return read(query,
+                &(struct reader_output){.event = see_event,
+                                        .task = see_task,
+                                        .idle = see_idle,
+                                        .trouble = see_trouble,
+                                        .context = seen},
                 &err);
 }
 
