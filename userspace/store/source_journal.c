@@ -28,11 +28,14 @@ struct journal_source {
     /* For progress: the events of the streams before the listed one, and of all. */
     uint64_t passed;
     int64_t total;
+    struct streams_ahead streams;
     struct buf run;
     /* Of the stream that is being read. */
     struct index_check index;
     int64_t last_block;
     bool met_damage;
+    /* Retention has just been found to have removed its events up to this one, or 0. */
+    uint64_t overtaken_seq;
 };
 
 static int read_failure(const struct journal_source *self, int code, struct error *err)
@@ -46,7 +49,9 @@ static int next_stream(struct source *source, struct stream_info *stream, struct
 
     self->passed = stream->stream ? self->passed + stream->summary.events : 0;
 
-    int r = self->sql ? tables_next_stream(self->sql, source_listed_task(source), stream) : 0;
+    int r = self->sql
+                ? tables_step_streams(self->sql, source_listed_task(source), &self->streams, stream)
+                : 0;
     if (r > 0 && source_listed_task(source))
         self->total = (int64_t)stream->summary.events;
     if (r > 0)
@@ -75,6 +80,9 @@ static int report_absent(struct journal_source *self, const struct stream_info *
     if (r < 0)
         return read_failure(self, r, err);
     if ((uint64_t)pruned >= first && (uint64_t)pruned > stream->pruned_seq) {
+        /* A block that was listed ahead is gone, and perhaps those behind it. */
+        if (kind == TROUBLE_DAMAGE && (uint64_t)pruned >= last)
+            self->overtaken_seq = last = pruned;
         source_report(&self->source, TROUBLE_EXPIRED, stream, first, MIN((uint64_t)pruned, last),
                       EXPIRED_WORDS);
         first = pruned + 1;
@@ -145,6 +153,7 @@ static int audit_stream(struct journal_source *self, const struct stream_info *s
 static int read_stream(struct source *source, const struct stream_info *stream, struct error *err)
 {
     struct journal_source *self = (struct journal_source *)source;
+    struct blocks_ahead ahead = {0};
     struct block_info block = {0};
     uint64_t next = stream->pruned_seq + 1;
     int64_t blocks = 0;
@@ -152,9 +161,10 @@ static int read_stream(struct source *source, const struct stream_info *stream, 
 
     self->index = (struct index_check){0};
     self->met_damage = false;
+    self->overtaken_seq = 0;
     if (stream->pruned_seq)
         source_report(source, TROUBLE_EXPIRED, stream, 1, stream->pruned_seq, EXPIRED_WORDS);
-    while ((r = tables_stream_block(self->sql, stream->id, block.summary.first_seq, &block)) > 0) {
+    while ((r = tables_step_blocks(self->sql, stream->id, &ahead, &block)) > 0) {
         if (block.id > self->horizon && !source->request.audit)
             return 0;
         if (block.id > self->horizon)
@@ -167,7 +177,9 @@ static int read_stream(struct source *source, const struct stream_info *stream, 
                 ?: read_block(self, stream, &block, err);
         if (r)
             return r;
-        next = block.summary.last_seq + 1;
+        if (self->overtaken_seq)
+            ahead = (struct blocks_ahead){0};
+        next = (TAKE_VALUE(self->overtaken_seq, 0) ?: block.summary.last_seq) + 1;
         blocks++;
         source_progress(source, self->passed + block.summary.last_seq, self->total);
     }
@@ -224,6 +236,7 @@ static void close_source(struct source *source)
     struct journal_source *self = (struct journal_source *)source;
 
     sql_close(self->sql);
+    streams_ahead_free(&self->streams);
     buf_free(&self->run);
     free(self);
 }

@@ -202,48 +202,115 @@ int tables_stream(struct sql *sql, int64_t id, struct stream_info *info)
     return r > 0 ? stream_info_read(info, row) : r;
 }
 
-#define NEXT_STREAM(condition)                                                                \
+#define STREAMS_AFTER(condition)                                                              \
     "SELECT " STREAM_COLUMNS " FROM stream WHERE events AND (start_time, stream) > (?1, ?2) " \
-    "AND " condition " ORDER BY start_time, stream LIMIT 1"
+    "AND " condition " ORDER BY start_time, stream"
+
+static int query_streams(struct sql *sql, const char *task, const struct stream_info *info,
+                         sqlite3_stmt **row)
+{
+    int64_t after = info->stream ? (int64_t)info->start_time : INT64_MIN;
+
+    return sql_query(
+        sql, row, task ? STREAMS_AFTER("task = ?3") : STREAMS_AFTER("?3 IS NULL"),
+        SQL_VALUES(SQL_INT(after), SQL_TEXT(info->stream ? info->stream : ""), SQL_TEXT(task)));
+}
 
 int tables_next_stream(struct sql *sql, const char *task, struct stream_info *info)
 {
     AUTO_ROW sqlite3_stmt *row = NULL;
-    int64_t after = info->stream ? (int64_t)info->start_time : INT64_MIN;
-    int r = sql_query(
-        sql, &row, task ? NEXT_STREAM("task = ?3") : NEXT_STREAM("?3 IS NULL"),
-        SQL_VALUES(SQL_INT(after), SQL_TEXT(info->stream ? info->stream : ""), SQL_TEXT(task)));
+    int r = query_streams(sql, task, info, &row);
 
     return r > 0 ? stream_info_read(info, row) : r;
 }
 
-static int find_block(struct sql *sql, const char *text, const struct sql_value *values,
-                      struct block_info *block)
+int tables_step_streams(struct sql *sql, const char *task, struct streams_ahead *ahead,
+                        struct stream_info *info)
 {
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int r = sql_query(sql, &row, text, values);
+    if (ahead->next == ahead->count || !info->stream || info->id != ahead->last_id) {
+        AUTO_ROW sqlite3_stmt *row = NULL;
+        int r = query_streams(sql, task, info, &row);
 
-    if (r > 0)
-        *block = (struct block_info){
-            .id = sqlite3_column_int64(row, 0),
-            .stream_id = sqlite3_column_int64(row, 1),
-            .summary = read_summary(row, 2),
-        };
-    return r;
+        ahead->count = ahead->next = 0;
+        while (r > 0 && (r = stream_info_read(&ahead->rows[ahead->count], row)) > 0 &&
+               ++ahead->count < TABLES_AHEAD)
+            r = sql_next(sql, row);
+        /* A failure after some rows comes again when they are used up. */
+        if (!ahead->count)
+            return r;
+    }
+    stream_info_free(info);
+    *info = TAKE_VALUE(ahead->rows[ahead->next], (struct stream_info){0});
+    ahead->next++;
+    ahead->last_id = info->id;
+    return 1;
+}
+
+void streams_ahead_free(struct streams_ahead *ahead)
+{
+    for (size_t i = 0; i < TABLES_AHEAD; i++)
+        stream_info_free(&ahead->rows[i]);
+}
+
+static struct block_info read_block_info(sqlite3_stmt *row)
+{
+    return (struct block_info){
+        .id = sqlite3_column_int64(row, 0),
+        .stream_id = sqlite3_column_int64(row, 1),
+        .summary = read_summary(row, 2),
+    };
 }
 
 int tables_block_after(struct sql *sql, int64_t id, struct block_info *block)
 {
-    return find_block(sql, "SELECT " BLOCK_COLUMNS " FROM block WHERE id > ? ORDER BY id LIMIT 1",
-                      SQL_VALUES(SQL_INT(id)), block);
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int r =
+        sql_query(sql, &row, "SELECT " BLOCK_COLUMNS " FROM block WHERE id > ? ORDER BY id LIMIT 1",
+                  SQL_VALUES(SQL_INT(id)));
+
+    if (r > 0)
+        *block = read_block_info(row);
+    return r;
+}
+
+static int query_blocks(struct sql *sql, int64_t stream_id, uint64_t seq, sqlite3_stmt **row)
+{
+    return sql_query(sql, row,
+                     "SELECT " BLOCK_COLUMNS " FROM block WHERE stream_id = ? AND first_seq > ? "
+                     "ORDER BY first_seq",
+                     SQL_VALUES(SQL_INT(stream_id), SQL_INT(seq)));
 }
 
 int tables_stream_block(struct sql *sql, int64_t stream_id, uint64_t seq, struct block_info *block)
 {
-    return find_block(sql,
-                      "SELECT " BLOCK_COLUMNS " FROM block WHERE stream_id = ? AND first_seq > ? "
-                      "ORDER BY first_seq LIMIT 1",
-                      SQL_VALUES(SQL_INT(stream_id), SQL_INT(seq)), block);
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int r = query_blocks(sql, stream_id, seq, &row);
+
+    if (r > 0)
+        *block = read_block_info(row);
+    return r;
+}
+
+int tables_step_blocks(struct sql *sql, int64_t stream_id, struct blocks_ahead *ahead,
+                       struct block_info *block)
+{
+    if (ahead->next == ahead->count) {
+        AUTO_ROW sqlite3_stmt *row = NULL;
+        int r = query_blocks(sql, stream_id, block->summary.first_seq, &row);
+
+        ahead->count = ahead->next = 0;
+        for (; r > 0 && ahead->count < TABLES_AHEAD; r = sql_next(sql, row)) {
+            struct block_info *next = &ahead->rows[ahead->count];
+
+            *next = read_block_info(row);
+            /* Of blocks with one start, which only damage makes, the first stands. */
+            ahead->count += !ahead->count || next->summary.first_seq != next[-1].summary.first_seq;
+        }
+        if (!ahead->count)
+            return r;
+    }
+    *block = ahead->rows[ahead->next++];
+    return 1;
 }
 
 static bool is_whole(ProtobufCBinaryData rest)

@@ -68,5 +68,29 @@ int tables_block_after(struct sql *sql, int64_t id, struct block_info *block);
 /* The stream's first block that starts after `seq`. */
 int tables_stream_block(struct sql *sql, int64_t stream_id, uint64_t seq, struct block_info *block);
 
+/* Each query takes and drops file locks, which costs more than a row. These two read ahead. */
+#define TABLES_AHEAD 64
+
+/* Start from {0}. */
+struct streams_ahead {
+    struct stream_info rows[TABLES_AHEAD];
+    size_t count, next;
+    int64_t last_id;
+};
+
+/* Start from {0}, for each stream. */
+struct blocks_ahead {
+    struct block_info rows[TABLES_AHEAD];
+    size_t count, next;
+};
+
+/* As tables_next_stream(). */
+int tables_step_streams(struct sql *sql, const char *task, struct streams_ahead *ahead,
+                        struct stream_info *info);
+void streams_ahead_free(struct streams_ahead *ahead);
+/* Steps from {0} through a stream's blocks. Retention may have cut or taken one meanwhile. */
+int tables_step_blocks(struct sql *sql, int64_t stream_id, struct blocks_ahead *ahead,
+                       struct block_info *block);
+
 /* Replaces `run` with the block's records. -EBADMSG where it is damaged. */
 int tables_load_block(struct sql *sql, int64_t id, struct buf *run);
