@@ -136,7 +136,7 @@ static void expect(unsigned seconds, const char *expected)
 static void retries_page_once(void **state)
 {
     (void)state;
-    begin("");
+    begin("rules: []");
     reach(DENIED, NULL, NULL);
     expect(0, "blocked-egress*1");
 
@@ -149,7 +149,7 @@ static void retries_page_once(void **state)
     assert_string_equal(text_of(0, "id"), id);
     assert_false(engine_is_pending(engine, "t"));
 
-    begin("");
+    begin("rules: []");
     reach(DENIED, NULL, NULL);
     reach(DENIED, NULL, NULL);
     FEED(TASK_END, task_end, &(Tt__TaskEnd)TT__TASK_END__INIT);
@@ -163,7 +163,7 @@ static void retries_page_once(void **state)
 static void search_domains(void **state)
 {
     (void)state;
-    begin("");
+    begin("rules: []");
     look_up(DENIED, "api.example.com.corp.example", "api.example.com");
     expect(1, "");
     look_up(ALLOWED, "api.example.com", NULL);
@@ -188,7 +188,7 @@ static void search_domains(void **state)
 static void a_spray_is_capped(void **state)
 {
     (void)state;
-    begin("");
+    begin("rules: []");
     look_up_many(DENIED, 5000, 5, "x.example");
     assert_int_equal(engine_flush(engine, UINT64_MAX, false), 0);
     assert_int_equal(json_array_size(alerts), 21);
@@ -200,7 +200,7 @@ static void a_spray_is_capped(void **state)
 static void tunnels(void **state)
 {
     (void)state;
-    begin("");
+    begin("rules: []");
     look_up_many(ALLOWED, 1000, 5, "x.co.uk");
     look_up_many(ALLOWED, 49, 3, ".example.com");
     look_up_many(ALLOWED, 49, 3, ".example.com");
@@ -217,7 +217,7 @@ static void tunnels(void **state)
 static void a_denied_read_then_egress(void **state)
 {
     (void)state;
-    begin("");
+    begin("rules: []");
     read_file(DENIED, "/home/u/.gitconfig", NULL);
     reach(ALLOWED, NULL, NULL);
     read_file(DENIED, "/srv/key", "files.deny: /srv/key");
@@ -237,7 +237,7 @@ static void would_deny_is_not_blocked(void **state)
     Tt__Action action = TT__ACTION__INIT;
 
     (void)state;
-    begin("");
+    begin("rules: []");
     action.action = "max_bytes_out";
     read_file(WOULD_DENY, "/srv/key", "files.deny: /srv/key");
     reach(WOULD_DENY, NULL, NULL);
@@ -255,7 +255,7 @@ static void silent_hosts(void **state)
     Tt__Heartbeat beat = TT__HEARTBEAT__INIT;
 
     (void)state;
-    begin("");
+    begin("rules: []");
     task = "@h";
     FEED(HEARTBEAT, heartbeat, &beat);
     expect(90, "");
@@ -278,7 +278,7 @@ static void an_alert_names_its_cause(void **state)
     Tt__Dns dns = TT__DNS__INIT;
 
     (void)state;
-    begin("");
+    begin("rules: []");
     task = "a;b";
     parent.id = child.parent_id = "1";
     child.id = "2";
@@ -336,6 +336,7 @@ static void errors_name_the_line(void **state)
         {"- name: a\n  threshold: -1", ":2: threshold: expected a whole number"},
         {"- name: a\n  window: 5", ":2: window: expected a time"},
         {"- name: a\n  match:", ":2: match: it is empty"},
+        {"", ":1: the file is empty"},
         {"- name: a", ":1: a has no `match`"},
         {"- match: {kind: open}", ":1: this rule has no `name`"},
         {"- {name: byte-cap, window: 1m}", ":1: byte-cap is built in"},

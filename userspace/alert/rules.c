@@ -288,6 +288,9 @@ static int read_file(const char *file, struct rules *rules, struct error *err)
         return r;
 
     const struct field top = {file, document.root->line, "", document.root, rules, 0, err};
+    if (top.node->type == NODE_NULL)
+        return field_fail(&top,
+                          "the file is empty: write \"rules: []\" for the built-in rules alone");
     return top.node->type == NODE_LIST ? read_rules(&top) : field_read_keys(&top, keys);
 }
 
