@@ -16,6 +16,7 @@ import time
 import uuid
 from pathlib import Path
 
+from tools.bench.alerts import measure_alerts
 from tools.bench.contenders import Bare, Contender, Tasktrail
 from tools.bench.network import SETTINGS, own_network
 from tools.bench.reads import measure_reads
@@ -93,7 +94,9 @@ def benchmark(options: argparse.Namespace) -> None:
     with own_network(options.workload), scratch_host(options.tasktrail, SETTINGS) as host:
         known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
         if unknown := set(options.only or []) - known.keys():
-            raise Failure(f"--only takes {', '.join(known)}, reads, not {', '.join(unknown)}")
+            raise Failure(
+                f"--only takes {', '.join(known)}, alert, reads, not {', '.join(unknown)}"
+            )
         tasktrail = Tasktrail(host, options.engine)
         print_row("work", "contender", "microseconds each", "times bare")
         for name in options.only or known:
@@ -116,9 +119,11 @@ def benchmark(options: argparse.Namespace) -> None:
 
 def main(options: argparse.Namespace) -> None:
     only = options.only or []
-    options.only = [name for name in only if name != "reads"]
+    options.only = [name for name in only if name not in ("alert", "reads")]
     if options.only or not only:
         benchmark(options)
+    if "alert" in only or not only:
+        measure_alerts(options.tasktrail, options.workload, options.engine, options.rounds)
     if "reads" in only or not only:
         maker = options.workload.with_name("history")
         measure_reads(options.tasktrail, maker, options.events, options.rounds)
