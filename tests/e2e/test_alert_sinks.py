@@ -172,7 +172,9 @@ def test_alertmanager_pages_once_with_the_count(new_trail, start, place):
         receivers = [{"name": "pager", "webhook_configs": [{"url": pager}]}]
         (place / "am.yaml").write_text(json.dumps({"route": route, "receivers": receivers}))
         start(
-            RECEIVERS / "usr/bin/prometheus-alertmanager",
+            # Debian's build looks for its templates in /usr/share, so it gets a view of its own.
+            *("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /usr/share && exec "$@"'),
+            *(RECEIVERS / "usr/share", RECEIVERS / "usr/bin/prometheus-alertmanager"),
             *(f"--config.file={place}/am.yaml", f"--storage.path={place}/am"),
             *("--cluster.listen-address=", f"--web.listen-address=127.0.0.1:{ALERTMANAGER_PORT}"),
         )
