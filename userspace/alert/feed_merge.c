@@ -1,6 +1,7 @@
 #include "userspace/alert/feed_merge.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/param.h>
 #include <uthash.h>
 
@@ -80,6 +81,25 @@ static int hand_over(struct merge *merge, struct strand *strand, struct held *he
     if (reach->lane == held->lane)
         reach->hold = MIN(reach->hold, held->offset);
     return runner_take_record(merge->runner, bytes_of(held->record, held->size), held->is_old, err);
+}
+
+/* The engine ignores what comes out of order, so it gets these as a stream of their own. */
+static int hand_over_late(struct merge *merge, struct strand *strand, struct held *held,
+                          struct error *err)
+{
+    AUTO_FREE struct held *owned = held;
+    CLEANUP(event_destroyp) Tt__Event *event = tt__event__unpack(NULL, owned->size, owned->record);
+    char *name;
+
+    strand->has_ended |= held->is_end;
+    if (!event || !held->size || held->is_old || strand->is_hosts)
+        return 0;
+    if (asprintf(&name, "late%u-%s", held->lane->topic, strand->name) < 0)
+        return error_sys(err, ENOMEM, "cannot put Kafka's records in order");
+    if (event->stream != protobuf_c_empty_string)
+        free(event->stream);
+    event->stream = name;
+    return runner_take(merge->runner, event, false, err);
 }
 
 static void unhold(struct merge *merge, struct strand *strand, struct held *held)
@@ -167,7 +187,7 @@ static int place_record(struct merge *merge, struct strand *strand, struct held 
     struct held *twin;
 
     if (held->seq < strand->next_seq && fill_hole(strand, held->seq))
-        return hand_over(merge, strand, held, err);
+        return hand_over_late(merge, strand, held, err);
     if (held->seq == strand->next_seq) {
         strand->next_seq++;
         return hand_over(merge, strand, held, err) ?: drain(merge, strand, err);

@@ -83,7 +83,10 @@ static int print_acls(const struct kafka_settings *settings)
     add_topic_acl(&out, settings, "auditor", "--operation Read --operation DescribeConfigs");
     start_acl(&out, settings, "auditor", "--operation Describe --operation DescribeConfigs");
     buf_add_text(&out, " \\\n  --cluster\n"
-                       "# `tasktrail kafka check` reports whoever else could erase history.\n");
+                       "# Whoever runs `tasktrail alert` also needs its consumer group.\n");
+    start_acl(&out, settings, "auditor", "--operation Read");
+    buf_printf(&out, " --group %s.alert\n", kafka_prefix(settings));
+    buf_add_text(&out, "# `tasktrail kafka check` reports whoever else could erase history.\n");
     return out.failed || fputs(out.data, stdout) < 0 ? EXIT_FAILED : EXIT_OK;
 }
 
