@@ -267,7 +267,7 @@ static void drop_strand(struct merge *merge, struct strand *strand)
         free(held);
     }
     engine_forget(merge->runner->engine, strand->name);
-    HASH_DEL(merge->strands, strand);
+    HASH_DEL(merge->strands, strand); /* NOLINT(clang-analyzer-*): it cannot follow the links */
     free(strand);
 }
 
