@@ -88,6 +88,10 @@ $(eval $(call object_rules,$(BUILD)/obj,$$(CC) $$(CFLAGS) $$(HARDENING)))
 # The unit tests and the fuzzers share these.
 $(eval $(call object_rules,$(BUILD)/asan,$$(CLANG) $$(SANITIZE) -fsanitize=fuzzer-no-link))
 
+# The compiler does not list what the assembler embeds.
+$(BUILD)/obj/userspace/view/page.o $(BUILD)/asan/userspace/view/page.o: \
+	$(addprefix userspace/view/page.,html css js)
+
 $(BUILD)/tasktrail: $(BUILD)/obj/userspace/cli/main_thin.o
 $(BUILD)/tasktrail-full: $(BUILD)/obj/userspace/cli/main_full.o
 $(BUILD)/tasktrail-gateway: $(BUILD)/obj/userspace/gateway/main.o

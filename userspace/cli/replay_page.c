@@ -1,7 +1,207 @@
 #include "userspace/cli/replay_page.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "userspace/base/io.h"
+#include "userspace/store/verify.h"
+#include "userspace/view/page.h"
+
+struct judgement {
+    struct page_verdict verdict;
+    struct trust trust;
+    bool has_key;
+};
+
+static void judgement_free(struct judgement *self)
+{
+    buf_free(&self->verdict.remarks);
+    trust_free(&self->trust);
+}
+
+static void add_findings(struct buf *out, const struct findings *findings)
+{
+    const struct finding *finding;
+
+    for (size_t i = 0; (finding = findings_at(findings, i)); i++) {
+        const struct where *where = &finding->where;
+
+        buf_printf(out, "%s: ", proof_name(finding->proof));
+        if (where->first_seq != where->last_seq)
+            buf_printf(out, "events %" PRIu64 " to %" PRIu64 ": ", where->first_seq,
+                       where->last_seq);
+        else if (where->first_seq)
+            buf_printf(out, "event %" PRIu64 ": ", where->first_seq);
+        /* A line feed in a forged name must not start a finding of its own. */
+        for (const char *at = finding->words; *at; at++)
+            buf_add(out, *at == '\n' ? " " : at, 1);
+        buf_add_text(out, "\n");
+    }
+    if (findings->omitted)
+        buf_printf(out, "and %" PRIu64 " more\n", findings->omitted);
+}
+
+static int on_report(void *context, const struct verify_report *item, struct error *err)
+{
+    struct page_verdict *verdict = context;
+
+    (void)err;
+    snprintf(verdict->key, sizeof(verdict->key), "%s", item->key);
+    add_findings(&verdict->remarks, item->findings);
+    return 0;
+}
+
+/* Without a key the history is still checked, and its signer is not trusted. */
+static int load_trust(struct judgement *self, const struct reader_query *query, const char *path,
+                      struct error *err)
+{
+    char line[sizeof(TRUST_ALGORITHM) + KEY_TEXT_SIZE] = TRUST_ALGORITHM " ";
+    CLEANUP(buf_free) struct buf text = {0};
+    int r;
+
+    if (path) {
+        self->has_key = true;
+        r = io_read_file(AT_FDCWD, path, TRUST_FILE_LIMIT, &text);
+        return r < 0 ? error_sys(err, r, "cannot read the trust file %s", path)
+                     : trust_parse(&self->trust, path, text.data, text.size, err);
+    }
+    if (query->bundle || query->kafka)
+        return 0;
+    r = key_read_public(query->state_dir, line + sizeof(TRUST_ALGORITHM), err);
+    self->has_key = r == 0;
+    if (r < 0 && r != -ENOENT)
+        report("%s", err->text);
+    return r < 0 ? 0 : trust_parse(&self->trust, KEY_PUBLIC_FILE, line, strlen(line), err);
+}
+
+static bool can_read_again(const char *bundle)
+{
+    struct stat status;
+
+    if (strcmp(bundle, "-") == 0)
+        return lseek(STDIN_FILENO, 0, SEEK_SET) == 0;
+    return stat(bundle, &status) < 0 || S_ISREG(status.st_mode);
+}
+
+static bool has_end(const struct story *story)
+{
+    for (size_t i = story->count; i > 0; i--)
+        if (story->items[i - 1].kind == TT__EVENT__KIND_TASK_END)
+            return true;
+    return false;
+}
+
+static int judge(struct judgement *self, const struct telling *telling, struct error *err)
+{
+    const struct reader_query *query = &telling->reading.query;
+    struct page_verdict *verdict = &self->verdict;
+    CLEANUP(verifier_closep)
+    struct verifier *verifier = verifier_open(&(struct verify_request){
+        .task = query->task,
+        .filter = &query->filter,
+        .trust = &self->trust,
+        .now = clock_ns(CLOCK_REALTIME),
+        .on_task = on_report,
+        .on_host = on_report,
+        .context = verdict,
+    });
+    CLEANUP(source_closep) struct source *source = NULL;
+    struct verify_totals totals;
+
+    if (!verifier)
+        return error_sys(err, ENOMEM, "cannot verify");
+
+    struct source_request request = verifier_source_request(verifier);
+    int r = reader_open_source(query, &request, &source, err)
+                ?: verifier_run(verifier, source, &totals, err);
+    if (r != 0)
+        return r;
+    add_findings(&verdict->remarks, totals.findings);
+    /* The source is read twice, and the verdict must not vouch for more than the page shows. */
+    if (!totals.worst && (!has_end(&telling->story) || telling->troubles.size))
+        buf_add_text(&verdict->remarks, "The history changed while it was read: try again.\n");
+    else
+        verdict->name = proof_name(totals.worst);
+    if (!self->has_key)
+        buf_add_text(&verdict->remarks, "No trusted key was given: save what `tasktrail key` "
+                                        "prints on the host, and pass --trust FILE.\n");
+    return 0;
+}
+
+/* The file gets its name once it is whole and on disk. mkostemp() makes it 0600. */
+static int replace_file(const char *path, const struct buf *html)
+{
+    AUTO_FREE char *copy = strdup(path);
+    char draft[PATH_MAX];
+
+    if (!copy ||
+        snprintf(draft, sizeof(draft), "%s/.tasktrail-XXXXXX", dirname(copy)) >= (int)sizeof(draft))
+        return copy ? -ENAMETOOLONG : -ENOMEM;
+
+    AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+
+    int r = io_write_all(fd, html->data, html->size);
+    if (r == 0 && (fsync(fd) < 0 || rename(draft, path) < 0))
+        r = -errno;
+    if (r < 0)
+        unlink(draft);
+    return r;
+}
+
+/* A device, a pipe or a link such as /dev/stdout is written to, never replaced. */
+static int write_file(const char *path, const struct buf *html)
+{
+    struct stat status;
+    sigset_t all, before;
+
+    if (strcmp(path, "-") == 0)
+        return io_write_all(STDOUT_FILENO, html->data, html->size);
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
+        (strncmp(path, "/dev/", 5) == 0 ||
+         (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))) {
+        AUTO_CLOSE int fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+
+        return fd < 0 ? -errno : io_write_all(fd, html->data, html->size);
+    }
+    /* So that no signal leaves a draft behind. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+
+    int r = replace_file(path, html);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return r;
+}
+
 int replay_page_write(struct telling *telling, const struct page_order *order, struct error *err)
 {
-    (void)telling, (void)order;
-    return error_set(err, ENOTSUP, "--html is not supported by this version");
+    const struct reader_query *query = &telling->reading.query;
+    CLEANUP(judgement_free) struct judgement self = {.verdict.name = "unverified"};
+    CLEANUP(buf_free) struct buf html = {0};
+    struct page page = {&telling->story, &self.verdict, &telling->troubles, NULL};
+    int r = order->around ? telling_find(telling, order->around, &page.around, err) : 0;
+
+    if (r < 0 || (r = load_trust(&self, query, order->trust_file, err)) < 0)
+        return r;
+    if (page.around && page.around->is_repeat)
+        return error_set(err, ESRCH, "that event only repeats a call: use its `same_as`");
+    if (query->bundle && !can_read_again(query->bundle))
+        buf_add_text(&self.verdict.remarks, "The bundle came through a pipe, which can be read "
+                                            "only once: save it to a file to have it verified.\n");
+    else if ((r = judge(&self, telling, err)) != 0)
+        return r;
+    if ((r = page_add(&html, &page)) < 0)
+        return error_sys(err, r, "cannot make the page");
+    if ((r = write_file(order->file, &html)) < 0)
+        return error_sys(err, r, "cannot write %s",
+                         strcmp(order->file, "-") == 0 ? "to standard output" : order->file);
+    if (strcmp(self.verdict.name, proof_name(PROOF_COMPLETE)) != 0)
+        report("the history is not proved whole (%s): the page says why", self.verdict.name);
+    return 0;
 }
