@@ -178,7 +178,7 @@ def test_a_hundred_thousand_events(show, tmp_path):
     assert page.text("#verdict strong") == "complete"
     assert page.text("#count") == "100,010 of 100,010 shown"
     assert (tmp_path / "page.html").stat().st_size < 15 << 20
-    assert len(page.texts("*")) < 1500
+    assert page.evaluate("document.querySelectorAll('*').length") < 1500
 
     page.evaluate("document.getElementById('list').scrollTop = 1e9")
     page.settle()
