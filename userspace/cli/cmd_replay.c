@@ -169,7 +169,9 @@ static int print_story(struct replay *replay, struct error *err)
     else
         summary_add_text(&telling->reading.out, &totals, replay->timeline.colour,
                          replay->timeline.whole);
-    if (telling->troubles.size && !telling->reading.json)
+    if (telling->troubles.size && telling->reading.json)
+        report("some events are missing from this history, so the totals may be too low");
+    else if (telling->troubles.size)
         buf_add_text(
             &telling->reading.out,
             "\nSome events are missing from this history, so both lists may be too short.\n");

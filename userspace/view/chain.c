@@ -1,5 +1,6 @@
 #include "userspace/view/chain.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 #include "collectors/agent/links.h"
@@ -31,6 +32,12 @@ const char *chain_role_name(enum chain_role role)
     };
 
     return names[role];
+}
+
+void chain_fold(const struct causes *causes, char *text, size_t size)
+{
+    for (size_t i = 0; causes->is_host && i < size; i++)
+        text[i] = (char)tolower((unsigned char)text[i]);
 }
 
 static Tt__Event *load(struct search *search, const struct story_item *item)
@@ -65,6 +72,8 @@ static void take_subject(struct search *search, const struct story_item *item)
     const uint8_t *start = slash ? slash + 1 : whole.data;
     snprintf(search->out->subject, sizeof(search->out->subject), "%.*s",
              (int)(whole.data + whole.len - start), start);
+    search->out->is_host = event_layer(item->kind) == TT__LAYER__LAYER_NETWORK && !slash;
+    chain_fold(search->out, search->out->subject, strlen(search->out->subject));
 }
 
 static void add_ancestors(struct search *search, const struct story_item *item)
@@ -120,6 +129,8 @@ static const struct story_item *add_tool_call(struct search *search, const struc
 
     if (call == item || (!call && event_layer(item->kind) == TT__LAYER__LAYER_AGENT))
         return item;
+    if (call && !guess && item->call->shares_id)
+        guess = "several calls had its ID, and this is the latest";
     /* A certain ID that no tool_call has must not be put down to another call. */
     if (!call && item->link != TT__LINK__LINK_EXACT) {
         call = latest(search->story, TT__EVENT__KIND_TOOL_CALL, item);
@@ -155,8 +166,10 @@ static bool mentions(struct search *search, const struct story_item *item)
     CLEANUP(event_destroyp) Tt__Event *event = *subject ? load(search, item) : NULL;
     CLEANUP(buf_free) struct buf text = {0};
 
-    return event && prose_add_event(&text, event) &&
-           memmem(text.data, text.size, subject, strlen(subject));
+    if (!event || !prose_add_event(&text, event))
+        return false;
+    chain_fold(search->out, text.data, text.size);
+    return memmem(text.data, text.size, subject, strlen(subject));
 }
 
 /* Newest first. An injection can wait some turns, so a mention counts however old it is. */

@@ -35,6 +35,7 @@ struct causes {
     /* The name, address or file name that the event is about. It is not escaped, and may be empty.
      */
     char subject[256];
+    bool is_host;
     /* Results from before the model call that have no step. */
     size_t other_results;
 };
@@ -43,3 +44,6 @@ int chain_find(const struct story *story, const struct story_item *item, struct 
 
 /* "tool_call" */
 const char *chain_role_name(enum chain_role role);
+
+/* Makes a text fit to be searched for the subject: a host is the same in any case. */
+void chain_fold(const struct causes *causes, char *text, size_t size);

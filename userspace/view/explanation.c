@@ -38,7 +38,7 @@ static void add_styled(const struct pen *pen, const char *style, const char *tex
 }
 
 /* Every line is behind a bar, so that no text can pose as a step of the chain. */
-static void add_quoted(const struct pen *pen, const char *text, size_t size)
+static void add_quoted(const struct pen *pen, const char *text, const char *folded, size_t size)
 {
     const char *subject = pen->causes->subject;
 
@@ -47,7 +47,7 @@ static void add_quoted(const struct pen *pen, const char *text, size_t size)
 
         length = end ? (size_t)(end - line) : size - at;
 
-        bool is_marked = *subject && memmem(line, length, subject, strlen(subject));
+        bool is_marked = *subject && memmem(folded + at, length, subject, strlen(subject));
         buf_printf(pen->out, "%*s", QUOTE_MARGIN - 2, "");
         add_styled(pen, is_marked ? STYLE_YELLOW : STYLE_DIM,
                    is_marked ? "> " BAR " " : "  " BAR " ");
@@ -80,16 +80,22 @@ static void add_excerpts(const struct pen *pen, const struct buf *text, size_t h
     const char *subject = pen->causes->subject;
     size_t from = 0, to = boundary(text, pen->timeline.whole ? text->size : head_size);
     size_t searched = 0, size = strlen(subject);
+    CLEANUP(buf_free) struct buf folded = {0};
 
+    buf_add(&folded, text->data, text->size);
+    pen->out->failed |= folded.failed;
+    if (folded.failed)
+        return;
+    chain_fold(pen->causes, folded.data, folded.size);
     for (int count = 0; size && count < MAX_EXCERPTS;) {
-        const char *found = memmem(text->data + searched, text->size - searched, subject, size);
+        const char *found = memmem(folded.data + searched, text->size - searched, subject, size);
 
         if (!found)
             break;
 
-        size_t at = found - text->data, start = boundary(text, at - MIN(at, CONTEXT_SIZE));
+        size_t at = found - folded.data, start = boundary(text, at - MIN(at, CONTEXT_SIZE));
         if (start > to) {
-            add_quoted(pen, text->data + from, to - from);
+            add_quoted(pen, text->data + from, folded.data + from, to - from);
             add_omission(pen, start - to);
             from = start;
         }
@@ -97,7 +103,7 @@ static void add_excerpts(const struct pen *pen, const struct buf *text, size_t h
         count += searched + CONTEXT_SIZE > to;
         to = MAX(to, boundary(text, searched + CONTEXT_SIZE));
     }
-    add_quoted(pen, text->data + from, to - from);
+    add_quoted(pen, text->data + from, folded.data + from, to - from);
     add_omission(pen, text->size - to);
 }
 

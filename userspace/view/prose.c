@@ -20,7 +20,8 @@ static bool has_value(const json_t *object, const char *key, const char *wanted)
 {
     const char *value = json_string_value(json_object_get(object, key));
 
-    return value && strcmp(value, wanted) == 0;
+    return value && json_string_length(json_object_get(object, key)) == strlen(wanted) &&
+           strcmp(value, wanted) == 0;
 }
 
 static bool is_tool_block(const json_t *block)
@@ -28,6 +29,12 @@ static bool is_tool_block(const json_t *block)
     const char *type = json_string_value(json_object_get(block, "type"));
 
     return type && (strstr(type, "tool") || strstr(type, "function"));
+}
+
+static bool is_text_block(const json_t *block)
+{
+    return has_value(block, "type", "text") || has_value(block, "type", "input_text") ||
+           has_value(block, "type", "output_text");
 }
 
 /* Returns whether that was all that the value had to say. */
@@ -47,8 +54,7 @@ static bool add_texts(struct buf *out, const json_t *value, int depth)
 
     const json_t *inner = json_object_get(value, "text") ?: json_object_get(value, "content") ?: json_object_get(value, "parts");
     /* Any other member could hold what an investigator is looking for. */
-    size_t plain =
-        1 + !!json_object_get(value, "type") + json_is_boolean(json_object_get(value, "isError"));
+    size_t plain = 1 + is_text_block(value) + json_is_boolean(json_object_get(value, "isError"));
     return add_texts(out, inner, depth + 1) && json_object_size(value) == plain;
 }
 

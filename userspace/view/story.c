@@ -38,11 +38,14 @@ static struct story_call *get_call(struct story *story, ProtobufCBinaryData id, 
     HASH_FIND(hh, story->latest_calls, id.data, id.len, call);
     if (call && !(is_new && call->seq))
         return call;
+
+    bool shares_id = call != NULL;
     if (call)
         HASH_DEL(story->latest_calls, call);
     call = calloc(1, sizeof(*call) + id.len);
     if (!call)
         return NULL;
+    call->shares_id = shares_id;
     call->id_size = id.len;
     memcpy(call->id, id.data, id.len);
     HASH_ADD(hh, story->latest_calls, id[0], id.len, call);

@@ -27,6 +27,8 @@ struct story_call {
     uint64_t seq, result_seq;
     /* When it ran, where a span says so. */
     uint64_t start_time, end_time;
+    /* An earlier call had the same ID, so the ID alone proves nothing. */
+    bool shares_id;
     struct story_call *next;
     UT_hash_handle hh;
     size_t id_size;
