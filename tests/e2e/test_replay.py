@@ -171,7 +171,9 @@ def test_a_replay_ends_with_files_and_destinations(trail, incident):
     has(destination, destination="evil.example", bytes_out=0, blocked=1)
     text = trail.cli("replay", incident.id).stdout
     assert re.search(r"\n  evil.example +sent 0 B +received 0 B +blocked 1 time\n", text)
-    assert "libc.so" not in text and "libc.so" in trail.cli("replay", incident.id, "--all").stdout
+    # A read that stands alone is shown, as one in a pipeline can.
+    whole = trail.cli("replay", incident.id, "--all").stdout
+    assert text.count("libc.so") < whole.count("libc.so") / 2
 
 
 def test_a_replay_can_start_around_one_event(trail, incident):
