@@ -1,10 +1,12 @@
 """`alert` as it follows the journal and a consumer group."""
 
 import json
+import os
 import shlex
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -21,6 +23,13 @@ import socket
 for _ in range(10000):
     with socket.socket() as s:
         assert s.connect_ex(("192.0.2.7", 443))
+"""
+ON_REQUEST = """
+import socket, sys
+print("ready", flush=True)
+for address in sys.stdin:
+    with socket.socket() as s:
+        print(s.connect_ex((address.strip(), 443)), flush=True)
 """
 
 
@@ -95,6 +104,83 @@ def test_a_kill_and_a_dead_webhook_lose_nothing(new_trail, hook, start, place):
     start("one", "--dir", trail.dir)
     wait_for_tasks(hook, tasks)
     assert sorted(a["task"] for a in hook.taken if not a.get("update")) == sorted(tasks)
+
+
+@pytest.fixture
+def running(new_trail):
+    """A trail, a task and its process, and a function that has the task denied a connection."""
+    trail = new_trail()
+    task, process = trail.start(PYTHON, "-c", ON_REQUEST)
+
+    def reach(address):
+        print(address, file=process.stdin, flush=True)
+        assert int(process.stdout.readline())
+        wait_for(lambda: select(trail.events(task), address=address), "the denial")
+
+    with process:
+        assert process.stdout.readline() == "ready\n"
+        yield trail, task, process, reach
+
+
+def test_a_growing_count_pages_once_and_updates_once(running, hook, start):
+    trail, task, process, reach = running
+    start("one", "--dir", trail.dir)
+    reach("192.0.2.7")
+    wait_for_tasks(hook, [task])
+    for _ in range(4):
+        reach("192.0.2.7")
+    process.communicate()
+    wait_for_tasks(hook, [offend(trail)])
+    page, update = select(hook.taken, task=task, alert="blocked-egress")
+    assert (page["count"], page.get("update")) == (1, None)
+    assert (update["count"], update["update"], update["id"]) == (5, True, page["id"])
+
+
+def test_a_restart_recalls_a_running_task(running, hook, start):
+    trail, task, _, reach = running
+    first = start("one", "--dir", trail.dir)
+    reach("192.0.2.7")
+    wait_for_tasks(hook, [task])
+    first.terminate()
+    assert first.wait() == 0
+    reach("192.0.2.8")
+    start("one", "--dir", trail.dir)
+    wait_for(lambda: select(hook.taken, destination="192.0.2.8:443"), "the second alert")
+    before, after = select(hook.taken, task=task, alert="blocked-egress")
+    assert "import socket" in after["command"]
+    assert after["command"] == before["command"]
+
+
+def test_since_hides_the_past_but_not_its_repeat(running, hook, start):
+    trail, task, _, reach = running
+    offend(trail)
+    reach("192.0.2.7")
+    reach("192.0.2.8")
+    start("one", "--dir", trail.dir, "--since", datetime.now(UTC).isoformat())
+    later = offend(trail)
+    wait_for_tasks(hook, [later])
+    assert {a["task"] for a in hook.taken} == {later}
+    reach("192.0.2.7")
+    [alert] = wait_for(lambda: select(hook.taken, task=task, alert="blocked-egress"), "a page", 20)
+    assert (alert["destination"], alert.get("update")) == ("192.0.2.7:443", None)
+    assert "import socket" in alert["command"]
+
+
+def test_a_closed_output_ends_it_and_keeps_the_alert(new_trail):
+    trail = new_trail()
+    task = offend(trail)
+    argv = trail.argv("alert", "--format", "json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(argv, stdout=writer, stderr=subprocess.PIPE, text=True, timeout=20)
+    os.close(writer)
+    assert done.returncode == 1
+    assert "standard output is closed" in done.stderr
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as again:
+        try:
+            assert json.loads(again.stdout.readline())["task"] == task
+        finally:
+            again.kill()
 
 
 @pytest.mark.kafka

@@ -197,6 +197,23 @@ static void a_spray_is_capped(void **state)
                      4980);
 }
 
+static void overflow_keeps_would_deny_apart(void **state)
+{
+    char path[16];
+
+    (void)state;
+    begin("[{name: files, match: {kind: open}, group: [task, path]}]");
+    for (int i = 0; i < 25; i++) {
+        snprintf(path, sizeof(path), "/%d", i);
+        read_file(i < 22 ? DENIED : WOULD_DENY, path, NULL);
+        if (i == 19)
+            assert_int_equal(engine_flush(engine, now, true), 0);
+    }
+    expect(0, "files*2 files*3");
+    assert_string_equal(text_of(0, "verdict"), "denied");
+    assert_string_equal(text_of(1, "verdict"), "would_deny");
+}
+
 static void tunnels(void **state)
 {
     (void)state;
@@ -212,6 +229,19 @@ static void tunnels(void **state)
     look_up_many(ALLOWED, 10, 60, ".t.example.org");
     expect(0, "dns-tunnel*10");
     assert_string_equal(text_of(0, "destination"), "example.org");
+}
+
+static void a_later_read_does_not_hide_a_held_look_up(void **state)
+{
+    (void)state;
+    begin("[{name: blocked-egress, enabled: false}]");
+    look_up(DENIED, "early.corp.example", "early");
+    read_file(DENIED, "/srv/key", NULL);
+    expect(10, "");
+    look_up(DENIED, "vault.corp.example", "vault");
+    read_file(DENIED, "/srv/other", NULL);
+    expect(10, "denied-read-then-egress*1");
+    assert_string_equal(text_of(0, "path"), "/srv/key");
 }
 
 static void a_denied_read_then_egress(void **state)
@@ -358,8 +388,10 @@ int main(void)
         cmocka_unit_test(retries_page_once),
         cmocka_unit_test(search_domains),
         cmocka_unit_test(a_spray_is_capped),
+        cmocka_unit_test(overflow_keeps_would_deny_apart),
         cmocka_unit_test(tunnels),
         cmocka_unit_test(a_denied_read_then_egress),
+        cmocka_unit_test(a_later_read_does_not_hide_a_held_look_up),
         cmocka_unit_test(would_deny_is_not_blocked),
         cmocka_unit_test(silent_hosts),
         cmocka_unit_test(an_alert_names_its_cause),

@@ -17,6 +17,7 @@ void builtin_free(struct engine *engine, struct builtin *builtin)
     for (size_t i = 0; i < builtin->held_count; i++) {
         engine->held_bytes -= builtin->held[i].size;
         event_destroy(builtin->held[i].event);
+        buf_free(&builtin->held[i].read.path);
     }
     buf_free(&builtin->read.path);
     buf_free(&builtin->named_read.path);
@@ -44,30 +45,37 @@ static bool is_ordinary(const Tt__Event *event)
  * Programs often try files that a policy merely leaves out, and then go on to use what it allows.
  * So allowed traffic counts only after a read that a deny rule names.
  */
-static int check_read(struct engine *engine, struct watched *stream, struct hit hit)
+const struct denied_read *builtin_read_before(const struct engine *engine,
+                                              const struct builtin *state, const Tt__Event *event)
 {
-    const Tt__Event *event = hit.event;
     bool is_blocked = event->verdict == TT__VERDICT__VERDICT_DENIED;
-    const struct denied_read *reads[] = {&stream->builtin->named_read, &stream->builtin->read};
+    const struct denied_read *reads[] = {&state->named_read, &state->read};
+    uint64_t window = engine->rules->items[BUILTIN_READ_THEN_EGRESS].window;
+
+    if (!is_blocked && is_ordinary(event))
+        return NULL;
+    for (size_t i = 0; i < (is_blocked ? 2 : 1); i++) {
+        if (reads[i]->seq && event->time <= add_capped(reads[i]->time, window))
+            return reads[i];
+    }
+    return NULL;
+}
+
+static int count_read(struct engine *engine, struct watched *stream, struct hit hit,
+                      const struct denied_read *read)
+{
+    bool is_blocked = hit.event->verdict == TT__VERDICT__VERDICT_DENIED;
 
     hit.rule = BUILTIN_READ_THEN_EGRESS;
     hit.words = is_blocked ? "was refused a file, and then blocked from reaching"
                            : "was refused a file, and then let through to";
     hit.key = bytes_of_text(is_blocked ? "blocked" : "through");
-    if (!is_blocked && is_ordinary(event))
-        return 0;
-    for (size_t i = 0; i < (is_blocked ? 2 : 1); i++) {
-        if (reads[i]->seq && reads[i]->seq < event->seq &&
-            event->time <= add_capped(reads[i]->time, engine->rules->items[hit.rule].window)) {
-            hit.path = bytes_of(reads[i]->path.data, reads[i]->path.size);
-            return groups_count(engine, stream, &hit);
-        }
-    }
-    return 0;
+    hit.path = bytes_of(read->path.data, read->path.size);
+    return groups_count(engine, stream, &hit);
 }
 
 int builtin_check_egress(struct engine *engine, struct watched *stream, const Tt__Event *event,
-                         uint64_t count)
+                         uint64_t count, const struct denied_read *read)
 {
     bool is_blocked = event->verdict == TT__VERDICT__VERDICT_DENIED;
     CLEANUP(buf_free) struct buf place = {0};
@@ -83,7 +91,7 @@ int builtin_check_egress(struct engine *engine, struct watched *stream, const Tt
         is_blocked ? "was blocked from reaching" : "was let through, against its policy, to";
 
     int r = is_forbidden(event) ? groups_count(engine, stream, &hit) : 0;
-    return r < 0 ? r : check_read(engine, stream, hit);
+    return r < 0 || !read ? r : count_read(engine, stream, hit, read);
 }
 
 static int note_read(struct builtin *state, const Tt__Event *event)
@@ -174,9 +182,11 @@ int builtin_feed(struct engine *engine, struct watched *stream, const Tt__Event 
     case TT__EVENT__KIND_CONNECT:
         if (event->connect->inbound || event->connect->protocol == TT__PROTOCOL__PROTOCOL_UNIX)
             return 0;
-        return builtin_check_egress(engine, stream, event, 0);
+        return builtin_check_egress(engine, stream, event, 0,
+                                    builtin_read_before(engine, stream->builtin, event));
     case TT__EVENT__KIND_HTTP:
-        return builtin_check_egress(engine, stream, event, 0);
+        return builtin_check_egress(engine, stream, event, 0,
+                                    builtin_read_before(engine, stream->builtin, event));
     case TT__EVENT__KIND_OPEN:
         return note_read(stream->builtin, event);
     case TT__EVENT__KIND_ACTION:

@@ -28,16 +28,18 @@ struct recent {
     size_t next;
 };
 
+struct denied_read {
+    uint64_t seq, time;
+    struct buf path;
+};
+
 /* Refused look-ups of one name with search domains after it, which may yet prove innocent. */
 struct held {
     Tt__Event *event;
     uint64_t count;
     size_t size;
-};
-
-struct denied_read {
-    uint64_t seq, time;
-    struct buf path;
+    /* The read that it followed, since a later one may take that one's place meanwhile. */
+    struct denied_read read;
 };
 
 struct builtin {
@@ -57,7 +59,10 @@ static inline bool is_forbidden(const Tt__Event *event)
 }
 
 Tt__Event *builtin_copy_event(const Tt__Event *event);
+/* The denied read that an attempt made now follows, or null. */
+const struct denied_read *builtin_read_before(const struct engine *engine,
+                                              const struct builtin *state, const Tt__Event *event);
 /* A `count` of 0 is the event's own. */
 int builtin_check_egress(struct engine *engine, struct watched *stream, const Tt__Event *event,
-                         uint64_t count);
+                         uint64_t count, const struct denied_read *read);
 int builtin_feed_lookup(struct engine *engine, struct watched *stream, const Tt__Event *event);

@@ -71,9 +71,9 @@ static int check_tunnel(struct engine *engine, struct watched *stream, const Tt_
 }
 
 static int judge_lookup(struct engine *engine, struct watched *stream, const Tt__Event *event,
-                        uint64_t count)
+                        uint64_t count, const struct denied_read *read)
 {
-    int r = builtin_check_egress(engine, stream, event, count);
+    int r = builtin_check_egress(engine, stream, event, count, read);
 
     return r < 0 ? r : check_tunnel(engine, stream, event);
 }
@@ -81,8 +81,9 @@ static int judge_lookup(struct engine *engine, struct watched *stream, const Tt_
 static int release_first(struct engine *engine, struct watched *stream)
 {
     struct held held = take_held(engine, stream->builtin, 0);
-    int r = judge_lookup(engine, stream, held.event, held.count);
+    int r = judge_lookup(engine, stream, held.event, held.count, held.read.seq ? &held.read : NULL);
 
+    buf_free(&held.read.path);
     event_destroy(held.event);
     return r;
 }
@@ -119,8 +120,21 @@ static uint64_t end_search(struct engine *engine, struct builtin *state, Protobu
     struct held held =
         index < state->held_count ? take_held(engine, state, index) : (struct held){0};
 
+    buf_free(&held.read.path);
     event_destroy(held.event);
     return held.count;
+}
+
+static int hold_read(struct engine *engine, struct held *held, const struct denied_read *read)
+{
+    if (!read || held->read.seq)
+        return 0;
+    held->read.seq = read->seq;
+    held->size += read->path.size;
+    engine->held_bytes += read->path.size;
+    if (read->path.size)
+        buf_add(&held->read.path, read->path.data, read->path.size);
+    return held->read.path.failed ? -ENOMEM : 0;
 }
 
 static int hold(struct engine *engine, struct watched *stream, const Tt__Event *event)
@@ -128,19 +142,20 @@ static int hold(struct engine *engine, struct watched *stream, const Tt__Event *
     struct builtin *state = stream->builtin;
     size_t index = find_held(state, event->dns->search_for);
     struct held held = {.count = MAX(event->count, 1), .size = tt__event__get_packed_size(event)};
+    const struct denied_read *read = builtin_read_before(engine, state, event);
 
     if (index < state->held_count) {
         state->held[index].count = add_capped(state->held[index].count, held.count);
-        return 0;
+        return hold_read(engine, &state->held[index], read);
     }
     if (engine->held_bytes >= MAX_HELD_BYTES)
-        return judge_lookup(engine, stream, event, 0);
+        return judge_lookup(engine, stream, event, 0, read);
     if ((index == MAX_HELD && release_first(engine, stream) < 0) ||
         !(held.event = builtin_copy_event(event)))
         return -ENOMEM;
     state->held[state->held_count++] = held;
     engine->held_bytes += held.size;
-    return 0;
+    return hold_read(engine, &state->held[state->held_count - 1], read);
 }
 
 /*
@@ -168,5 +183,6 @@ int builtin_feed_lookup(struct engine *engine, struct watched *stream, const Tt_
     if (dns->search_for.len)
         return hold(engine, stream, event);
     return judge_lookup(engine, stream, event,
-                        add_capped(end_search(engine, state, stem), MAX(event->count, 1)));
+                        add_capped(end_search(engine, state, stem), MAX(event->count, 1)),
+                        builtin_read_before(engine, state, event));
 }

@@ -24,6 +24,11 @@ struct engine *engine_new(const struct rules *rules, const char *source_words,
     return engine;
 }
 
+void engine_set_since(struct engine *engine, uint64_t since)
+{
+    engine->since = since;
+}
+
 static void stream_free(struct engine *engine, struct watched *stream)
 {
     for (size_t i = 0; i < engine->rules->count; i++)

@@ -20,6 +20,9 @@ struct engine *engine_new(const struct rules *rules, const char *source_words,
                           alert_raise_fn *raise, void *context);
 void engine_free(struct engine *engine);
 
+/* Earlier events are counted, but their alert is not raised until a later one adds to it. */
+void engine_set_since(struct engine *engine, uint64_t since);
+
 /*
  * Takes each stream's events in order of seq, hosts' streams too. It raises nothing yet, so that a
  * burst becomes one alert with its count. The same events always give the same alerts and ids: a

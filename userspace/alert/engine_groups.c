@@ -89,10 +89,13 @@ static struct group *get_group(struct engine *engine, struct ledger *ledger, con
     uint8_t key[SHA256_DIGEST_LENGTH] = {0};
     struct group *group;
 
-    if (is_overflow)
+    if (is_overflow) {
         memcpy(key, &ledger->since, sizeof(ledger->since));
-    else
+        /* As in rules_add_key(): what was let through must not add to a count of denials. */
+        key[sizeof(ledger->since)] = hit->event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+    } else {
         SHA256(hit->key.data ?: key, hit->key.len, key);
+    }
     HASH_FIND(hh, ledger->groups, key, sizeof(key), group);
     if (group && !is_overflow && has_ended(rule, group, hit->event->time))
         group_close(engine, ledger, TAKE(group));
@@ -201,7 +204,9 @@ static void grow(struct engine *engine, struct group *group, const struct hit *h
         return;
     if (time >= group->closes)
         group->closes = add_capped(time, engine->rules->items[hit->rule].window);
-    DL_APPEND(engine->waiting, group);
+    /* A silence that still lasts is news, however long ago it began. */
+    if (time >= engine->since || hit->rule == BUILTIN_SILENT_HOST)
+        DL_APPEND(engine->waiting, group);
 }
 
 static bool may_raise(struct ledger *ledger, const struct alert_rule *rule, uint64_t time)

@@ -36,6 +36,7 @@ struct engine {
     char *source_words;
     alert_raise_fn *raise;
     void *raise_context;
+    uint64_t since;
     /* The one that was heard from longest ago comes first. */
     struct watched *streams;
     /* For the rules that group across tasks. */

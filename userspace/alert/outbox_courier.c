@@ -34,13 +34,15 @@ static int load_oldest(struct courier *courier, int64_t *number, json_t **alert)
     return *alert ? 1 : -EBADMSG;
 }
 
-/* Without the mutex. Returns whether the alert is done with. */
+/* Without the mutex. Returns whether the alert is done with, or -EPIPE where none ever will be. */
 static int send_one(struct courier *courier, const json_t *alert, unsigned *pause_ms,
                     struct error *err)
 {
     const char *name = sink_name(courier->sink);
     int r = sink_send(courier->sink, alert, err);
 
+    if (r == -EPIPE)
+        return error_set(err, EPIPE, "%s is closed, so no more alerts are raised or sent", name);
     if (r == -EINVAL) {
         AUTO_FREE char *text = json_dumps(alert, JSON_COMPACT);
 
@@ -73,6 +75,10 @@ static int take_turn(struct courier *courier, unsigned *pause_ms)
     pthread_mutex_unlock(&outbox->mutex);
     r = send_one(courier, alert, pause_ms, &err);
     pthread_mutex_lock(&outbox->mutex);
+    if (r < 0) {
+        outbox->failure_words = err;
+        return outbox->failure = r;
+    }
     if (r)
         return sql_run(outbox->sql, "DELETE FROM waiting WHERE number = ?",
                        SQL_VALUES(SQL_INT(number)));
@@ -90,7 +96,7 @@ void *courier_run(void *context)
     pthread_mutex_lock(&outbox->mutex);
     while (r >= 0 && !outbox->is_closing)
         r = take_turn(courier, &pause_ms);
-    if (r < 0)
+    if (r < 0 && !outbox->failure)
         outbox->failure = sql_fail(outbox->sql, r, "deliver from", &outbox->failure_words);
     pthread_mutex_unlock(&outbox->mutex);
     return NULL;

@@ -25,7 +25,7 @@ const char *sink_name(const struct sink *sink);
 
 /*
  * Waits until the alert is delivered, for 10 seconds at most. Each sink may be on a thread of its
- * own. -EINVAL says that the receiver will never take this alert; any other failure is worth a
- * retry.
+ * own. -EINVAL says that the receiver will never take this alert; -EPIPE that standard output
+ * has lost its reader for good; any other failure is worth a retry.
  */
 int sink_send(struct sink *sink, const json_t *alert, struct error *err);

@@ -168,6 +168,6 @@ int sink_syslog_send(struct sink *sink, const struct buf *message, struct error 
     }
     if (r < 0)
         error_sys(err, r, "cannot deliver");
-    /* No syslog server can refuse one alert for good. */
-    return r == -EINVAL ? -EIO : r;
+    /* No syslog server can refuse one alert for good, and one that hung up may come back. */
+    return r == -EINVAL || r == -EPIPE ? -EIO : r;
 }

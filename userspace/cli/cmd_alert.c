@@ -247,11 +247,14 @@ static int follow(struct alerting *self, struct error *err)
         snprintf(path, sizeof(path), "%s/" STATE_FILE, folder);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    /* A closed standard output then ends it in good order, and with a reason. */
+    signal(SIGPIPE, SIG_IGN);
     r = outbox_open(self->state_file ?: path, self->sinks, self->sink_count, &outbox, err);
     if (r < 0)
         return r;
     self->runner.outbox = outbox;
     self->runner.since = query->filter.since;
+    engine_set_since(self->runner.engine, query->filter.since);
     if (query->kafka) {
         snprintf(group, sizeof(group), "%s.alert", kafka_prefix(query->kafka));
         r = feed_open_kafka(&self->runner, query->kafka, self->group ?: group, &feed, err);
