@@ -1,7 +1,7 @@
 # Try it on past events: tasktrail alert --dry-run --rules examples/alert-rules.yaml
 rules:
   - name: payroll-read
-    match: {kind: open, path: /srv/payroll, verdict: allowed}
+    match: {kind: open, access: read, path: /srv/payroll, verdict: [allowed, would_deny]}
     severity: high
 
   - name: probing-files

@@ -31,6 +31,11 @@ size_t outcome_tidy_path(char *path, size_t size)
     return simplify(path, size, false);
 }
 
+size_t outcome_guess_path(char *path, size_t size)
+{
+    return simplify(path, size, true);
+}
+
 static struct tt_state look_up(const struct task_rules *rules, ProtobufCBinaryData words)
 {
     const __u16 none = TT_RULE_NO_FILE;

@@ -20,3 +20,5 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
 
 /* Drops empty and "." components of an absolute path, in place. Returns the new size. */
 size_t outcome_tidy_path(char *path, size_t size);
+/* The same, and takes each ".." back, which is right unless a symlink stands before it. */
+size_t outcome_guess_path(char *path, size_t size);

@@ -1,5 +1,6 @@
 """The alert rules, on what real tasks do."""
 
+import json
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -73,3 +74,22 @@ def test_the_example_file_on_past_events(new_trail, place):
     (alert,) = alerts_of(trail, chosen.id, "--rules", EXAMPLE)
     assert (alert["alert"], alert["command"]) == ("network-tool-in-production", str(tool))
     assert not alerts_of(trail, other.id, "--rules", EXAMPLE) + alerts_of(trail, chosen.id)
+
+
+def test_a_rule_can_ask_the_auditors_questions(trail, place):
+    (file := place / "pay").write_text("x")
+    rules = [
+        {"name": "read", "match": {"path": str(place), "access": "read"}},
+        {"name": "written", "match": {"path": str(place), "access": "write"}},
+        {"name": "contacted", "match": {"domain": "example.net"}},
+    ]
+    (place / "rules.yaml").write_text(json.dumps(rules))
+    words = f"read={file}", "name=api.example.net"
+    task = trail.run(PYTHON, "-c", TRY, *words, policy={"files": {"read": [str(place)]}})
+    alerts = alerts_of(trail, task.id, task.id, "--rules", place / "rules.yaml")
+    assert {alert["alert"] for alert in alerts} == {"read", "contacted", "blocked-egress"}
+
+
+def test_a_dry_run_takes_no_filter_that_would_hide_events_from_the_rules(trail):
+    done = trail.cli("alert", "--dry-run", "--denied", check=False)
+    assert done.returncode == 2 and "the rules need all of a task's events" in done.stderr

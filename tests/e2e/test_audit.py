@@ -325,3 +325,16 @@ def test_a_slow_read_shows_progress_and_clears_it(stores, words):
     progress = re.match(rb"(\rtasktrail: reading\.\.\. \d+s *)+\r {24,}\r", shown)
     assert process.returncode == 0 and progress
     assert b"t-user" in shown[progress.end() :] and b"reading..." not in shown[progress.end() :]
+
+
+def test_a_path_is_found_or_its_spelling_is_named(trail, place):
+    (place / "closed").mkdir()
+    (place / "closed/key").write_text("x")
+    (place / "link").symlink_to("closed")
+    policy = {"files": {"deny": ["closed"]}}
+    task = trail.run("cat", f"../{place.name}/closed/key", workdir=place, policy=policy, code=1)
+    assert trail.events(task.id, "--path", place / "closed") == task.denials != []
+    assert f"leads to {place}/closed" in trail.cli("log", task.id, "--path", place / "link").stderr
+    for spelling in "./closed", f"{place}//closed", f"{place}/x/../closed":
+        done = trail.cli("log", task.id, "--path", spelling, check=False)
+        assert done.returncode == 2 and "without ., .. or //" in done.stderr

@@ -106,6 +106,8 @@ static int read_match(const struct field *field)
         {"label", read_filter, FILTER_LABEL},
         {"path", read_filter, FILTER_PATH},
         {"name", read_filter, FILTER_NAME},
+        {"domain", read_filter, FILTER_DOMAIN},
+        {"access", read_filter, FILTER_ACCESS},
         {"exe", read_filter, FILTER_EXE},
         {"address", read_filter, FILTER_ADDRESS},
         {"layer", read_filter, FILTER_LAYER},

@@ -68,6 +68,7 @@ static void add_parties(struct buf *out, const json_t *alert)
     if (sink_text(alert, "host").len) {
         buf_add_text(out, ",\"device\":{\"type_id\":0");
         copy(out, "name", alert, "host");
+        copy(out, "hostname", alert, "host");
         buf_add_text(out, "}");
     }
     if (!sink_text(alert, "task").len)

@@ -35,7 +35,7 @@ static const struct cli_syntax syntax = {
             "  --since TIME         Raise nothing for earlier events: 2026-01-31, or an age: 1h\n"
             "  --state FILE         The outbox (default: " STATE_FILE " in the state folder)\n"
             "  --dry-run            Print what past events would raise, keep nothing, and exit.\n"
-            "                       It takes --bundle FILE and the filters of `tasktrail log`\n"
+            "                       It takes --bundle FILE and the task filters of `log`\n"
             "\n"
             "Source (default: the journal in the state folder)\n"
             "  --kafka BROKERS      Read Kafka, as a member of a consumer group\n"
@@ -153,6 +153,9 @@ static int check_options(struct alerting *self, int argc, char **argv)
                                   "--alertmanager, --syslog, --group or --state");
     if (!self->is_dry && (reading->query.bundle || reading_has_filter(reading, 1U << FILTER_SINCE)))
         return cli_usage(&syntax, "--bundle and all filters but --since need --dry-run");
+    if (filter_picks_events(&reading->query.filter))
+        return cli_usage(&syntax, "the rules need all of a task's events: choose by TASK, --user, "
+                                  "--agent, --host, --label, --since or --until");
     if (self->group && !reading->kafka.brokers)
         return cli_usage(&syntax, "--group needs --kafka BROKERS");
     return cli_expect_end(&syntax, argc, argv) ?: reading_prepare(reading, &syntax);
@@ -249,6 +252,9 @@ static int follow(struct alerting *self, struct error *err)
     sigaction(SIGTERM, &action, NULL);
     /* A closed standard output then ends it in good order, and with a reason. */
     signal(SIGPIPE, SIG_IGN);
+    if (isatty(STDERR_FILENO) && access(self->state_file ?: path, F_OK) == 0)
+        report("going on from %s: what it has raised before is not raised again",
+               self->state_file ?: path);
     r = outbox_open(self->state_file ?: path, self->sinks, self->sink_count, &outbox, err);
     if (r < 0)
         return r;

@@ -62,11 +62,26 @@ int reading_take_whole_task(struct reading *reading, const struct cli_syntax *sy
     return EXIT_OK;
 }
 
+/* The history has the file that was reached, and only this host can say where a symlink leads. */
+static void warn_of_symlinks(const struct filter *filter)
+{
+    for (size_t i = 0; i < filter->counts[FILTER_PATH]; i++) {
+        const char *given = filter->values[FILTER_PATH][i];
+        AUTO_FREE char *real = *given == '/' ? realpath(given, NULL) : NULL;
+        size_t size = strlen(given) - (given[1] && given[strlen(given) - 1] == '/');
+
+        if (real && (strlen(real) != size || strncmp(real, given, size) != 0))
+            report("note: on this host %s leads to %s, which is how its files are recorded", given,
+                   real);
+    }
+}
+
 int reading_prepare(struct reading *reading, const struct cli_syntax *syntax)
 {
     struct kafka_options *kafka = &reading->kafka;
     struct error err;
 
+    warn_of_symlinks(&reading->query.filter);
     reading->query.state_dir = state_dir();
     if (reading->query.bundle && kafka->brokers)
         return cli_usage(syntax, "--bundle and --kafka are two sources: choose one");

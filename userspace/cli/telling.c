@@ -86,10 +86,11 @@ int telling_find(const struct telling *telling, uint64_t seq, const struct story
     *out = story_find(story, seq);
     if (*out)
         return 0;
-    return error_set(
-        err, ESRCH, "task %s has events %" PRIu64 " to %" PRIu64 " here, and %" PRIu64 " is %s",
-        telling->reading.query.task, first, last, seq,
-        seq < first || seq > last ? "not among them" : "a seal, a piece of content, or missing");
+    return error_set(err, ESRCH,
+                     "task %s has events %" PRIu64 " to %" PRIu64 " here, and %" PRIu64 " is %s",
+                     telling->reading.query.task, first, last, seq,
+                     seq < first || seq > last + 1 ? "not among them"
+                                                   : "a seal, a piece of content, or missing");
 }
 
 void telling_free(struct telling *telling)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <fnmatch.h>
 
+#include "collectors/sandbox/outcome.h"
 #include "userspace/base/moment.h"
 #include "userspace/store/field.h"
 
@@ -122,6 +123,19 @@ static int add_time(struct filter *filter, enum filter_key key, const char *valu
     return 0;
 }
 
+/* No recorded path has an empty component, "." or "..", so such a pattern would miss in silence. */
+static bool is_plain_path(const char *pattern)
+{
+    for (const char *at = pattern + (*pattern == '/'); *at; at += *at == '/') {
+        size_t size = strcspn(at, "/");
+
+        if (size <= 2 && strspn(at, ".") == size)
+            return false;
+        at += size;
+    }
+    return true;
+}
+
 int filter_add(struct filter *filter, enum filter_key key, const char *value, uint64_t now,
                struct error *err)
 {
@@ -153,6 +167,9 @@ int filter_add(struct filter *filter, enum filter_key key, const char *value, ui
         r = error_set(err, EINVAL, "\"%s\" is not KEY=VALUE or KEY", value);
     else if ((key == FILTER_PATH || key == FILTER_NAME || key == FILTER_EXE) && !*value)
         r = error_set(err, EINVAL, "the pattern is empty");
+    else if ((key == FILTER_PATH || key == FILTER_EXE) && !is_plain_path(value))
+        r = error_set(err, EINVAL, "write \"%s\" without ., .. or //, as the history has its paths",
+                      value);
     if (r == 0)
         filter->values[key][filter->counts[key]++] = value;
     return r;
@@ -297,15 +314,30 @@ static bool match_text(const struct filter *filter, enum filter_key key, Protobu
     return !copy;
 }
 
+/* A path in the task's own words counts both as it was given and as it probably led. */
+static bool match_guessed_path(const struct filter *filter, ProtobufCBinaryData words)
+{
+    if (!words.len || !memmem(words.data, words.len, "/..", 3))
+        return false;
+
+    AUTO_FREE char *path = strndup((const char *)words.data, words.len);
+    return !path ||
+           match_text(filter, FILTER_PATH, bytes_of(path, outcome_guess_path(path, strlen(path))));
+}
+
 static bool match_field(const struct filter *filter, enum filter_key key,
                         const ProtobufCMessage *message, const char *name)
 {
     const ProtobufCFieldDescriptor *field =
         message ? protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name) : NULL;
 
-    for (size_t i = 0; field && field_is_text(field) && i < field_count(message, field); i++)
-        if (match_text(filter, key, field_text(field, field_value(message, field, i))))
+    for (size_t i = 0; field && field_is_text(field) && i < field_count(message, field); i++) {
+        ProtobufCBinaryData text = field_text(field, field_value(message, field, i));
+
+        if (match_text(filter, key, text) ||
+            (key == FILTER_PATH && match_guessed_path(filter, text)))
             return true;
+    }
     return false;
 }
 
