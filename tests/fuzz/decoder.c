@@ -6,10 +6,16 @@ static int check_event(Tt__Event *event, void *context)
 {
     const struct tt_record *record = context;
     AUTO_BUF struct buf packed = {0};
+    Tt__Layer layer = record->kind < TT_CONNECT   ? TT__LAYER__LAYER_SANDBOX
+                      : record->kind == TT_CAPPED ? TT__LAYER__LAYER_CONTROL
+                                                  : TT__LAYER__LAYER_NETWORK;
 
-    REQUIRE(event->process->pid == record->pid && *event->process->id);
-    REQUIRE(event_layer(event->kind_case) ==
-            (record->kind == TT_CONNECT ? TT__LAYER__LAYER_NETWORK : TT__LAYER__LAYER_SANDBOX));
+    /* A socket's record can be of no process. */
+    if (event->process)
+        REQUIRE(event->process->pid == record->pid && *event->process->id);
+    else
+        REQUIRE(!record->pid && layer != TT__LAYER__LAYER_SANDBOX);
+    REQUIRE(event_layer(event->kind_case) == layer);
     fuzz_pack(&event->base, &packed);
 
     CLEANUP(event_destroyp)
