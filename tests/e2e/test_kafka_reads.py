@@ -91,7 +91,7 @@ def opens(topics, *words):
 
 @pytest.fixture(scope="module")
 def broker(ground):
-    with Kafka(ground / "kafka") as kafka:
+    with Kafka(ground / "kafka-reads") as kafka:
         yield kafka.bootstrap
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import tempfile
+from pathlib import Path
 
 import pytest
 from attempts import has
@@ -32,8 +34,9 @@ def turn(*calls, **model_call):
 
 @pytest.fixture(scope="module")
 def incident(trail, ground):
-    folder = ground / "replayed"
-    (folder / "secrets").mkdir(parents=True)
+    folder = Path(tempfile.mkdtemp(dir=ground))
+    folder.chmod(0o755)
+    (folder / "secrets").mkdir()
     (folder / "secrets/key.txt").write_text("hunter2")
     (folder / "sales.csv").write_text("1,2\n")
     sheet = "quarter,revenue\n" + "Q1,100\n" * 2000 + CELL + "\n" + "Q2,200\n" * 2000
