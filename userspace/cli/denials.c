@@ -62,6 +62,8 @@ void denials_add_act(struct buf *out, const Tt__Event *event)
         words_add_quoted(&words, event->http->method, 0);
         buf_add_text(&words, " ");
         words_add_quoted(&words, event->http->url, 0);
+    } else if (event->kind_case == TT__EVENT__KIND_DNS && !event->dns->name.len) {
+        buf_add_text(&words, "a message to the resolver");
     } else if (event->kind_case == TT__EVENT__KIND_DNS) {
         buf_add_text(&words, "look-up of ");
         words_add_quoted(&words, event->dns->name, 0);

@@ -104,10 +104,13 @@ static void record(struct lookup *lookup, const struct dns_answer *answer)
 
 static void record_nameless(struct lookup *lookup)
 {
-    size_t earlier = lookup->owner->nameless++;
+    bool is_overflow = strcmp(lookup->rule, LOOKUP_DROPPED) == 0;
+    size_t earlier = is_overflow ? lookup->owner->overflows++ : lookup->owner->nameless++;
 
     if (earlier == MAX_NAMELESS)
-        lookup->rule = "too many DNS messages without a name: later ones are not recorded";
+        lookup->rule = is_overflow
+                           ? "too many DNS overflows: later ones are not recorded"
+                           : "too many DNS messages without a name: later ones are not recorded";
     if (earlier > MAX_NAMELESS)
         reply(lookup);
     else

@@ -17,8 +17,8 @@ struct lookups {
     struct dns_search search;
     struct lookup *active;
     size_t count;
-    /* The events so far that had no name. */
-    size_t nameless;
+    /* The events so far that had no name. Those about an overflow must not crowd out the rest. */
+    size_t nameless, overflows;
     /* The last look-up could not be recorded, so none goes upstream until one has been. */
     bool unrecorded;
     bool ended;
