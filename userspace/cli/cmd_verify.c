@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "userspace/base/io.h"
 #include "userspace/cli/reading.h"
+#include "userspace/cli/trusting.h"
 #include "userspace/store/field.h"
 #include "userspace/store/verify.h"
 #include "userspace/view/json.h"
@@ -254,26 +254,15 @@ static void add_totals_text(struct verification *self, const struct verify_total
 
 static int load_trust(struct verification *self, const char *path, struct error *err)
 {
-    CLEANUP(buf_free) struct buf text = {0};
-    int r = io_read_file(AT_FDCWD, path, TRUST_FILE_LIMIT, &text);
-
     self->has_trust_file = true;
-    if (r < 0)
-        return error_sys(err, r, "cannot read the trust file %s", path);
-    return trust_parse(&self->trust, path, text.data, text.size, err);
+    return trusting_load_file(&self->trust, path, err);
 }
 
-/* Without the key, histories are still checked, and their signer is not trusted. */
 static int trust_own_key(struct verification *self, struct error *err)
 {
-    char line[sizeof(TRUST_ALGORITHM) + KEY_TEXT_SIZE] = TRUST_ALGORITHM " ";
-    int r = key_read_public(self->reading.query.state_dir, line + sizeof(TRUST_ALGORITHM), err);
+    int r = trusting_load_own_key(&self->trust, self->reading.query.state_dir, err);
 
-    if (r == 0)
-        return trust_parse(&self->trust, KEY_PUBLIC_FILE, line, strlen(line), err);
-    if (r != -ENOENT)
-        report("%s", err->text);
-    return 0;
+    return r < 0 ? r : 0;
 }
 
 static int verify_source(struct verification *self, struct verifier *verifier,

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "userspace/base/io.h"
+#include "userspace/cli/trusting.h"
 #include "userspace/store/verify.h"
 #include "userspace/view/page.h"
 
@@ -60,23 +61,16 @@ static int on_report(void *context, const struct verify_report *item, struct err
 static int load_trust(struct judgement *self, const struct reader_query *query, const char *path,
                       struct error *err)
 {
-    char line[sizeof(TRUST_ALGORITHM) + KEY_TEXT_SIZE] = TRUST_ALGORITHM " ";
-    CLEANUP(buf_free) struct buf text = {0};
-    int r;
-
     if (path) {
         self->has_key = true;
-        r = io_read_file(AT_FDCWD, path, TRUST_FILE_LIMIT, &text);
-        return r < 0 ? error_sys(err, r, "cannot read the trust file %s", path)
-                     : trust_parse(&self->trust, path, text.data, text.size, err);
+        return trusting_load_file(&self->trust, path, err);
     }
     if (query->bundle || query->kafka)
         return 0;
-    r = key_read_public(query->state_dir, line + sizeof(TRUST_ALGORITHM), err);
-    self->has_key = r == 0;
-    if (r < 0 && r != -ENOENT)
-        report("%s", err->text);
-    return r < 0 ? 0 : trust_parse(&self->trust, KEY_PUBLIC_FILE, line, strlen(line), err);
+
+    int r = trusting_load_own_key(&self->trust, query->state_dir, err);
+    self->has_key = r > 0;
+    return r < 0 ? r : 0;
 }
 
 static bool can_read_again(const char *bundle)
