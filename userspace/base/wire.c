@@ -96,3 +96,13 @@ void wire_freep(void *message)
     if (unpacked)
         protobuf_c_message_free_unpacked(unpacked, NULL);
 }
+
+int wire_encode(struct buf *out, const ProtobufCMessage *message)
+{
+    uint8_t *end = buf_reserve(out, protobuf_c_message_get_packed_size(message));
+
+    if (!end)
+        return -ENOMEM;
+    buf_grew(out, protobuf_c_message_pack(message, end));
+    return 0;
+}

@@ -11,6 +11,9 @@
 /* Twice the largest agent event, which is more than a command line beside a policy. */
 #define WIRE_MAX_SIZE (36U << 20)
 
+/* Appends a message's encoding alone, without a frame. */
+int wire_encode(struct buf *out, const ProtobufCMessage *message);
+
 /* Appends one frame. */
 void wire_pack(struct buf *out, const ProtobufCMessage *message);
 

@@ -71,19 +71,28 @@ int cmd_emit(int argc, char **argv);
 int cmd_emit_outside(int argc, char **argv);
 int cmd_exec(int argc, char **argv);
 int cmd_export(int argc, char **argv);
+int cmd_freeze(int argc, char **argv);
 int cmd_hosts(int argc, char **argv);
 int cmd_kafka(int argc, char **argv);
 int cmd_key(int argc, char **argv);
+int cmd_kill(int argc, char **argv);
 int cmd_log(int argc, char **argv);
 /* Inside a task, like cmd_emit(). */
 int cmd_mcp(int argc, char **argv);
 int cmd_mcp_outside(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
 int cmd_replay(int argc, char **argv);
+int cmd_rerun(int argc, char **argv);
+/* Returns CMD_HAND_OVER where files go in or out, which needs the full executable. */
 int cmd_run(int argc, char **argv);
+int cmd_run_with_files(int argc, char **argv);
+int cmd_selftest(int argc, char **argv);
+/* Inside a task: one of selftest's attempts. */
+int cmd_selftest_inside(int argc, char **argv);
 int cmd_status(int argc, char **argv);
 int cmd_stop(int argc, char **argv);
 int cmd_tasks(int argc, char **argv);
+int cmd_thaw(int argc, char **argv);
 int cmd_verify(int argc, char **argv);
 int cmd_why(int argc, char **argv);
 

@@ -24,6 +24,12 @@ static const struct cli_command commands[] = {
     {"replay", cmd_replay},
     {"why", cmd_why},
     {"alert", cmd_alert},
+    {"run", cmd_run_with_files},
+    {"freeze", cmd_freeze},
+    {"thaw", cmd_thaw},
+    {"kill", cmd_kill},
+    {"selftest", cmd_selftest},
+    {"rerun", cmd_rerun},
     {0},
 };
 /* clang-format on */

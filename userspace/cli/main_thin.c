@@ -21,6 +21,10 @@ static const char help[] =
     "  policy     Check, show, explain or learn a policy\n"
     "  emit       Record agent events from standard input\n"
     "  mcp        Run an MCP server, and record its tool calls\n"
+    "  freeze     Stop tasks where they are, until `thaw`\n"
+    "  thaw       Let frozen tasks go on\n"
+    "  kill       End tasks at once\n"
+    "  rerun      Run a task again from its record, and print the differences\n"
     "Histories\n"
     "  tasks      List tasks\n"
     "  log        Print events\n"
@@ -32,6 +36,7 @@ static const char help[] =
     "  export     Write histories to a bundle\n"
     "The host\n"
     "  doctor     Say what this host can enforce\n"
+    "  selftest   Try to escape from a task, and check that each attempt is recorded\n"
     "  collector  Run the collector in the foreground\n"
     "  status     Show the collector's backlog and losses\n"
     "  key        Print the host's public key, as a line for a trust file\n"
@@ -42,7 +47,12 @@ static const char help[] =
     "`tasktrail COMMAND --help` says more.\n";
 
 static const struct cli_command commands[] = {
-    {"emit", cmd_emit}, {"exec", cmd_exec}, {"mcp", cmd_mcp}, {"run", cmd_run}, {0},
+    {"emit", cmd_emit},
+    {"exec", cmd_exec},
+    {"mcp", cmd_mcp},
+    {"run", cmd_run},
+    {"selftest", cmd_selftest_inside},
+    {0},
 };
 
 static int hand_over(char **argv)

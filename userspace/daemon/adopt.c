@@ -73,6 +73,7 @@ static void remember(const Tt__Event *event, void *context)
     struct task *task = context;
 
     links_replay(&task->links, event);
+    programs_note(task, event);
     if (event->layer == TT__LAYER__LAYER_AGENT)
         echoes_note(&task->echoes, event);
     else if (event->kind_case == TT__EVENT__KIND_DNS)

@@ -82,7 +82,9 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     Tt__TaskStart start = TT__TASK_START__INIT;
     Tt__Event event = TT__EVENT__INIT;
 
-    if (!argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
+    AUTO_MESSAGE Tt__TaskStart *told =
+        tt__task_start__unpack(NULL, request->start.len, request->start.data);
+    if (!told || !argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
         coverage_describe(request->lsm, request->landlock, task->policy, request->limits,
                           request->n_limits, &coverage) < 0)
         return -ENOMEM;
@@ -101,6 +103,12 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     start.isolation = "namespaces";
     start.coverage = &coverage;
     start.cwd = request->workdir;
+    start.image = told->image;
+    start.inputs = told->inputs;
+    start.n_inputs = told->n_inputs;
+    start.env = told->env;
+    start.n_env = told->n_env;
+    start.rerun_of = told->rerun_of;
     event.kind_case = TT__EVENT__KIND_TASK_START;
     event.task_start = &start;
     return append_and_note(task, event);

@@ -9,6 +9,7 @@
 #include "collectors/redact/scan.h"
 #include "collectors/sandbox/decoder.h"
 #include "userspace/base/wire.h"
+#include "userspace/daemon/programs.h"
 #include "userspace/kernel/ring.h"
 #include "userspace/kernel/slot.h"
 #include "userspace/policy/settings.h"
@@ -38,6 +39,7 @@ struct task {
     struct decoder decoder;
     struct links links;
     struct echoes echoes;
+    struct programs programs;
     /* Null while it has lost its connection, or is dead. */
     struct client *supervisor;
     /* Of an adopted task: who registered it, and until when they may come back to start it. */
@@ -64,6 +66,8 @@ struct task {
     enum task_phase phase;
     /* Null where the supervisor did not live to tell. */
     Ctl__Finish *finish;
+    /* Finish.end, or null. */
+    Tt__TaskEnd *told_end;
     uint64_t flows_end_ms;
     uint64_t end_position;
 

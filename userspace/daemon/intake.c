@@ -182,10 +182,10 @@ static struct process *find_process(struct task *task, const Tt__Process *given,
     return processes_recall(&task->decoder.processes, &actor, stranger);
 }
 
-int intake_record(struct task *task, ProtobufCBinaryData encoded, struct error *err)
+int intake_record(struct task *task, const Ctl__Record *record, struct error *err)
 {
     AUTO_MESSAGE Tt__Event *given = NULL;
-    int r = intake_check(encoded, &given, err);
+    int r = intake_check(record->event, &given, err);
 
     if (r < 0 || !given)
         return r;

@@ -123,7 +123,7 @@ static int serve_record(struct client *client, const Ctl__Record *request, struc
 
     int r = admit_record(task, request->event.len, err);
     if (r == 0)
-        r = intake_record(task, request->event, err);
+        r = intake_record(task, request, err);
     if (r < 0)
         return r;
     if (client->task)

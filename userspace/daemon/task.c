@@ -86,10 +86,12 @@ static void task_free(struct task *task, void (*give_up)(struct slot *))
     decoder_free(&task->decoder);
     links_free(&task->links);
     echoes_free(&task->echoes);
+    programs_free(&task->programs);
     scanner_free(task->scanner);
     files_free(task->automaton);
     policy_free(task->policy);
-    free(task->finish);
+    wire_freep(&task->finish);
+    wire_freep(&task->told_end);
     free(task->id);
     free(task);
 }
@@ -155,6 +157,7 @@ int task_append(struct task *task, Tt__Event *event)
     if (event_layer(redacted.kind_case) == TT__LAYER__LAYER_AGENT)
         return append_agent_event(task, &redacted);
     links_apply(&task->links, &redacted);
+    programs_note(task, &redacted);
     return task_append_redacted(task, &redacted);
 }
 
@@ -196,12 +199,14 @@ int task_append_gap(struct task *task, uint64_t lost, const char *reason)
 int task_finish(struct task *task, const Ctl__Finish *finish)
 {
     if (finish && !task->finish) {
-        task->finish = malloc(sizeof(*task->finish));
+        CLEANUP(buf_free) struct buf packed = {0};
+
+        if (wire_encode(&packed, &finish->base) < 0)
+            return -ENOMEM;
+        task->finish = ctl__finish__unpack(NULL, packed.size, (const uint8_t *)packed.data);
         if (!task->finish)
             return -ENOMEM;
-        ctl__finish__init(task->finish);
-        task->finish->wait_status = finish->wait_status;
-        task->finish->setup_failed = finish->setup_failed;
+        task->told_end = tt__task_end__unpack(NULL, finish->end.len, finish->end.data);
     }
     if (task->phase == TASK_RUNNING)
         task->phase = TASK_DYING;
@@ -226,6 +231,12 @@ int task_end(struct task *task, const char *reason)
     Tt__TaskEnd end = TT__TASK_END__INIT;
     Tt__Usage usage = TT__USAGE__INIT;
 
+    if (task->told_end) {
+        usage = task->told_end->usage ? *task->told_end->usage : usage;
+        end.outputs = task->told_end->outputs;
+        end.n_outputs = task->told_end->n_outputs;
+    }
+    programs_describe(task, &end);
     if (task->slot) {
         usage.cpu_ms =
             cgroup_cpu_ms(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK));
@@ -254,8 +265,12 @@ int task_end(struct task *task, const char *reason)
     return 0;
 }
 
-static const char *end_reason(const Ctl__Finish *finish)
+static const char *end_reason(const struct task *task)
 {
+    const Ctl__Finish *finish = task->finish;
+
+    if (task->told_end && *task->told_end->reason)
+        return task->told_end->reason;
     if (!finish)
         return "supervisor_lost";
     if (finish->setup_failed)
@@ -318,7 +333,8 @@ bool task_advance(struct task *task)
         task->end_position = ring_end(&task->daemon->ring);
     }
     if (task->phase == TASK_DRAINING && task->daemon->ring.position >= task->end_position &&
-        slot_task(task->slot)->lost == journal_progress(task->stream)->lost)
-        task_end(task, end_reason(task->finish));
+        slot_task(task->slot)->lost == journal_progress(task->stream)->lost &&
+        programs_settle(task))
+        task_end(task, end_reason(task));
     return task->phase != TASK_ENDED && (task->phase != TASK_RUNNING || !task->supervisor);
 }

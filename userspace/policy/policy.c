@@ -140,6 +140,11 @@ void policy_free(struct policy *policy)
     strings_free(policy->redact);
     buf_free(&policy->locked_redact);
     free(policy->cap_label);
+    for (size_t i = 0; i < LIMIT_KINDS; i++)
+        free(policy->limits[i].label);
+    strings_free(policy->transfer.types);
+    strings_free(policy->transfer.patterns);
+    free(policy->answers_file);
     free(policy->workdir);
     free(policy->file);
     free(policy);

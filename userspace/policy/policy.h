@@ -57,6 +57,48 @@ struct rule {
     uint16_t port;
 };
 
+enum limit_kind {
+    /* In bytes. */
+    LIMIT_MEMORY,
+    /* In thousandths of a processor. */
+    LIMIT_CPU,
+    LIMIT_PIDS,
+    /* In bytes. */
+    LIMIT_DISK,
+    /* In milliseconds. */
+    LIMIT_TIME,
+    LIMIT_KINDS,
+};
+
+struct limit {
+    /* 0 is none. */
+    uint64_t value;
+    /* As events name it: "limits.memory: 2GiB". */
+    char *label;
+    unsigned line;
+};
+
+/* What an output is searched for. */
+enum scan_kind {
+    SCAN_SECRETS = 1 << 0,
+    SCAN_CARD = 1 << 1,
+    SCAN_IBAN = 1 << 2,
+    SCAN_NATIONAL_ID = 1 << 3,
+    SCAN_EMAIL = 1 << 4,
+};
+
+struct transfer_rules {
+    /* In bytes; 0 where it is not given. */
+    uint64_t max_file;
+    /* `types` was given, even if empty. They are endings in lower case, without the dot. */
+    bool lists_types;
+    char **types;
+    /* The kinds that `scan` leaves out. */
+    unsigned unscanned;
+    /* `patterns`: more to withhold a file for. */
+    char **patterns;
+};
+
 struct policy {
     /* Null for the default policy. */
     char *file;
@@ -77,6 +119,12 @@ struct policy {
     /* See brokers.h. */
     struct broker *brokers;
     size_t broker_count;
+    struct limit limits[LIMIT_KINDS];
+    struct transfer_rules transfer;
+    /* For a rerun: a file with the answers that the brokers give in place of their upstreams. */
+    char *answers_file;
+    /* record.inputs: content */
+    bool keeps_inputs;
     /* record.content: hash */
     bool hashes_content;
     /* record.when_full: drop */

@@ -59,6 +59,9 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
         return r;
     if ((fds[INIT_TERMINALS] = open("/dev/pts", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot open the task's /dev/pts");
+    if ((fds[INIT_ROOT] = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+        (fds[INIT_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        return error_sys(err, errno, "cannot open the task's file tree");
     if ((r = streams_enter(spec->streams, fds[INIT_TERMINALS], err)) < 0)
         return r;
     fds[INIT_MASTER] = spec->streams->master_fd;

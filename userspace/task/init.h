@@ -14,10 +14,12 @@ struct init_report {
     struct error err;
 };
 
-/* After the listeners: the terminal's master, and /dev/pts. */
+/* After the listeners: the terminal's master, /dev/pts, the root, and the mount namespace. */
 enum {
     INIT_MASTER = LISTENER_COUNT,
     INIT_TERMINALS,
+    INIT_ROOT,
+    INIT_MOUNTS,
     INIT_FD_COUNT
 };
 

@@ -24,6 +24,8 @@ static int receive_report(struct sandbox *sandbox, struct streams *streams, stru
     for (size_t i = 0, count = 0; i < INIT_FD_COUNT; i++) {
         int *place = i == INIT_MASTER      ? &streams->master_fd
                      : i == INIT_TERMINALS ? &sandbox->terminals_fd
+                     : i == INIT_ROOT      ? &sandbox->root_fd
+                     : i == INIT_MOUNTS    ? &sandbox->mounts_fd
                                            : &sandbox->listeners[i];
 
         if (report.fds & (1U << i))
@@ -95,6 +97,8 @@ void sandbox_close(struct sandbox *sandbox)
     }
     cleanup_close(&sandbox->control_fd);
     cleanup_close(&sandbox->terminals_fd);
+    cleanup_close(&sandbox->root_fd);
+    cleanup_close(&sandbox->mounts_fd);
     for (int i = 0; i < LISTENER_COUNT; i++)
         cleanup_close(&sandbox->listeners[i]);
 }

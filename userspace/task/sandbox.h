@@ -19,11 +19,24 @@ struct sandbox {
     int control_fd;
     /* The task's /dev/pts. */
     int terminals_fd;
+    /* The task's own /, which its mount namespace keeps whole after the task has ended. */
+    int root_fd;
+    int mounts_fd;
     int listeners[LISTENER_COUNT];
 };
-#define SANDBOX_INIT                                                                              \
-    {                                                                                             \
-        .control_fd = -1, .terminals_fd = -1, .listeners = { -1, -1, -1, -1, -1, -1, -1, -1, -1 } \
+#define SANDBOX_INIT                                                                         \
+    {                                                                                        \
+        .control_fd = -1, .terminals_fd = -1, .root_fd = -1, .mounts_fd = -1, .listeners = { \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1,                                                                              \
+            -1                                                                               \
+        }                                                                                    \
     }
 
 /* The caller has no other thread yet. On success the command waits for sandbox_release(). */

@@ -10,10 +10,12 @@
 #include "userspace/task/command.h"
 #include "userspace/task/launch.h"
 #include "userspace/task/pause.h"
+#include "userspace/task/provenance.h"
 #include "userspace/task/signals.h"
 #include "userspace/task/watch.h"
 
 #define OWN_FAILURE_STATUS W_EXITCODE(EXIT_OWN_FAILURE, 0)
+#define EXIT_TIME_LIMIT 124
 /* Should the registration itself be what kills collectors, it must not do so for ever. */
 #define MAX_REGISTRATIONS 8
 
@@ -53,9 +55,23 @@ static int choose_engine(enum engine_choice choice, const char *lsm_problem, str
     return choice != ENGINE_LANDLOCK && !*lsm_problem;
 }
 
+static int describe_start(const struct task_order *order, struct buf *out)
+{
+    CLEANUP(provenance_free) struct provenance provenance = {0};
+    Tt__TaskStart start = TT__TASK_START__INIT;
+    int r = provenance_describe(&provenance, order->policy, order->id, &start);
+
+    if (order->porter && order->porter->describe)
+        order->porter->describe(order->porter, &start);
+    if (order->rerun_of)
+        start.rerun_of = (char *)order->rerun_of;
+    return r < 0 ? r : wire_encode(out, &start.base);
+}
+
 static int send_registration(struct supervisor *supervisor, struct error *err)
 {
     const struct task_order *order = supervisor->order;
+    CLEANUP(buf_free) struct buf told = {0};
     Ctl__Register start = CTL__REGISTER__INIT;
     Ctl__Request request = CTL__REQUEST__INIT;
 
@@ -64,7 +80,8 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
 
     AUTO_FREE ProtobufCBinaryData *argv = calloc(start.n_argv + 1, sizeof(*argv));
     buf_reset(&supervisor->packed_policy);
-    if (!argv || policy_pack(order->policy, &supervisor->packed_policy) < 0)
+    if (!argv || policy_pack(order->policy, &supervisor->packed_policy) < 0 ||
+        describe_start(order, &told) < 0)
         return error_sys(err, ENOMEM, "cannot register the task");
     for (size_t i = 0; i < start.n_argv; i++)
         argv[i] = bytes_of_text(order->argv[i]);
@@ -74,6 +91,7 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
     start.labels = order->labels;
     start.n_labels = order->label_count;
     start.argv = argv;
+    start.start = bytes_of(told.data, told.size);
     start.workdir = bytes_of_text(order->workdir);
     start.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
     start.lsm = supervisor->plan.is_lsm;
@@ -200,8 +218,12 @@ static int start_task(struct supervisor *supervisor, struct error *err)
     const Ctl__Registered *registered = supervisor->registration->registered;
     const struct plan *plan = &supervisor->plan;
     struct watch *watch = &supervisor->watch;
+    struct porter *porter = supervisor->order->porter;
     int r;
 
+    watch->policy = plan->policy;
+    watch->cgroup_fd = supervisor->cgroup_fd;
+    watch->pause = &supervisor->pause;
     watch->warden.listeners = watch->sandbox.listeners;
     watch->warden.policy = bytes_of(supervisor->packed_policy.data, supervisor->packed_policy.size);
     watch->warden.collector = supervisor->hello->collector;
@@ -213,6 +235,7 @@ static int start_task(struct supervisor *supervisor, struct error *err)
     if ((r = watch->signal_fd = signals_take(err)) < 0 ||
         (r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, &spec, err)) < 0 ||
+        (porter && porter->bring && (r = porter->bring(porter, watch, plan, err)) < 0) ||
         (r = open_door(supervisor, err)) < 0 ||
         (r = pause_start(&supervisor->pause, supervisor->pins_fd, registered->serial,
                          supervisor->cgroup_fd, err)) < 0 ||
@@ -255,9 +278,20 @@ int supervisor_run(const struct task_order *order, bool *had_denials, struct err
     pause_stop(&supervisor.pause);
     if (status < 0)
         return status;
+
+    struct porter *porter = order->porter;
+    struct error fetch_problem;
+    int fetched =
+        porter && porter->fetch ? porter->fetch(porter, &supervisor.watch, &fetch_problem) : 0;
     r = watch_finish(&supervisor.watch, status, false, err);
     if (r < 0)
         return r;
+    if (fetched < 0) {
+        *err = fetch_problem;
+        return fetched;
+    }
+    if (strcmp(supervisor.watch.end.reason, "time_limit") == 0)
+        status = W_EXITCODE(EXIT_TIME_LIMIT, 0);
     *had_denials = supervisor.watch.had_denials;
     /* The command wrote to a pipe, and so could not see the error that would have failed it. */
     streams_close(&supervisor.watch.streams);

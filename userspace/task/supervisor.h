@@ -5,11 +5,23 @@
 
 #include "userspace/policy/policy.h"
 #include "userspace/task/detach.h"
+#include "userspace/task/watch.h"
 
 enum engine_choice {
     ENGINE_AUTO,
     ENGINE_LSM,
     ENGINE_LANDLOCK,
+};
+
+/* Moves files in and out. Each step may be null. */
+struct porter {
+    /* Sets start->inputs. */
+    void (*describe)(struct porter *porter, Tt__TaskStart *start);
+    /* The task's tree stands at watch->sandbox.root_fd, and its command has not started. */
+    int (*bring)(struct porter *porter, struct watch *watch, const struct plan *plan,
+                 struct error *err);
+    /* No process of the task is left. Sets watch->end.outputs, also where it fails. */
+    int (*fetch)(struct porter *porter, struct watch *watch, struct error *err);
 };
 
 struct task_order {
@@ -32,6 +44,9 @@ struct task_order {
     uid_t uid;
     /* Null unless the caller leaves once the task runs. */
     struct detach *detach;
+    /* Each is null for none. */
+    struct porter *porter;
+    const char *rerun_of;
 };
 
 /*

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/signalfd.h>
 
 #include "userspace/base/clock.h"
@@ -183,6 +184,19 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
     struct turn turn = {0};
     int r = 0;
 
+    CLEANUP(buf_free) struct buf end = {0};
+    Tt__Usage usage = TT__USAGE__INIT;
+    Tt__TaskEnd told = watch->end;
+    char root[64] = "";
+
+    limits_describe(&watch->limits, &usage);
+    told.usage = &usage;
+    if (wire_encode(&end, &told.base) < 0)
+        return error_sys(err, ENOMEM, "cannot end the task");
+    if (watch->sandbox.root_fd >= 0)
+        snprintf(root, sizeof(root), "/proc/%d/fd/%d", getpid(), watch->sandbox.root_fd);
+    finish.root = root;
+    finish.end = bytes_of(end.data, end.size);
     finish.wait_status = status;
     finish.setup_failed = setup_failed;
     request.kind_case = CTL__REQUEST__KIND_FINISH;
@@ -207,6 +221,7 @@ void watch_close(struct watch *watch)
 {
     door_close(&watch->door);
     sandbox_close(&watch->sandbox);
+    limits_close(&watch->limits);
     warden_close(&watch->warden);
     streams_close(&watch->streams);
     uplink_close(&watch->uplink);

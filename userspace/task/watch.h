@@ -2,6 +2,8 @@
 #pragma once
 
 #include "userspace/task/door.h"
+#include "userspace/task/limits.h"
+#include "userspace/task/pause.h"
 #include "userspace/task/sandbox.h"
 #include "userspace/task/warden.h"
 
@@ -11,6 +13,13 @@ struct watch {
     struct warden warden;
     struct uplink uplink;
     struct door door;
+    struct limits limits;
+    /* These three are borrowed from the supervisor. */
+    const struct policy *policy;
+    int cgroup_fd;
+    struct pause *pause;
+    /* What the collector is told of the end. `reason` stays empty unless the task was stopped. */
+    Tt__TaskEnd end;
     int signal_fd;
     /* The collector's notices in a row that it cannot write its journal. */
     unsigned notices;
@@ -20,7 +29,8 @@ struct watch {
 #define WATCH_INIT                                                                               \
     {                                                                                            \
         .sandbox = SANDBOX_INIT, .streams = STREAMS_INIT, .warden = {.cgroup_fd = -1, .fd = -1}, \
-        .uplink.fd = -1, .door = DOOR_INIT, .signal_fd = -1                                      \
+        .uplink.fd = -1, .door = DOOR_INIT, .limits = LIMITS_INIT, .end = TT__TASK_END__INIT,    \
+        .signal_fd = -1                                                                          \
     }
 
 /* Returns the command's wait status, once the task and its gateway are gone. */

@@ -1,0 +1,8 @@
+#include "userspace/cli/cli.h"
+
+int cmd_rerun(int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    return EXIT_FAILED;
+}
