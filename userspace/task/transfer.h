@@ -1,0 +1,31 @@
+/* Files in and out. It needs OpenSSL, so the thin executable must not call it. */
+#pragma once
+
+#include "userspace/task/supervisor.h"
+
+struct transfer_order {
+    /* Each arrives in the working folder under its last name; of `DIR/.` the content does. */
+    char *const *inputs;
+    size_t input_count;
+    /* Null for none. It is made where it is missing. */
+    const char *out;
+    /* Without `out`: judge, hash and record the outputs, and copy nothing. */
+    bool records_outputs;
+};
+
+struct transfer;
+
+/* Reads and hashes the inputs. The policy need not be resolved, and must outlive the transfer. */
+int transfer_new(const struct transfer_order *order, const struct policy *policy,
+                 struct transfer **out, struct error *err);
+void transfer_free(struct transfer *transfer);
+DEFINE_CLEANUP(struct transfer *, transfer_free)
+
+/* For task_order.porter. */
+struct porter *transfer_porter(struct transfer *transfer);
+
+/* What task_start.inputs will be. Returns how many. */
+size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files);
+
+/* Once the task has ended: whether an output was withheld. */
+bool transfer_withheld(const struct transfer *transfer);
