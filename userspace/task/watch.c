@@ -33,11 +33,6 @@ struct turn {
     bool interrupted;
 };
 
-static int sooner(int a_ms, int b_ms)
-{
-    return a_ms < 0 || (b_ms >= 0 && b_ms < a_ms) ? b_ms : a_ms;
-}
-
 static int ms_until(uint64_t deadline)
 {
     uint64_t now = clock_ms();
@@ -122,8 +117,8 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
 
     watch_listeners(watch, is_running && !warden->pid && !rest_ms, fds + WATCHED_LISTENERS);
     if (!warden->pid && rest_ms)
-        timeout_ms = sooner(timeout_ms, rest_ms);
-    if (poll(fds, WATCHED_COUNT, sooner(timeout_ms, uplink_timeout(&watch->uplink))) < 0)
+        timeout_ms = watch_sooner(timeout_ms, rest_ms);
+    if (poll(fds, WATCHED_COUNT, watch_sooner(timeout_ms, uplink_timeout(&watch->uplink))) < 0)
         return errno == EINTR ? 0 : error_sys(err, errno, "cannot watch the task");
     if (fds[WATCHED_SIGNALS].revents)
         relay_signals(watch, turn);
@@ -159,8 +154,11 @@ int watch_task(struct watch *watch, struct error *err)
     struct turn turn = {0};
     int r = 0;
 
-    while (r == 0 && !turn.command_ended)
-        r = take_turn(watch, -1, &turn, err);
+    referee_start(watch);
+    while (r == 0 && !turn.command_ended) {
+        referee_check(watch);
+        r = take_turn(watch, referee_timeout(watch), &turn, err);
+    }
     door_close(&watch->door);
     if (r == -ENOENT)
         return error_set(err, r,
@@ -171,6 +169,7 @@ int watch_task(struct watch *watch, struct error *err)
     int status = sandbox_wait(&watch->sandbox);
     if (status < 0)
         return error_sys(err, status, "cannot learn how the task ended");
+    referee_finish(watch);
     r = see_gateway_off(watch, err);
     return r < 0 ? r : status;
 }
@@ -190,6 +189,9 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
     char root[64] = "";
 
     limits_describe(&watch->limits, &usage);
+    usage.wall_case =
+        watch->referee.started_ms ? TT__USAGE__WALL_WALL_MS : TT__USAGE__WALL__NOT_SET;
+    usage.wall_ms = watch->referee.wall_ms;
     told.usage = &usage;
     if (wire_encode(&end, &told.base) < 0)
         return error_sys(err, ENOMEM, "cannot end the task");

@@ -4,6 +4,7 @@
 #include "userspace/task/door.h"
 #include "userspace/task/limits.h"
 #include "userspace/task/pause.h"
+#include "userspace/task/referee.h"
 #include "userspace/task/sandbox.h"
 #include "userspace/task/warden.h"
 
@@ -14,6 +15,7 @@ struct watch {
     struct uplink uplink;
     struct door door;
     struct limits limits;
+    struct referee referee;
     /* These three are borrowed from the supervisor. */
     const struct policy *policy;
     int cgroup_fd;
@@ -32,6 +34,12 @@ struct watch {
         .uplink.fd = -1, .door = DOOR_INIT, .limits = LIMITS_INIT, .end = TT__TASK_END__INIT,    \
         .signal_fd = -1                                                                          \
     }
+
+/* Of two timeouts, where -1 is for ever. */
+static inline int watch_sooner(int a_ms, int b_ms)
+{
+    return a_ms < 0 || (b_ms >= 0 && b_ms < a_ms) ? b_ms : a_ms;
+}
 
 /* Returns the command's wait status, once the task and its gateway are gone. */
 int watch_task(struct watch *watch, struct error *err);

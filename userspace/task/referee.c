@@ -1,0 +1,71 @@
+#include "userspace/task/referee.h"
+
+#include <signal.h>
+
+#include "userspace/base/clock.h"
+#include "userspace/base/io.h"
+#include "userspace/task/watch.h"
+
+static char *const reasons[LIMIT_KINDS] = {
+    [LIMIT_MEMORY] = "memory_limit", [LIMIT_CPU] = "cpu_limit",   [LIMIT_PIDS] = "pids_limit",
+    [LIMIT_DISK] = "disk_limit",     [LIMIT_TIME] = "time_limit",
+};
+
+void referee_start(struct watch *watch)
+{
+    watch->referee.started_ms = clock_ms();
+}
+
+static bool is_judging(const struct watch *watch)
+{
+    return watch->sandbox.init && !*watch->end.reason;
+}
+
+/* -1 where there is no time limit. */
+static int time_left_ms(const struct watch *watch)
+{
+    uint64_t allowed = watch->policy->limits[LIMIT_TIME].value;
+
+    if (!allowed)
+        return -1;
+
+    uint64_t used = clock_ms() - watch->referee.started_ms;
+    return used >= allowed ? 0 : allowed - used > INT_MAX ? INT_MAX : (int)(allowed - used);
+}
+
+int referee_timeout(const struct watch *watch)
+{
+    return is_judging(watch) ? watch_sooner(time_left_ms(watch), limits_timeout(&watch->limits))
+                             : -1;
+}
+
+static void blame(struct watch *watch, enum limit_kind kind)
+{
+    watch->end.reason = reasons[kind];
+    report("the task was stopped at its limit (%s)",
+           watch->policy->limits[kind].label ?: reasons[kind]);
+}
+
+void referee_check(struct watch *watch)
+{
+    if (!is_judging(watch))
+        return;
+
+    enum limit_kind kind = limits_reached(&watch->limits);
+    if (kind == LIMIT_KINDS && time_left_ms(watch) == 0)
+        kind = LIMIT_TIME;
+    if (kind == LIMIT_KINDS)
+        return;
+    if (io_write_file(watch->cgroup_fd, "cgroup.kill", "1") < 0)
+        kill(watch->sandbox.init, SIGKILL);
+    blame(watch, kind);
+}
+
+void referee_finish(struct watch *watch)
+{
+    enum limit_kind kind = limits_reached(&watch->limits);
+
+    watch->referee.wall_ms = clock_ms() - watch->referee.started_ms;
+    if (kind != LIMIT_KINDS && !*watch->end.reason)
+        blame(watch, kind);
+}

@@ -1,0 +1,21 @@
+/* Stops a task that has run into a limit, and keeps the clock for its time limit. */
+#pragma once
+
+#include <stdint.h>
+
+struct watch;
+
+struct referee {
+    uint64_t started_ms;
+    /* How long the task ran, once it has ended. */
+    uint64_t wall_ms;
+};
+
+void referee_start(struct watch *watch);
+
+/* How long the supervisor may sleep before referee_check(); -1 is for ever. */
+int referee_timeout(const struct watch *watch);
+void referee_check(struct watch *watch);
+
+/* After the task's end, which a limit may have caused. */
+void referee_finish(struct watch *watch);
