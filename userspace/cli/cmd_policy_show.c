@@ -3,6 +3,8 @@
 #include "userspace/base/text.h"
 #include "userspace/cli/cmd_policy.h"
 #include "userspace/policy/brokers.h"
+#include "userspace/policy/limits.h"
+#include "userspace/policy/transfer.h"
 #include "userspace/policy/unix.h"
 
 static const char help[] =
@@ -132,17 +134,63 @@ static void add_env(struct buf *out, const struct policy *policy)
     }
 }
 
-static void add_record(struct buf *out, const struct policy *policy)
+static void add_list(struct buf *out, const char *key, char *const *list)
 {
-    buf_add_text(out, policy->hashes_content || policy->drops || policy->redact ? "record:\n" : "");
-    buf_add_text(out, policy->hashes_content ? "  content: hash\n" : "");
-    buf_add_text(out, policy->drops ? "  when_full: drop\n" : "");
-    buf_add_text(out, policy->redact ? "  redact:\n" : "");
-    for (char **pattern = policy->redact; pattern && *pattern; pattern++) {
+    buf_printf(out, "  %s:%s\n", key, list ? "" : " []");
+    for (; list && *list; list++) {
         buf_add_text(out, "    - ");
-        add_quoted(out, *pattern);
+        add_quoted(out, *list);
         buf_add_text(out, "\n");
     }
+}
+
+static void add_limits(struct buf *out, const struct policy *policy)
+{
+    size_t start = out->size;
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (policy->limits[kind].value)
+            buf_printf(out, "%s  %s: %s\n", out->size == start ? "limits:\n" : "", limit_key(kind),
+                       limit_text(policy, kind));
+    }
+}
+
+static void add_scan(struct buf *out, unsigned unscanned)
+{
+    const char *comma = "";
+
+    buf_add_text(out, "  scan: [");
+    for (unsigned kind = 1; kind < SCAN_ALL; kind <<= 1) {
+        if (unscanned & kind)
+            continue;
+        buf_printf(out, "%s%s", comma, scan_kind_key(kind));
+        comma = ", ";
+    }
+    buf_add_text(out, "]\n");
+}
+
+static void add_transfer(struct buf *out, const struct transfer_rules *rules)
+{
+    buf_add_text(out, transfer_is_given(rules) ? "transfer:\n" : "");
+    if (rules->max_file)
+        buf_printf(out, "  max_file: %s\n", rules->max_file_text);
+    if (rules->lists_types)
+        add_list(out, "types", rules->types);
+    if (rules->unscanned)
+        add_scan(out, rules->unscanned);
+    if (rules->patterns)
+        add_list(out, "patterns", rules->patterns);
+}
+
+static void add_record(struct buf *out, const struct policy *policy)
+{
+    if (policy->hashes_content || policy->keeps_inputs || policy->drops || policy->redact)
+        buf_add_text(out, "record:\n");
+    buf_add_text(out, policy->hashes_content ? "  content: hash\n" : "");
+    buf_add_text(out, policy->keeps_inputs ? "  inputs: content\n" : "");
+    buf_add_text(out, policy->drops ? "  when_full: drop\n" : "");
+    if (policy->redact)
+        add_list(out, "redact", policy->redact);
 }
 
 static void add_builtin(struct buf *out, const struct policy *policy, enum rule_origin origin)
@@ -174,6 +222,8 @@ static int show_text(const struct policy *policy)
     for (size_t i = 0; i < policy->broker_count; i++)
         add_broker(&out, &policy->brokers[i]);
     add_env(&out, policy);
+    add_limits(&out, policy);
+    add_transfer(&out, &policy->transfer);
     add_record(&out, policy);
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);

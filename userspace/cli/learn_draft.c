@@ -233,7 +233,8 @@ static void add_parent(const struct learn *learn, struct buf *out, const char *p
 
 void draft_write(const struct learn *learn, struct buf *out)
 {
-    static const char *const parents[] = {"files", "exec", "network", "env", "record"};
+    static const char *const parents[] = {"files",  "exec",     "network", "env",
+                                          "limits", "transfer", "record"};
     const char *key;
     json_t *value;
 

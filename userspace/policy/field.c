@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "userspace/base/cleanup.h"
+#include "userspace/base/text.h"
 #include "userspace/policy/strings.h"
 
 enum {
@@ -98,8 +99,7 @@ static int fail_unknown(const struct field *field, const struct field_key *keys)
             best = edits;
             nearest = key->name;
         }
-        if (key->read)
-            buf_printf(&known, "%s%s", known.size ? ", " : "", key->name);
+        buf_printf(&known, "%s%s", known.size ? ", " : "", key->name);
     }
     if (nearest)
         return field_fail(field, "unknown key \"%s\": did you mean \"%s\"?", name, nearest);
@@ -146,7 +146,7 @@ int field_read_keys(const struct field *field, const struct field_key *keys)
         entry.name = name;
         entry.node = field->node->items[i + 1];
         entry.argument = key->argument;
-        r = key->read ? key->read(&entry) : field_fail(&entry, FIELD_NOT_SUPPORTED);
+        r = key->read(&entry);
     }
     return r;
 }
@@ -208,29 +208,76 @@ int field_read_file(const char *file, const struct field_key *keys, void *target
     return field_read_keys(&top, keys);
 }
 
-/* A bare K, M or G is refused, since programs disagree on whether it counts in 1000s or 1024s. */
-int field_read_size(const struct field *field, uint64_t *bytes)
+/* What a word processor or a web page leaves at a rule's edge would make it match nothing. */
+static const char *edge_problem(const char *text)
 {
-    static const struct {
-        const char *name;
-        double size;
-    } units[] = {{"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
-                 {"kB", 1e3}, {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"", 1}};
+    uint32_t c = 0;
+
+    text_decode(text, strlen(text), &c);
+    if (c >= 0x2018 && c <= 0x201f)
+        return "use straight quotes, not curly ones";
+    if (c == ' ' || c == 0xa0 || (c >= 0x2000 && c <= 0x200d) || c == 0x202f || c == 0x3000 ||
+        text_is_control(c))
+        return "it starts or ends with a space or an invisible character";
+    return NULL;
+}
+
+const char *field_text_problem(const char *text)
+{
+    if (!*text)
+        return "the rule is empty";
+
+    const char *last = text + strlen(text) - 1;
+    while (last > text && (*last & 0xc0) == 0x80)
+        last--;
+    if (edge_problem(text))
+        return edge_problem(text);
+    return last > text && last[-1] == '\\' ? NULL : edge_problem(last);
+}
+
+int field_read_choice(const struct field *field, const char *usual, const char *other,
+                      bool *is_other)
+{
     int r = field_expect_text(field);
 
     if (r < 0)
         return r;
+    *is_other = !strcmp(field->node->text, other);
+    if (!*is_other && strcmp(field->node->text, usual) != 0)
+        return field_fail(field, "expected %s or %s, not \"%.80s\"", usual, other,
+                          field->node->text);
+    return 0;
+}
 
-    const char *text = field->node->text;
+/* A bare K, M or G is refused, since programs disagree on whether it counts in 1000s or 1024s. */
+const struct field_unit field_sizes[] = {
+    {"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
+    {"kB", 1e3}, {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"", 1},
+    {0},
+};
+
+bool field_parse_amount(const char *text, const struct field_unit *units, uint64_t *amount)
+{
     char *end;
     double count = strtod(text, &end);
     bool is_decimal = end > text && end == text + strspn(text, "0123456789.");
 
-    for (size_t i = 0; is_decimal && i < ARRAY_SIZE(units); i++) {
-        if (strcasecmp(end + (*end == ' '), units[i].name) == 0 && count * units[i].size < 0x1p62) {
-            *bytes = (uint64_t)(count * units[i].size);
-            return 0;
+    for (const struct field_unit *unit = units; is_decimal && unit->name; unit++) {
+        if (strcasecmp(end + (*end == ' '), unit->name) == 0 && count * unit->size < 0x1p62) {
+            /* In binary, 1.001 times 1000 falls just short of 1001. */
+            *amount = (uint64_t)(count * unit->size + 1e-6);
+            return true;
         }
     }
-    return field_fail(field, "expected a size such as 500MiB or 50GiB, not \"%.80s\"", text);
+    return false;
+}
+
+int field_read_size(const struct field *field, uint64_t *bytes)
+{
+    int r = field_expect_text(field);
+
+    if (r == 0 && !field_parse_amount(field->node->text, field_sizes, bytes))
+        return field_fail(field, "expected a size such as 500MiB or 50GiB, not \"%.80s\"",
+                          field->node->text);
+    return r;
 }

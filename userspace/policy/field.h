@@ -23,12 +23,9 @@ typedef int field_reader(const struct field *field);
 /* A table ends in {0}. */
 struct field_key {
     const char *name;
-    /* Null for a key that this version knows and refuses. */
     field_reader *read;
     int argument;
 };
-
-#define FIELD_NOT_SUPPORTED "not supported by this version"
 
 /* Loads a file whose top level has these keys. */
 int field_read_file(const char *file, const struct field_key *keys, void *target,
@@ -43,6 +40,24 @@ int field_read_pairs(const struct field *field,
 
 /* Fails unless the value is a single one, which is then field->node->text. */
 int field_expect_text(const struct field *field);
+
+/* Why a rule or a pattern with this text would match nothing, or null. */
+const char *field_text_problem(const char *text);
+
+/* Reads one of two words. */
+int field_read_choice(const struct field *field, const char *usual, const char *other,
+                      bool *is_other);
+
+/* A table ends in {0}. */
+struct field_unit {
+    const char *name;
+    double size;
+};
+
+extern const struct field_unit field_sizes[];
+
+/* Parses a decimal number and one of the units. */
+bool field_parse_amount(const char *text, const struct field_unit *units, uint64_t *amount);
 
 /* Reads bytes with a unit, such as 50GiB, 1.5 GB or 4096B. */
 int field_read_size(const struct field *field, uint64_t *bytes);

@@ -1,4 +1,4 @@
-/* The patterns of record.redact. */
+/* The patterns of record.redact and transfer.patterns. */
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8

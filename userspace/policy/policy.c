@@ -142,6 +142,7 @@ void policy_free(struct policy *policy)
     free(policy->cap_label);
     for (size_t i = 0; i < LIMIT_KINDS; i++)
         free(policy->limits[i].label);
+    free(policy->transfer.max_file_text);
     strings_free(policy->transfer.types);
     strings_free(policy->transfer.patterns);
     free(policy->answers_file);

@@ -85,11 +85,14 @@ enum scan_kind {
     SCAN_IBAN = 1 << 2,
     SCAN_NATIONAL_ID = 1 << 3,
     SCAN_EMAIL = 1 << 4,
+    SCAN_ALL = (1 << 5) - 1,
 };
 
 struct transfer_rules {
     /* In bytes; 0 where it is not given. */
     uint64_t max_file;
+    /* The same as it was written, or null. */
+    char *max_file_text;
     /* `types` was given, even if empty. They are endings in lower case, without the dot. */
     bool lists_types;
     char **types;

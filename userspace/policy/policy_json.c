@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "userspace/policy/brokers.h"
+#include "userspace/policy/limits.h"
+#include "userspace/policy/transfer.h"
 
 /* The member of an object, made by `make` if it is missing. Null passes through. */
 static json_t *member(json_t *object, const char *key, size_t size, json_t *(*make)(void))
@@ -50,6 +52,32 @@ static bool add_broker(json_t *root, const struct broker *broker)
            failed;
 }
 
+/* Returns whether that failed. */
+static bool add_texts(json_t *root, const char *key, char *const *list)
+{
+    bool failed = false;
+
+    for (; list && *list; list++)
+        failed |= json_array_append_new(nested(root, key, json_array), json_string(*list)) < 0;
+    return failed;
+}
+
+/* Returns whether that failed. */
+static bool add_transfer(json_t *root, const struct transfer_rules *rules)
+{
+    bool failed = rules->max_file && set_text(root, "transfer", "max_file", rules->max_file_text);
+
+    failed |= rules->lists_types && !nested(root, "transfer.types", json_array);
+    failed |= add_texts(root, "transfer.types", rules->types);
+    failed |= rules->unscanned && !nested(root, "transfer.scan", json_array);
+    for (unsigned kind = 1; rules->unscanned && kind < SCAN_ALL; kind <<= 1) {
+        if (!(rules->unscanned & kind))
+            failed |= json_array_append_new(nested(root, "transfer.scan", json_array),
+                                            json_string(scan_kind_key(kind))) < 0;
+    }
+    return add_texts(root, "transfer.patterns", rules->patterns) || failed;
+}
+
 static bool add_sections(json_t *root, const struct policy *policy)
 {
     bool failed = policy->exec_allowlist && !nested(root, "exec.allow", json_array);
@@ -63,18 +91,14 @@ static bool add_sections(json_t *root, const struct policy *policy)
     }
     for (size_t i = 0; i < policy->broker_count; i++)
         failed |= add_broker(root, &policy->brokers[i]);
-    for (char **name = policy->env_pass; name && *name; name++)
-        failed |=
-            json_array_append_new(nested(root, "env.pass", json_array), json_string(*name)) < 0;
+    failed |= add_texts(root, "env.pass", policy->env_pass);
     for (char **pair = policy->env_set; pair && *pair; pair++) {
         size_t size = strcspn(*pair, "=");
 
         failed |= json_object_setn_new(nested(root, "env.set", json_object), *pair, size,
                                        json_string(*pair + size + !!(*pair)[size])) < 0;
     }
-    for (char **pattern = policy->redact; pattern && *pattern; pattern++)
-        failed |= json_array_append_new(nested(root, "record.redact", json_array),
-                                        json_string(*pattern)) < 0;
+    failed |= add_texts(root, "record.redact", policy->redact);
     if (policy->cap_label)
         failed |= set_text(root, "network", "max_bytes_out", policy_cap_text(policy));
     if (policy->host_network)
@@ -83,6 +107,13 @@ static bool add_sections(json_t *root, const struct policy *policy)
         failed |= set_text(root, "record", "content", "hash");
     if (policy->drops)
         failed |= set_text(root, "record", "when_full", "drop");
+    if (policy->keeps_inputs)
+        failed |= set_text(root, "record", "inputs", "content");
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (policy->limits[kind].value)
+            failed |= set_text(root, "limits", limit_key(kind), limit_text(policy, kind));
+    }
+    failed |= add_transfer(root, &policy->transfer);
     return !failed;
 }
 

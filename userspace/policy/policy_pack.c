@@ -4,7 +4,9 @@
 #include "policy.pb-c.h"
 #include "userspace/base/event.h"
 #include "userspace/policy/brokers.h"
+#include "userspace/policy/limits.h"
 #include "userspace/policy/strings.h"
+#include "userspace/policy/transfer.h"
 #include "userspace/policy/unix.h"
 
 /* What a reader of the version before would ignore or misread. */
@@ -13,13 +15,18 @@ enum {
     VERSION_PATTERNS,
     VERSION_NETWORK,
     VERSION_BROKERS,
-    PACK_VERSION = VERSION_BROKERS
+    VERSION_LIMITS,
+    PACK_VERSION = VERSION_LIMITS
 };
 
 static unsigned version_needed(const struct policy *policy)
 {
-    bool has_unix_rules = false;
+    bool has_unix_rules = false, has_limits = false;
 
+    for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
+        has_limits |= policy->limits[kind].value != 0;
+    if (has_limits || transfer_is_given(&policy->transfer) || policy->answers_file)
+        return VERSION_LIMITS;
     if (policy->broker_count)
         return VERSION_BROKERS;
     for (size_t i = 0; i < policy->rule_count; i++)
@@ -93,6 +100,48 @@ static bool pack_brokers(const struct policy *policy, struct packed_brokers *pac
     return true;
 }
 
+struct packed_limits {
+    Packed__Limit messages[LIMIT_KINDS], *pointers[LIMIT_KINDS];
+};
+
+static void pack_limits(const struct policy *policy, struct packed_limits *packed,
+                        Packed__Policy *message)
+{
+    message->limits = packed->pointers;
+    for (size_t kind = 0; kind < LIMIT_KINDS; kind++) {
+        const struct limit *limit = &policy->limits[kind];
+        Packed__Limit *out = &packed->messages[kind];
+
+        if (!limit->value)
+            continue;
+        packed__limit__init(out);
+        out->kind = kind;
+        out->value = limit->value;
+        out->label = bytes_of_text(limit->label);
+        out->line = limit->line;
+        message->limits[message->n_limits++] = out;
+    }
+}
+
+static void packed_transfer_free(Packed__Transfer *packed)
+{
+    free(packed->types);
+    free(packed->patterns);
+}
+
+static bool pack_transfer(const struct transfer_rules *rules, Packed__Transfer *out)
+{
+    out->max_file = rules->max_file;
+    out->max_file_text = bytes_of_text(rules->max_file_text);
+    out->lists_types = rules->lists_types;
+    out->n_types = strings_count(rules->types);
+    out->types = pack_strings(rules->types);
+    out->unscanned = rules->unscanned;
+    out->n_patterns = strings_count(rules->patterns);
+    out->patterns = pack_strings(rules->patterns);
+    return out->types && out->patterns;
+}
+
 int policy_pack(const struct policy *policy, struct buf *out)
 {
     AUTO_FREE Packed__Rule *rules = calloc(policy->rule_count + 1, sizeof(*rules));
@@ -101,9 +150,12 @@ int policy_pack(const struct policy *policy, struct buf *out)
     AUTO_FREE ProtobufCBinaryData *env_set = pack_strings(policy->env_set);
     AUTO_FREE ProtobufCBinaryData *redact = pack_strings(policy->redact);
     CLEANUP(packed_brokers_free) struct packed_brokers brokers = {0};
+    CLEANUP(packed_transfer_free) Packed__Transfer transfer = PACKED__TRANSFER__INIT;
+    struct packed_limits limits;
     Packed__Policy message = PACKED__POLICY__INIT;
 
-    if (!rules || !pointers || !env_pass || !env_set || !redact || !pack_brokers(policy, &brokers))
+    if (!rules || !pointers || !env_pass || !env_set || !redact ||
+        !pack_brokers(policy, &brokers) || !pack_transfer(&policy->transfer, &transfer))
         return -ENOMEM;
     for (size_t i = 0; i < policy->rule_count; i++) {
         pointers[i] = &rules[i];
@@ -130,6 +182,10 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.redact = redact;
     message.locked_redact = bytes_of(policy->locked_redact.data, policy->locked_redact.size);
     message.workdir = bytes_of_text(policy->workdir);
+    pack_limits(policy, &limits, &message);
+    message.transfer = transfer_is_given(&policy->transfer) ? &transfer : NULL;
+    message.keeps_inputs = policy->keeps_inputs;
+    message.answers_file = bytes_of_text(policy->answers_file);
 
     uint8_t *end = buf_reserve(out, packed__policy__get_packed_size(&message));
     if (!end)
@@ -223,6 +279,36 @@ static int unpack_broker(const Packed__Broker *message, struct policy *policy)
                  : unpack_strings(message->paths, message->n_paths, &broker->lists[BROKER_PATHS]);
 }
 
+static int unpack_limit(const Packed__Limit *message, struct policy *policy)
+{
+    int r = 0;
+
+    if (message->kind >= LIMIT_KINDS || policy->limits[message->kind].value ||
+        !limit_is_in_range(message->kind, message->value))
+        return -EBADMSG;
+    policy->limits[message->kind] = (struct limit){
+        .value = message->value,
+        .label = unpack_text(message->label, &r),
+        .line = message->line,
+    };
+    return r == 0 && !limit_text(policy, message->kind) ? -EBADMSG : r;
+}
+
+static int unpack_transfer(const Packed__Transfer *message, struct transfer_rules *rules)
+{
+    int r = 0;
+
+    if (message->unscanned > SCAN_ALL || !message->max_file != !message->max_file_text.len)
+        return -EBADMSG;
+    rules->max_file = message->max_file;
+    rules->max_file_text = unpack_text(message->max_file_text, &r);
+    rules->lists_types = message->lists_types;
+    rules->unscanned = message->unscanned;
+    if (r == 0)
+        r = unpack_strings(message->types, message->n_types, &rules->types);
+    return r < 0 ? r : unpack_strings(message->patterns, message->n_patterns, &rules->patterns);
+}
+
 static int unpack_policy(const Packed__Policy *message, struct policy *policy)
 {
     int r = 0;
@@ -243,6 +329,12 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->hashes_content = message->hashes_content;
     policy->drops = message->drops;
     policy->exec_allowlist = message->exec_allowlist;
+    policy->keeps_inputs = message->keeps_inputs;
+    policy->answers_file = unpack_text(message->answers_file, &r);
+    for (size_t i = 0; r == 0 && i < message->n_limits; i++)
+        r = unpack_limit(message->limits[i], policy);
+    if (r == 0 && message->transfer)
+        r = unpack_transfer(message->transfer, &policy->transfer);
     for (size_t i = 0; r == 0 && i < message->n_rules; i++)
         r = unpack_rule(message->rules[i], policy);
     for (size_t i = 0; r == 0 && i < message->n_brokers; i++)
