@@ -10,6 +10,8 @@
 #define STATE_LOCK "collector.lock"
 #define STATE_LOG "collector.log"
 #define STATE_PINS "bpf"
+#define STATE_ACTIONS "actions"
+#define STATE_HOLD "hold"
 #define STATE_SETTINGS "config.yaml"
 #define SYSTEM_SETTINGS_DIR "/etc/tasktrail"
 

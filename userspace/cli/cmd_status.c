@@ -1,11 +1,13 @@
 /* tasktrail status */
 #include "userspace/cli/facts.h"
+#include "userspace/task/hold.h"
 #include "userspace/task/launch.h"
 
 static const char help[] =
     "Usage: tasktrail status [--format text|json]\n"
     "\n"
     "Shows the collector's pid, its backlog and its losses. The counts are since it started.\n"
+    "`held` says whether new tasks are refused, and `hold` by whom.\n"
     "Exits 1 where no collector is running.\n"
     "\n"
     "Example:\n"
@@ -35,6 +37,7 @@ int cmd_status(int argc, char **argv)
 {
     AUTO_MESSAGE Ctl__Reply *hello = NULL;
     struct facts facts = {0};
+    CLEANUP(buf_free) struct buf hold = {0};
     struct error err;
     int option = facts_options(&facts, "status", help, argc, argv);
 
@@ -42,8 +45,13 @@ int cmd_status(int argc, char **argv)
         return cli_exit_code(option);
 
     AUTO_CLOSE int fd = launch_connect(state_dir(), false, &hello, &err);
+    bool is_held = hold_read(state_dir(), &hold);
+    if (fd < 0 && is_held)
+        report("new tasks are refused until `tasktrail thaw --all`: held %s", hold.data ?: "");
     if (fd < 0)
         return cli_fail(&err);
     describe(&facts, hello->collector);
+    facts_flag(&facts, "held", is_held);
+    facts_text(&facts, "hold", hold.data ?: "");
     return facts_print(&facts, EXIT_OK);
 }

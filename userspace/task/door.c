@@ -37,7 +37,7 @@ int door_open(struct door *door, const char *state_dir, const char *task_id, str
     return 0;
 }
 
-int door_admit(const struct door *door, int terminals_fd)
+int door_admit(const struct door *door, int terminals_fd, bool is_frozen)
 {
     AUTO_CLOSE int fd = accept4(door->fd, NULL, NULL, SOCK_CLOEXEC);
     struct ucred peer;
@@ -47,6 +47,12 @@ int door_admit(const struct door *door, int terminals_fd)
         return -errno;
     if (peer.uid != 0)
         return -EPERM;
+    if (is_frozen) {
+        struct door_welcome refusal = {.version = DOOR_FROZEN};
+
+        packet_send(fd, &refusal, sizeof(refusal), &terminals_fd, 1);
+        return -EBUSY;
+    }
 
     int r = packet_send(fd, &door->welcome, sizeof(door->welcome), &terminals_fd, 1);
     return r < 0 ? r : TAKE_FD(fd);
@@ -89,6 +95,11 @@ int door_knock(const char *state_dir, const char *task_id, struct door_welcome *
         unlink(path);
     if (r == -ENOENT || r == -ECONNREFUSED || r == -EPIPE)
         return error_set(err, ENOENT, "no task %s is running in %s", task_id, state_dir);
+    if (r == 0 && welcome->version == DOOR_FROZEN)
+        return error_set(
+            err, EBUSY,
+            "task %s is frozen: `tasktrail thaw` lets it go on, and `tasktrail kill` ends it",
+            task_id);
     if (r == -EBADMSG || (r == 0 && welcome->version != DOOR_VERSION))
         return error_set(err, EPROTO, "task %s was started by another version of tasktrail",
                          task_id);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -11,6 +12,8 @@
 
 /* A task may be older than the `exec` that comes to it. */
 #define DOOR_VERSION 1
+/* In place of the version: init cannot answer. */
+#define DOOR_FROZEN UINT32_MAX
 
 /* With a descriptor of the task's /dev/pts. */
 struct door_welcome {
@@ -47,7 +50,7 @@ struct door {
 int door_open(struct door *door, const char *state_dir, const char *task_id, struct error *err);
 
 /* Returns the next guest's connection, once it is welcomed. */
-int door_admit(const struct door *door, int terminals_fd);
+int door_admit(const struct door *door, int terminals_fd, bool is_frozen);
 
 void door_close(struct door *door);
 

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 
 #include "userspace/base/cleanup.h"
-#include "userspace/base/io.h"
+#include "userspace/task/brake.h"
 
 #define TASKS_SIZE (TT_MAX_TASKS * sizeof(struct tt_task))
 #define SHORTEST_WAIT_MS 2
@@ -41,19 +41,26 @@ static bool is_stopped(const struct pause *pause, int wait_ms)
     return poll(&(struct pollfd){.fd = pause->stop_fd, .events = POLLIN}, 1, wait_ms) > 0;
 }
 
+/* A task that is killed while its supervisor is stopped loses its slot, perhaps to another. */
+static bool has_slot(const struct pause *pause)
+{
+    return pause->task->serial == pause->serial;
+}
+
 static void hold(const struct pause *pause)
 {
     int wait_ms = SHORTEST_WAIT_MS;
 
-    io_write_file(pause->cgroup_fd, "cgroup.freeze", "1");
+    brake_set_paused(pause->cgroup_fd, true);
     pause->task->pauses++;
     while (tt_task_unread(pause->task) > TT_RING_QUIET && !is_stopped(pause, wait_ms)) {
         /* That is after some two seconds, when it has stopped being a hiccup. */
         if (wait_ms < LONGEST_WAIT_MS && ++wait_ms == LONGEST_WAIT_MS)
             report("the task is paused until its events can be stored (see `tasktrail status`)");
     }
-    pause->task->wants_pause = 0;
-    io_write_file(pause->cgroup_fd, "cgroup.freeze", "0");
+    if (has_slot(pause))
+        pause->task->wants_pause = 0;
+    brake_set_paused(pause->cgroup_fd, false);
 }
 
 /*
@@ -70,7 +77,7 @@ static void *watch(void *context)
 
         if (written)
             *pause->alarm_read = written - sizeof(__u64);
-        if (pause->task->wants_pause)
+        if (pause->task->wants_pause && has_slot(pause))
             hold(pause);
         else
             epoll_wait(pause->epoll_fd, &event, 1, -1);
@@ -85,6 +92,7 @@ int pause_start(struct pause *pause, int pins_fd, __u32 serial, int cgroup_fd, s
     int page = getpagesize();
 
     pause->cgroup_fd = cgroup_fd;
+    pause->serial = serial;
     pause->alarm_fd = open_pin(pins_fd, "alarm");
     pause->tasks = map_shared(tasks_fd, TASKS_SIZE, PROT_READ | PROT_WRITE, 0);
     pause->alarm_read = map_shared(pause->alarm_fd, page, PROT_READ | PROT_WRITE, 0);

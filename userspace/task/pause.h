@@ -15,6 +15,7 @@ struct pause {
     int epoll_fd;
     int alarm_fd;
     int stop_fd;
+    __u32 serial;
     volatile struct tt_task *task;
     void *tasks;
     volatile __u64 *alarm_read;
@@ -30,5 +31,5 @@ struct pause {
 /* Borrows `cgroup_fd`. */
 int pause_start(struct pause *pause, int pins_fd, __u32 serial, int cgroup_fd, struct error *err);
 
-/* Leaves the task thawed. */
+/* Ends a pause, but not a freeze. */
 void pause_stop(struct pause *pause);

@@ -2,9 +2,12 @@
 
 #include <signal.h>
 
-#include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/task/brake.h"
 #include "userspace/task/watch.h"
+
+/* Nothing tells a supervisor of a thaw. */
+#define FROZEN_CHECK_MS 100
 
 static char *const reasons[LIMIT_KINDS] = {
     [LIMIT_MEMORY] = "memory_limit", [LIMIT_CPU] = "cpu_limit",   [LIMIT_PIDS] = "pids_limit",
@@ -13,7 +16,7 @@ static char *const reasons[LIMIT_KINDS] = {
 
 void referee_start(struct watch *watch)
 {
-    watch->referee.started_ms = clock_ms();
+    watch->referee.started_ms = brake_clock_ms(watch->cgroup_fd);
 }
 
 static bool is_judging(const struct watch *watch)
@@ -29,14 +32,19 @@ static int time_left_ms(const struct watch *watch)
     if (!allowed)
         return -1;
 
-    uint64_t used = clock_ms() - watch->referee.started_ms;
+    uint64_t used = brake_clock_ms(watch->cgroup_fd) - watch->referee.started_ms;
     return used >= allowed ? 0 : allowed - used > INT_MAX ? INT_MAX : (int)(allowed - used);
 }
 
 int referee_timeout(const struct watch *watch)
 {
-    return is_judging(watch) ? watch_sooner(time_left_ms(watch), limits_timeout(&watch->limits))
-                             : -1;
+    if (!is_judging(watch))
+        return -1;
+
+    int left_ms = time_left_ms(watch);
+    if (left_ms > 0 && left_ms < FROZEN_CHECK_MS && brake_is_frozen(watch->cgroup_fd))
+        left_ms = FROZEN_CHECK_MS;
+    return watch_sooner(left_ms, limits_timeout(&watch->limits));
 }
 
 static void blame(struct watch *watch, enum limit_kind kind)
@@ -65,7 +73,17 @@ void referee_finish(struct watch *watch)
 {
     enum limit_kind kind = limits_reached(&watch->limits);
 
-    watch->referee.wall_ms = clock_ms() - watch->referee.started_ms;
+    watch->referee.wall_ms = brake_clock_ms(watch->cgroup_fd) - watch->referee.started_ms;
     if (kind != LIMIT_KINDS && !*watch->end.reason)
         blame(watch, kind);
+}
+
+void referee_note_kill(struct watch *watch)
+{
+    char words[BRAKE_WORDS_SIZE];
+
+    if (*watch->end.reason || !brake_is_condemned(watch->cgroup_fd, words))
+        return;
+    watch->end.reason = "killed";
+    report("the task was killed %s", words);
 }

@@ -19,3 +19,6 @@ void referee_check(struct watch *watch);
 
 /* After the task's end, which a limit may have caused. */
 void referee_finish(struct watch *watch);
+
+/* For a task whose command did not end by itself: says so where `kill` is why. */
+void referee_note_kill(struct watch *watch);

@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/task/brake.h"
 
 /* A gateway that keeps dying must not keep a core busy. */
 #define RESTART_MS 250
@@ -75,13 +77,21 @@ static int relay_replies(struct watch *watch, struct turn *turn, struct error *e
     return 0;
 }
 
+static bool is_held_still(const struct watch *watch)
+{
+    return brake_is_frozen(watch->cgroup_fd) || brake_is_condemned(watch->cgroup_fd, NULL);
+}
+
 static void start_gateway_if_called(struct watch *watch, const struct pollfd *listeners)
 {
     struct error err;
 
     for (int i = 0; i < LISTENER_COUNT; i++) {
         if (listeners[i].revents) {
-            if (warden_start(&watch->warden, &err) < 0)
+            /* It would be frozen before it had let go of this process's descriptors. */
+            if (is_held_still(watch))
+                watch->warden.started_ms = clock_ms();
+            else if (warden_start(&watch->warden, &err) < 0)
                 report("%s", err.text);
             return;
         }
@@ -96,7 +106,8 @@ static void watch_listeners(const struct watch *watch, bool is_wanted, struct po
 
 static void admit_guest(const struct watch *watch)
 {
-    AUTO_CLOSE int fd = door_admit(&watch->door, watch->sandbox.terminals_fd);
+    AUTO_CLOSE int fd =
+        door_admit(&watch->door, watch->sandbox.terminals_fd, brake_is_frozen(watch->cgroup_fd));
 
     if (fd >= 0)
         sandbox_pass_guest(&watch->sandbox, fd);
@@ -131,6 +142,26 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
     return relay_replies(watch, turn, err);
 }
 
+/* The task had called for a gateway, and nobody will learn what it had to say. */
+static void note_unheard(struct watch *watch)
+{
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Record record = CTL__RECORD__INIT;
+    Tt__Event event = TT__EVENT__INIT;
+    Tt__Gap gap = TT__GAP__INIT;
+    uint8_t encoded[64];
+
+    gap.reason = "gateway_died";
+    event.kind_case = TT__EVENT__KIND_GAP;
+    event.gap = &gap;
+    record.event = bytes_of(encoded, tt__event__pack(&event, encoded));
+    record.number = ++watch->uplink.last_number;
+    request.kind_case = CTL__REQUEST__KIND_RECORD;
+    request.record = &record;
+    uplink_send(&watch->uplink, &request);
+    watch->warden.stale_replies++;
+}
+
 /* What the task sent just before it ended is still delivered, and its look-ups recorded. */
 static int see_gateway_off(struct watch *watch, struct error *err)
 {
@@ -140,10 +171,13 @@ static int see_gateway_off(struct watch *watch, struct error *err)
     int r = 0;
 
     watch_listeners(watch, !watch->warden.pid, listeners);
-    if (poll(listeners, LISTENER_COUNT, 0) > 0)
+    if (poll(listeners, LISTENER_COUNT, 0) > 0) {
         start_gateway_if_called(watch, listeners);
+        if (!watch->warden.pid)
+            note_unheard(watch);
+    }
     warden_dismiss(&watch->warden);
-    while (r == 0 && watch->warden.pid && ms_until(deadline))
+    while (r == 0 && watch->warden.pid && ms_until(deadline) && !is_held_still(watch))
         r = take_turn(watch, ms_until(deadline), &turn, err);
     warden_kill(&watch->warden, &watch->uplink);
     return r;
@@ -160,6 +194,8 @@ int watch_task(struct watch *watch, struct error *err)
         r = take_turn(watch, referee_timeout(watch), &turn, err);
     }
     door_close(&watch->door);
+    if (r == -ENOENT && brake_is_condemned(watch->cgroup_fd, NULL))
+        r = 0;
     if (r == -ENOENT)
         return error_set(err, r,
                          "the task was killed: a new collector did not find its BPF programs");
@@ -169,9 +205,11 @@ int watch_task(struct watch *watch, struct error *err)
     int status = sandbox_wait(&watch->sandbox);
     if (status < 0)
         return error_sys(err, status, "cannot learn how the task ended");
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        referee_note_kill(watch);
     referee_finish(watch);
     r = see_gateway_off(watch, err);
-    return r < 0 ? r : status;
+    return r < 0 && !(r == -ENOENT && is_held_still(watch)) ? r : status;
 }
 
 int watch_finish(struct watch *watch, int status, bool setup_failed, struct error *err)
@@ -182,6 +220,9 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
     uint64_t patience = clock_ms() + 1000;
     struct turn turn = {0};
     int r = 0;
+
+    if (setup_failed)
+        referee_note_kill(watch);
 
     CLEANUP(buf_free) struct buf end = {0};
     Tt__Usage usage = TT__USAGE__INIT;
@@ -214,6 +255,8 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
                              "waits for a collector that can store it");
         r = take_turn(watch, -1, &turn, err);
     }
+    if (r == -ENOENT && told.n_outputs && brake_is_condemned(watch->cgroup_fd, NULL))
+        report("warning: the history was sealed before the outputs were collected, and lacks them");
     /* The collector that stored the end died before it could say so. */
     watch->had_denials |= r == -ENOENT;
     return r == -ENOENT ? 0 : r;

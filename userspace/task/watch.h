@@ -32,7 +32,7 @@ struct watch {
     {                                                                                            \
         .sandbox = SANDBOX_INIT, .streams = STREAMS_INIT, .warden = {.cgroup_fd = -1, .fd = -1}, \
         .uplink.fd = -1, .door = DOOR_INIT, .limits = LIMITS_INIT, .end = TT__TASK_END__INIT,    \
-        .signal_fd = -1                                                                          \
+        .cgroup_fd = -1, .signal_fd = -1                                                         \
     }
 
 /* Of two timeouts, where -1 is for ever. */
