@@ -65,6 +65,9 @@ run_command() {
 	local cgroup=/sys/fs/cgroup/command status=0
 	echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
 	mkdir $cgroup
+	# That one holds processes, so tests of limits get an empty one to hand controllers out from.
+	mkdir /sys/fs/cgroup/delegated
+	echo +cpu +memory +pids >/sys/fs/cgroup/delegated/cgroup.subtree_control
 
 	mkfifo /run/guest/stdout /run/guest/stderr
 	cat /run/guest/stdout >"$(port stdout)" &

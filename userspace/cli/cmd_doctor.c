@@ -4,6 +4,7 @@
 
 #include "userspace/cli/facts.h"
 #include "userspace/daemon/coverage.h"
+#include "userspace/kernel/controllers.h"
 #include "userspace/kernel/kernel.h"
 #include "userspace/policy/settings.h"
 #include "userspace/task/capabilities.h"
@@ -13,15 +14,16 @@
 static const char help[] =
     "Usage: tasktrail doctor [--format text|json]\n"
     "\n"
-    "Says what this host can enforce, by having each engine deny something real. It leaves\n"
-    "nothing behind. Exits 1 where no task could run.\n"
+    "Says what this host can enforce, by having each engine deny something real. It also\n"
+    "says which limits a policy can set here. It leaves nothing behind.\n"
+    "Exits 1 where no task could run.\n"
     "\n"
     "Example:\n"
     "  sudo tasktrail doctor\n";
 
 /* Loads the programs as a collector would, in a folder of its own, and unloads them again. */
 static int try_programs(const struct settings *settings, struct error *lsm_problem,
-                        struct error *err)
+                        struct error *limit_problems, struct error *err)
 {
     CLEANUP(kernel_closep) struct kernel *kernel = NULL;
     char dir[] = "/run/tasktrail-doctor-XXXXXX";
@@ -32,14 +34,39 @@ static int try_programs(const struct settings *settings, struct error *lsm_probl
     int r = kernel_open(dir, settings->cgroup_parent, &kernel, err);
     if (r == 0) {
         error_set(lsm_problem, ENOTSUP, "%s", kernel->control->lsm_problem);
+        controllers_check(kernel->control->cgroup_root, limit_problems);
         r = kernel_unload(kernel, err);
     }
     rmdir(dir);
     return r;
 }
 
+static int ask_about_limits(int fd, struct error *problems, struct error *err)
+{
+    AUTO_MESSAGE Ctl__Reply *reply = NULL;
+    Ctl__Request request = CTL__REQUEST__INIT;
+    Ctl__Hello hello = CTL__HELLO__INIT;
+
+    hello.checks_limits = true;
+    request.kind_case = CTL__REQUEST__KIND_HELLO;
+    request.hello = &hello;
+
+    int r = state_ask(fd, &request, &reply, err);
+    if (r < 0)
+        return r;
+
+    const Ctl__Collector *collector = reply->collector;
+    for (size_t i = 0; i < LIMIT_KINDS; i++) {
+        if (!collector->n_limit_problems)
+            error_set(&problems[i], ENOTSUP, "the running collector is too old: restart it");
+        else if (i < collector->n_limit_problems)
+            error_set(&problems[i], ENOTSUP, "%s", collector->limit_problems[i]);
+    }
+    return 0;
+}
+
 /* A running collector has made the same trials. */
-static int examine(struct error *lsm_problem, struct error *err)
+static int examine(struct error *lsm_problem, struct error *limit_problems, struct error *err)
 {
     CLEANUP(settings_freep) struct settings *settings = NULL;
     AUTO_MESSAGE Ctl__Reply *hello = NULL;
@@ -51,9 +78,9 @@ static int examine(struct error *lsm_problem, struct error *err)
 
     AUTO_CLOSE int fd = launch_connect(state_dir(), false, &hello, err);
     if (fd < 0)
-        return try_programs(settings, lsm_problem, err);
+        return try_programs(settings, lsm_problem, limit_problems, err);
     error_set(lsm_problem, ENOTSUP, "%s", hello->collector->lsm_problem);
-    return 0;
+    return ask_about_limits(fd, limit_problems, err);
 }
 
 static void add_coverage(struct facts *facts, bool is_lsm, int landlock_abi)
@@ -82,16 +109,38 @@ static void add_host_coverage(struct facts *facts, bool is_lsm, int landlock_abi
     facts_list(facts, "host_namespace", gaps, count);
 }
 
+static void add_limits(struct facts *facts, const struct error problems[LIMIT_KINDS])
+{
+    static char *const keys[LIMIT_KINDS] = {[LIMIT_MEMORY] = "memory",
+                                            [LIMIT_CPU] = "cpu",
+                                            [LIMIT_PIDS] = "pids",
+                                            [LIMIT_DISK] = "disk",
+                                            [LIMIT_TIME] = "time"};
+    char *usable[LIMIT_KINDS], name[32];
+    size_t count = 0;
+
+    for (size_t i = 0; i < LIMIT_KINDS; i++) {
+        if (!*problems[i].text)
+            usable[count++] = keys[i];
+    }
+    facts_list(facts, "can_limit", usable, count);
+    for (size_t i = 0; i < LIMIT_KINDS; i++) {
+        snprintf(name, sizeof(name), "%s_problem", keys[i]);
+        facts_text(facts, name, problems[i].text);
+    }
+}
+
 int cmd_doctor(int argc, char **argv)
 {
     struct error err, lsm_problem = {""}, landlock_problem = {""};
+    struct error limit_problems[LIMIT_KINDS] = {0};
     struct facts facts = {0};
     struct utsname system;
     int option = facts_options(&facts, "doctor", help, argc, argv);
 
     if (option != CLI_END)
         return cli_exit_code(option);
-    if (examine(&lsm_problem, &err) < 0)
+    if (examine(&lsm_problem, limit_problems, &err) < 0)
         return cli_fail(&err);
 
     int landlock_abi = landlock_prove(&landlock_problem);
@@ -107,6 +156,7 @@ int cmd_doctor(int argc, char **argv)
         facts_number(&facts, "landlock_abi", landlock_abi);
     facts_text(&facts, "landlock_problem", landlock_problem.text);
     if (has_engine) {
+        add_limits(&facts, limit_problems);
         add_coverage(&facts, has_lsm, landlock_abi);
         add_host_coverage(&facts, has_lsm, landlock_abi);
     }

@@ -7,7 +7,10 @@
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/task.h"
+#include "userspace/kernel/controllers.h"
 #include "userspace/policy/strings.h"
+#include "userspace/task/hold.h"
+#include "userspace/task/limits.h"
 
 /* Keeps as much of the command line as an exec event would. Returns its full size. */
 static size_t keep_args(const Ctl__Register *request, Tt__TaskStart *start)
@@ -154,6 +157,21 @@ static int install(struct task *task, bool is_lsm, struct error *err)
                            err);
 }
 
+static int apply_limits(const struct task *task, struct error *err)
+{
+    const char *root = task->daemon->kernel->control->cgroup_root;
+
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
+        uint64_t value = task->policy->limits[kind].value;
+        int r = value ? controller_apply(root, slot_cgroup(task->slot, SLOT_TASK), kind, value, err)
+                      : 0;
+
+        if (r < 0)
+            return limits_refuse(task->policy, kind, r, err);
+    }
+    return 0;
+}
+
 int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct ucred *caller,
                struct task **out, struct error *err)
 {
@@ -162,13 +180,16 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
 
     if (!task_id_is_valid(request->task))
         return error_set(err, EINVAL, "that is not a task ID");
+    if ((r = hold_check(daemon->dir, err)) < 0)
+        return r;
     if (*daemon_journal_problem(daemon))
         return error_set(err, ENOSPC, "no task can start while nothing can be recorded: %s",
                          daemon_journal_problem(daemon));
     if (request->lsm && *daemon->kernel->control->lsm_problem)
         return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
     if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
-        (r = install(task, request->lsm, err)) < 0 || (r = open_stream(task, request, err)) < 0)
+        (r = install(task, request->lsm, err)) < 0 || (r = apply_limits(task, err)) < 0 ||
+        (r = open_stream(task, request, err)) < 0)
         return r;
     r = append_start(task, request, caller);
     if (r < 0) {

@@ -25,6 +25,13 @@ enum circumstance {
     DENIES_ABSTRACT = 1 << 6,
     SEES_ABSTRACT = 1 << 7,
     BROKERED = 1 << 8,
+    /* The policy's limits. */
+    MEMORY = 1 << 9,
+    CPU = 1 << 10,
+    PIDS = 1 << 11,
+    DISK = 1 << 12,
+    TIME = 1 << 13,
+    CONTROLLED = 1 << 14,
 };
 
 static const struct {
@@ -50,6 +57,11 @@ static const struct {
     {ABSENT, OBSERVED, HOST | SEES_ABSTRACT, "abstract unix sockets of the host"},
     {RULE, UNSEEN, HOST, "connections from outside to the task's abstract unix sockets"},
     {ENFORCED, ENFORCED, ALWAYS, "sandbox: namespaces, read-only host, seccomp, no privileges"},
+    {ENFORCED, ENFORCED, MEMORY, "limits.memory"},
+    {ENFORCED, ENFORCED, CPU, "limits.cpu"},
+    {ENFORCED, ENFORCED, PIDS, "limits.pids"},
+    {ENFORCED, ENFORCED, DISK, "limits.disk"},
+    {ENFORCED, ENFORCED, TIME, "limits.time"},
     {OBSERVED, OBSERVED, ALWAYS, "fork"},
     {OBSERVED, OBSERVED, ALWAYS, "exit"},
     {OBSERVED, OBSERVED, ALWAYS, "flow"},
@@ -80,6 +92,16 @@ static const struct {
      "that its owner lets be shared"},
     {LIMIT, LIMIT, CAPPED,
      "max_bytes_out counts payload and DNS, but not headers, timing or bytes to unix sockets"},
+    {LIMIT, LIMIT, CONTROLLED,
+     "the task's gateway and supervisor, and the collector's work for it, are outside its limits"},
+    {LIMIT, LIMIT, MEMORY,
+     "limits.memory counts what the task writes to its scratch space, but not its inputs, nor "
+     "socket buffers under cgroup v1"},
+    {LIMIT, LIMIT, DISK,
+     "limits.disk binds the task's own scratch space, but not --workdir or files.write"},
+    {LIMIT, LIMIT, DISK,
+     "a task that is refused space and frees it at once, or is refused one large fallocate, may go "
+     "on without disk_limit"},
     {LIMIT, LIMIT, CAPPED | HOST, "past max_bytes_out, a TCP write stalls before it fails"},
     {LIMIT, LIMIT, ALWAYS,
      "an outside process can connect to a socket that the task binds in a folder of the host"},
@@ -101,6 +123,14 @@ static const struct {
      "a thread that swaps a descriptor during a listen can misname or hide it"},
 };
 
+static const unsigned of_limit[LIMIT_KINDS] = {
+    [LIMIT_MEMORY] = MEMORY | CONTROLLED,
+    [LIMIT_CPU] = CPU | CONTROLLED,
+    [LIMIT_PIDS] = PIDS | CONTROLLED,
+    [LIMIT_DISK] = DISK,
+    [LIMIT_TIME] = TIME,
+};
+
 static unsigned circumstances_of(bool is_lsm, unsigned landlock, const struct policy *policy)
 {
     unsigned met = (policy->host_network ? HOST : PRIVATE) | (policy->cap_label ? CAPPED : 0);
@@ -108,6 +138,8 @@ static unsigned circumstances_of(bool is_lsm, unsigned landlock, const struct po
     met |= is_lsm || landlock >= LANDLOCK_WITH_UNIX_PATHS ? DENIES_PATHS : SEES_PATHS;
     met |= is_lsm || landlock >= LANDLOCK_WITH_SCOPES ? DENIES_ABSTRACT : SEES_ABSTRACT;
     met |= policy->broker_count ? BROKERED : 0;
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++)
+        met |= policy->limits[kind].value ? of_limit[kind] : 0;
     for (size_t i = 0; i < policy->rule_count; i++)
         met |= policy->rules[i].kind == RULE_UNIX_ALLOW ? NAMES_SOCKETS : 0;
     return met;

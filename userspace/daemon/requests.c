@@ -9,6 +9,7 @@
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/status.h"
 #include "userspace/daemon/task.h"
+#include "userspace/kernel/controllers.h"
 
 static int reply_after_commit(struct client *client)
 {
@@ -18,12 +19,20 @@ static int reply_after_commit(struct client *client)
     return 0;
 }
 
-static int serve_hello(struct client *client)
+static int serve_hello(struct client *client, const Ctl__Hello *request)
 {
     struct shipper_status shipping;
     Ctl__Collector collector = status_describe(client->daemon, &shipping);
     Ctl__Reply reply = CTL__REPLY__INIT;
+    struct error problems[CONTROLLER_COUNT];
+    char *texts[CONTROLLER_COUNT];
 
+    if (request->checks_limits) {
+        controllers_check(client->daemon->kernel->control->cgroup_root, problems);
+        for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+            texts[collector.n_limit_problems++] = problems[i].text;
+        collector.limit_problems = texts;
+    }
     reply.collector = &collector;
     client_reply(client, &reply, false);
     return 0;
@@ -53,6 +62,7 @@ static int reply_registered(struct client *client)
     registered.task_cgroup = cgroups[SLOT_TASK];
     registered.gateway_cgroup = cgroups[SLOT_GATEWAY];
     registered.pins = pins;
+    registered.applies_limits = true;
     reply.registered = &registered;
     client_reply(client, &reply, true);
     return 0;
@@ -217,7 +227,7 @@ static int serve(struct client *client, const Ctl__Request *request, struct erro
 {
     switch (request->kind_case) {
     case CTL__REQUEST__KIND_HELLO:
-        return serve_hello(client);
+        return serve_hello(client, request->hello);
     case CTL__REQUEST__KIND_START:
         return serve_start(client, request->start, err);
     case CTL__REQUEST__KIND_RESUME:

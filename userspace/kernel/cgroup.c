@@ -10,18 +10,37 @@
 #include "userspace/base/cleanup.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/kernel/companion.h"
 
 #define PROC_FILE_LIMIT (16U << 20)
 #define CONTROL_FILE_LIMIT 65536
 #define DESTROY_WAIT_MS 5000
+
+/* Whether `word` is in a list with commas, which ends at a colon or with its line. */
+static bool lists(const char *list, const char *word)
+{
+    for (size_t size;; list += size + 1) {
+        size = strcspn(list, ",:\n");
+        if (size == strlen(word) && strncmp(list, word, size) == 0)
+            return true;
+        if (list[size] != ',')
+            return false;
+    }
+}
+
+static bool mounts_hierarchy(const char *line, const char *controller)
+{
+    if (!controller)
+        return strstr(line, " - cgroup2 ");
+    return strstr(line, " - cgroup ") && lists(strrchr(line, ' ') + 1, controller);
+}
 
 /* A mount shows the hierarchy from `root` down, which may or may not hold `path`. */
 static int open_in_mount(const char *process, const char *line, const char *path)
 {
     char root[PATH_MAX], mount_point[PATH_MAX], full[PATH_MAX];
 
-    if (!strstr(line, " - cgroup2 ") ||
-        sscanf(line, "%*s %*s %*s %4095s %4095s", root, mount_point) != 2)
+    if (sscanf(line, "%*s %*s %*s %4095s %4095s", root, mount_point) != 2)
         return -ENODEV;
 
     size_t skipped = strcmp(root, "/") == 0 ? 0 : strlen(root);
@@ -33,7 +52,7 @@ static int open_in_mount(const char *process, const char *line, const char *path
     return fd < 0 ? -errno : fd;
 }
 
-static int open_as_seen_by(const char *process, const char *path)
+static int open_as_seen_by(const char *process, const char *controller, const char *path)
 {
     CLEANUP(buf_free) struct buf mounts = {0};
     char name[64], *rest = NULL;
@@ -44,10 +63,23 @@ static int open_as_seen_by(const char *process, const char *path)
         return fd;
     for (char *line = strtok_r(mounts.data, "\n", &rest); line && fd < 0;
          line = strtok_r(NULL, "\n", &rest)) {
-        int r = open_in_mount(process, line, path);
+        int r = mounts_hierarchy(line, controller) ? open_in_mount(process, line, path) : -ENODEV;
 
         if (r != -ENODEV)
             fd = r;
+    }
+    return fd;
+}
+
+int cgroup_open_in(const char *controller, const char *path)
+{
+    int fd = open_as_seen_by("/proc/self", controller, path);
+
+    /* `ip netns exec` hides the mount. Mounting anew would reset the host's mount options. */
+    if (fd == -ENODEV || fd == -ENOENT) {
+        int host_fd = open_as_seen_by("/proc/1", controller, path);
+
+        fd = host_fd >= 0 ? host_fd : fd;
     }
     return fd;
 }
@@ -58,13 +90,7 @@ int cgroup_open(const char *path, struct error *err)
 
     snprintf(absolute, sizeof(absolute), "/%s", path + strspn(path, "/"));
 
-    int fd = open_as_seen_by("/proc/self", absolute);
-    /* `ip netns exec` hides the mount. Mounting anew would reset the host's mount options. */
-    if (fd == -ENODEV || fd == -ENOENT) {
-        int host_fd = open_as_seen_by("/proc/1", absolute);
-
-        fd = host_fd >= 0 ? host_fd : fd;
-    }
+    int fd = cgroup_open_in(NULL, absolute);
     if (fd == -ENODEV)
         return error_set(err, fd,
                          "cgroup v2 is not mounted: run `mount -t cgroup2 none /sys/fs/cgroup`, or "
@@ -87,6 +113,24 @@ int cgroup_own_path(char path[PATH_MAX], struct error *err)
     const char *own = line ? line + 4 : "/";
     snprintf(path, PATH_MAX, "%.*s", (int)strcspn(own, "\n"), own);
     return 0;
+}
+
+int cgroup_own_path_in(const char *controller, char path[PATH_MAX])
+{
+    CLEANUP(buf_free) struct buf lines = {0};
+    int r = io_read_file(AT_FDCWD, "/proc/self/cgroup", PROC_FILE_LIMIT, &lines);
+
+    if (r < 0)
+        return r;
+    for (char *rest = lines.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *list = strchr(line, ':'), *own = list ? strchr(list + 1, ':') : NULL;
+
+        if (own && lists(list + 1, controller)) {
+            snprintf(path, PATH_MAX, "%s", own + 1);
+            return 0;
+        }
+    }
+    return -ENODEV;
 }
 
 int cgroup_make(int parent_fd, const char *name)
@@ -117,18 +161,30 @@ void cgroup_kill(int parent_fd, const char *name)
     io_write_file(parent_fd, path, "1");
 }
 
-/* The number after `key` in one of a cgroup's files; 0 where there is none. */
-static uint64_t read_number(int parent_fd, const char *name, const char *file, const char *key)
+int cgroup_read_number(int fd, const char *file, const char *key, uint64_t *number)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    char path[PATH_MAX];
+    int r = io_read_file(fd, file, CONTROL_FILE_LIMIT, &text);
 
-    snprintf(path, sizeof(path), "%s/%s", name, file);
-    if (io_read_file(parent_fd, path, CONTROL_FILE_LIMIT, &text) < 0)
-        return 0;
+    if (r < 0)
+        return r;
 
     const char *at = strstr(text.data, key);
-    return at ? strtoull(at + strlen(key), NULL, 10) : 0;
+    if (!at)
+        return -ENODATA;
+    *number = strtoull(at + strlen(key), NULL, 10);
+    return 0;
+}
+
+/* 0 where there is none. */
+static uint64_t read_number(int parent_fd, const char *name, const char *file, const char *key)
+{
+    char path[PATH_MAX];
+    uint64_t number = 0;
+
+    snprintf(path, sizeof(path), "%s/%s", name, file);
+    cgroup_read_number(parent_fd, path, key, &number);
+    return number;
 }
 
 bool cgroup_is_populated(int parent_fd, const char *name)
@@ -143,11 +199,16 @@ uint64_t cgroup_cpu_ms(int parent_fd, const char *name)
 
 static int remove_tree(int parent_fd, const char *name)
 {
-    if (unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
-        return 0;
-
     AUTO_CLOSE int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (fd < 0)
+        return errno == ENOENT ? 0 : -errno;
+
+    int r = companions_remove(fd);
+    if (r < 0 || unlinkat(parent_fd, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+        return r;
+
+    DIR *dir = fdopendir(fd);
     if (!dir)
         return -errno;
     fd = -1;

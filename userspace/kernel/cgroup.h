@@ -12,6 +12,13 @@ int cgroup_open(const char *path, struct error *err);
 
 int cgroup_own_path(char path[PATH_MAX], struct error *err);
 
+/* The same two in a controller's v1 hierarchy; -ENODEV where there is none. */
+int cgroup_open_in(const char *controller, const char *path);
+int cgroup_own_path_in(const char *controller, char path[PATH_MAX]);
+
+/* The number after `key` in a file of an open cgroup. */
+int cgroup_read_number(int fd, const char *file, const char *key, uint64_t *number);
+
 /* These take a cgroup by its name in an open parent. cgroup_make() returns it open. */
 int cgroup_make(int parent_fd, const char *name);
 int cgroup_id(int parent_fd, const char *name, uint64_t *id);
@@ -19,6 +26,7 @@ void cgroup_kill(int parent_fd, const char *name);
 bool cgroup_is_populated(int parent_fd, const char *name);
 uint64_t cgroup_cpu_ms(int parent_fd, const char *name);
 
-/* Kills whatever is in it, waits a little for that, and removes it with all beneath it. */
+/* Kills whatever is in it, waits a little for that, and removes it with all beneath it, and
+ * with their companions. */
 int cgroup_destroy(int parent_fd, const char *name);
 int cgroup_destroy_path(const char *path);

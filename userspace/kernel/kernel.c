@@ -14,6 +14,7 @@
 
 #include "userspace/base/layout.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/delegation.h"
 #include "userspace/kernel/loader.h"
 
 #define TASKS_SIZE (TT_MAX_TASKS * sizeof(struct tt_task))
@@ -100,6 +101,8 @@ int kernel_unload(struct kernel *kernel, struct error *err)
 
     if (r < 0)
         return error_sys(err, r, "cannot remove the cgroup %s", cgroup_root);
+    if (*cgroup_root)
+        delegation_undo(cgroup_root);
     cleanup_close(&kernel->cgroup_fd);
     if (is_mounted(kernel->pins)) {
         remove_pins(kernel->pins);

@@ -54,7 +54,7 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     umask(0);
     if (setsid() < 0 || sethostname(TASK_HOSTNAME, strlen(TASK_HOSTNAME)) < 0)
         return error_sys(err, errno, "cannot name the task's host");
-    if ((r = tree_enter(plan, err)) < 0 ||
+    if ((r = tree_enter(plan, &fds[INIT_SCRATCH], err)) < 0 ||
         (r = listeners_open(plan->policy->host_network, fds, err)) < 0)
         return r;
     if ((fds[INIT_TERMINALS] = open("/dev/pts", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)

@@ -14,12 +14,13 @@ struct init_report {
     struct error err;
 };
 
-/* After the listeners: the terminal's master, /dev/pts, the root, and the mount namespace. */
+/* After the listeners: the terminal's master, /dev/pts, the root, the mount namespace, /run. */
 enum {
     INIT_MASTER = LISTENER_COUNT,
     INIT_TERMINALS,
     INIT_ROOT,
     INIT_MOUNTS,
+    INIT_SCRATCH,
     INIT_FD_COUNT
 };
 

@@ -6,12 +6,26 @@
 #include "userspace/task/sandbox.h"
 
 struct limits {
-    const struct policy *policy;
+    /* The cgroup with each controller's files, and the scratch space; -1 without that limit. */
+    int memory_fd;
+    int pids_fd;
+    int scratch_fd;
+    bool memory_is_v1;
+    /* What the sandbox's own files take. */
+    uint64_t own_disk_bytes;
+    uint64_t peak_disk_bytes;
 };
-#define LIMITS_INIT \
-    {               \
-        0           \
+#define LIMITS_INIT                                      \
+    {                                                    \
+        .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
     }
+
+/* Puts a sandbox under its limits, before its command starts. The collector made the cgroups. */
+int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd,
+                const struct sandbox *sandbox, struct error *err);
+
+/* Puts the limit's place and name before the words in `err`. Returns `code`. */
+int limits_refuse(const struct policy *policy, enum limit_kind kind, int code, struct error *err);
 
 /* How long the supervisor may sleep before limits_reached(); -1 is for ever. */
 int limits_timeout(const struct limits *limits);

@@ -26,6 +26,7 @@ static int receive_report(struct sandbox *sandbox, struct streams *streams, stru
                      : i == INIT_TERMINALS ? &sandbox->terminals_fd
                      : i == INIT_ROOT      ? &sandbox->root_fd
                      : i == INIT_MOUNTS    ? &sandbox->mounts_fd
+                     : i == INIT_SCRATCH   ? &sandbox->scratch_fd
                                            : &sandbox->listeners[i];
 
         if (report.fds & (1U << i))
@@ -99,6 +100,7 @@ void sandbox_close(struct sandbox *sandbox)
     cleanup_close(&sandbox->terminals_fd);
     cleanup_close(&sandbox->root_fd);
     cleanup_close(&sandbox->mounts_fd);
+    cleanup_close(&sandbox->scratch_fd);
     for (int i = 0; i < LISTENER_COUNT; i++)
         cleanup_close(&sandbox->listeners[i]);
 }

@@ -22,21 +22,24 @@ struct sandbox {
     /* The task's own /, which its mount namespace keeps whole after the task has ended. */
     int root_fd;
     int mounts_fd;
+    /* The tmpfs behind all of its scratch space. */
+    int scratch_fd;
     int listeners[LISTENER_COUNT];
 };
-#define SANDBOX_INIT                                                                         \
-    {                                                                                        \
-        .control_fd = -1, .terminals_fd = -1, .root_fd = -1, .mounts_fd = -1, .listeners = { \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1,                                                                              \
-            -1                                                                               \
-        }                                                                                    \
+#define SANDBOX_INIT                                                                            \
+    {                                                                                           \
+        .control_fd = -1, .terminals_fd = -1, .root_fd = -1, .mounts_fd = -1, .scratch_fd = -1, \
+        .listeners = {                                                                          \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1,                                                                                 \
+            -1                                                                                  \
+        }                                                                                       \
     }
 
 /* The caller has no other thread yet. On success the command waits for sandbox_release(). */

@@ -8,6 +8,7 @@
 #include "userspace/base/event.h"
 #include "userspace/task/capabilities.h"
 #include "userspace/task/command.h"
+#include "userspace/task/hold.h"
 #include "userspace/task/launch.h"
 #include "userspace/task/pause.h"
 #include "userspace/task/provenance.h"
@@ -153,6 +154,22 @@ static int open_registered(struct supervisor *supervisor, struct error *err)
     return 0;
 }
 
+static int check_limits_are_known(const struct supervisor *supervisor, struct error *err)
+{
+    const struct policy *policy = supervisor->order->policy;
+
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (!policy->limits[kind].value || supervisor->registration->registered->applies_limits)
+            continue;
+        error_set(err, ENOTSUP,
+                  "the running collector (%s) is too old for limits: restart it, or run "
+                  "`tasktrail stop`",
+                  supervisor->hello->collector->version);
+        return limits_refuse(policy, kind, -ENOTSUP, err);
+    }
+    return 0;
+}
+
 static int register_task(struct supervisor *supervisor, struct error *err)
 {
     const struct task_order *order = supervisor->order;
@@ -177,7 +194,7 @@ static int register_task(struct supervisor *supervisor, struct error *err)
         if (r == 0)
             r = open_registered(supervisor, err);
     }
-    return r;
+    return r < 0 ? r : check_limits_are_known(supervisor, err);
 }
 
 /* Nothing is lost where a task that has its own command cannot be entered. */
@@ -233,8 +250,11 @@ static int start_task(struct supervisor *supervisor, struct error *err)
     watch->streams.is_detached = supervisor->order->detach;
     /* From here on a signal is the task's, and this process lives to record its end. */
     if ((r = watch->signal_fd = signals_take(err)) < 0 ||
+        (r = hold_check(supervisor->order->state_dir, err)) < 0 ||
         (r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, &spec, err)) < 0 ||
+        (r = limits_open(&watch->limits, plan->policy, supervisor->cgroup_fd, &watch->sandbox,
+                         err)) < 0 ||
         (porter && porter->bring && (r = porter->bring(porter, watch, plan, err)) < 0) ||
         (r = open_door(supervisor, err)) < 0 ||
         (r = pause_start(&supervisor->pause, supervisor->pins_fd, registered->serial,

@@ -44,14 +44,18 @@ static int copy_root(struct error *err)
     return TAKE_FD(fd);
 }
 
-int tree_enter(const struct plan *plan, struct error *err)
+int tree_enter(const struct plan *plan, int *scratch_fd, struct error *err)
 {
     AUTO_CLOSE int root_fd = copy_root(err);
     struct tree tree = {plan, root_fd};
     int r = root_fd;
 
-    if (r < 0 || (r = tree_add_private(&tree, err)) < 0 || (r = tree_expose(&tree, err)) < 0 ||
-        (!plan->is_lsm && (r = tree_cover(&tree, err)) < 0))
+    if (r < 0 || (r = tree_add_private(&tree, err)) < 0)
+        return r;
+    /* Before anything of the host can lie over it. */
+    if ((*scratch_fd = mount_resolve(root_fd, "/run")) < 0)
+        return error_sys(err, *scratch_fd, "cannot open the task's /run");
+    if ((r = tree_expose(&tree, err)) < 0 || (!plan->is_lsm && (r = tree_cover(&tree, err)) < 0))
         return r;
     if (fchdir(root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
         umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

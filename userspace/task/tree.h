@@ -4,8 +4,8 @@
 
 #include "userspace/task/plan.h"
 
-/* In the sandbox's init, as root. Builds the tree and makes it the root. */
-int tree_enter(const struct plan *plan, struct error *err);
+/* In the sandbox's init, as root. Builds the tree, makes it the root, and opens its tmpfs. */
+int tree_enter(const struct plan *plan, int *scratch_fd, struct error *err);
 
 /* The rest is for the parts that build it, while absolute paths still lead to the host's files. */
 struct tree {

@@ -1,0 +1,232 @@
+"""`limits`: each one stops its task, and only that one, and leaves no cgroup behind."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import Trail, end_of, wait_for
+from test_collector import cgroup_mount, cgroup_of, has_ended
+
+MIB = 1 << 20
+CONTROLLERS = ("memory", "cpu", "pids")
+LIMITS = {"memory": "48MiB", "cpu": 1, "pids": 12, "disk": "2MiB"}
+# Each is bounded, and succeeds where no limit is in its way.
+HOG = "dd if=/dev/zero of=/dev/null bs=64M count=1"
+FORKS = "for i in $(seq 20); do sleep 600 & done"
+FILLER = "head -c 3M /dev/zero >/tmp/full"
+FILES = "cd /dev/shm; i=0; while [ $i -lt 600 ]; do true >$i || exit; i=$((i+1)); done"
+# An empty cgroup with controllers, which tools/guest-init.sh makes.
+DELEGATED = Path("/sys/fs/cgroup/delegated")
+
+
+def v1_cgroup(pid, controller):
+    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            return Path("/sys/fs/cgroup", controller, path.lstrip("/"))
+    return None
+
+
+def holder(pid, controller):
+    return v1_cgroup(pid, controller) or cgroup_of(pid)
+
+
+def counters(file):
+    return {name: int(value) for name, value in map(str.split, file.read_text().splitlines())}
+
+
+HYBRID = v1_cgroup("self", "memory") is not None
+
+
+@pytest.fixture(scope="module")
+def home():
+    """A cgroup for the collector, as a service manager would delegate it."""
+    top = DELEGATED if DELEGATED.is_dir() else cgroup_of("self")
+    folder = top / f"tasktrail-limits-{os.getpid()}"
+    folder.mkdir()
+    yield folder
+    folder.rmdir()
+
+
+def inside(cgroup, argv):
+    return ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', cgroup, *argv]
+
+
+@pytest.fixture(scope="module")
+def limited(ground, home):
+    own = Trail(ground / "limits", cgroup_parent=str(home.relative_to(cgroup_mount())))
+    yield own
+    own.stop()
+    if not HYBRID:
+        (home / "cgroup.subtree_control").write_text("-cpu -memory -pids")
+
+
+def shell(trail, script, code=None, **limits):
+    return trail.run("sh", "-c", script, policy={"limits": limits} if limits else None, code=code)
+
+
+def start(trail, script, **limits):
+    """Returns the task, its `run` and its init. The script follows a line of input."""
+    policy = {"limits": limits} if limits else None
+    task, run = trail.start("sh", "-c", f"echo ready; read go; {script}", policy=policy)
+    assert run.stdout.readline() == "ready\n"
+    init = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()[0]
+    return task, run, init
+
+
+@pytest.mark.kernel
+def test_each_limit_stops_its_task_and_spares_the_one_beside_it(limited):
+    beside, run, _ = start(limited, "head -c 1M /dev/zero >/tmp/some && echo fine", **LIMITS)
+
+    # The shell would outlive its child, if only that were killed.
+    hog = shell(limited, f"{HOG}; sleep 600", **LIMITS)
+    assert (hog.end["reason"], hog.code) == ("memory_limit", 137)
+    assert 40 * MIB < hog.end["usage"]["peak_memory_bytes"] <= 49 * MIB
+    forks = shell(limited, f"({FORKS}); exec sleep 600", **LIMITS).end
+    assert forks["reason"] == "pids_limit"
+    # The kernel's peak may count the fork that it refused.
+    assert forks["usage"]["peak_pids"] in (12, 13)
+    filler = shell(limited, f"{FILLER}; sleep 600", **LIMITS).end
+    assert filler["reason"] == "disk_limit"
+    assert filler["usage"]["disk_bytes"] == 2 * MIB + os.sysconf("SC_PAGESIZE")
+    sleeper = shell(limited, "sleep 600", code=124, time="1s", **LIMITS)
+    assert sleeper.end["reason"] == "time_limit"
+
+    assert run.communicate("\n")[0] == "fine\n"
+    end = limited.end(beside)
+    assert (run.returncode, end["exit_code"], end["usage"]["disk_bytes"]) == (0, 0, MIB)
+    assert not end["reason"].endswith("_limit")
+
+
+def test_the_same_acts_succeed_under_wider_limits(limited):
+    script = f"set -e; {HOG}; {FILLER}; {FILES}; {FORKS}"
+    task = shell(limited, script, code=0, memory="256MiB", pids=64, disk="8MiB")
+    assert not task.end["reason"].endswith("_limit")
+    coverage = task.one(kind="task_start")["coverage"]
+    named = [text for text in coverage["enforced"] if text.startswith("limits.")]
+    assert named == ["limits.memory", "limits.pids", "limits.disk"]
+    assert any("--workdir" in text for text in coverage["limits"])
+
+
+def test_a_task_may_use_all_of_a_limit(limited):
+    shell(limited, "head -c 2M /dev/zero >~/all; true", code=0, disk="2MiB", pids=2)
+
+
+@pytest.mark.parametrize("script", [f"exec {FILLER}", FILES], ids=["bytes", "files"])
+def test_a_filler_that_exits_at_once_is_named(limited, script):
+    assert shell(limited, script, disk="2MiB").end["reason"] == "disk_limit"
+
+
+@pytest.mark.kernel
+def test_cpu_is_throttled_and_swap_is_closed(limited):
+    spin = "i=0; while [ $i -lt 50000000 ]; do i=$((i+1)); done"
+    _, run, init = start(limited, spin, cpu=0.1, memory="48MiB")
+    cpu, memory = holder(init, "cpu"), holder(init, "memory")
+    try:
+        before = counters(cpu / "cpu.stat")["nr_throttled"]
+        print(file=run.stdin, flush=True)
+        wait_for(lambda: counters(cpu / "cpu.stat")["nr_throttled"] > before + 2, "throttling")
+        if HYBRID:
+            assert int((cpu / "cpu.cfs_quota_us").read_text()) == 10000
+            assert int((memory / "memory.memsw.limit_in_bytes").read_text()) == 48 * MIB
+        else:
+            assert (cpu / "cpu.max").read_text() == "10000 100000\n"
+            assert (memory / "memory.swap.max").read_text() == "0\n"
+    finally:
+        run.terminate()
+        run.communicate()
+    assert not cpu.exists() and not memory.exists()
+
+
+def test_a_task_without_limits_gets_no_cgroup_of_v1(limited):
+    task, run, init = start(limited, "true")
+    assert [v1_cgroup(init, c) for c in CONTROLLERS] == [v1_cgroup("self", c) for c in CONTROLLERS]
+    run.communicate("\n")
+    assert "peak_memory_bytes" not in limited.end(task)["usage"]
+
+
+def test_a_command_of_exec_is_inside_the_limits(limited):
+    task, run, _ = start(limited, "true", **LIMITS)
+    assert limited.cli("exec", task, "--", "sh", "-c", HOG, check=False).returncode != 0
+    run.wait()
+    assert limited.end(task)["reason"] == "memory_limit"
+
+
+def test_a_limit_holds_while_the_collector_cannot_act(limited):
+    task, run, init = start(limited, f"{FILLER}; sleep 600", **LIMITS)
+    cgroups = [holder(init, c) for c in CONTROLLERS]
+    collector = limited.status()["pid"]
+    os.kill(collector, signal.SIGSTOP)
+    try:
+        print(file=run.stdin, flush=True)
+        wait_for(lambda: has_ended(init), "the task's end")
+    finally:
+        os.kill(collector, signal.SIGKILL)
+    run.wait()
+    assert limited.end(task)["reason"] == "disk_limit"
+    wait_for(lambda: not any(map(Path.exists, cgroups)), "the cgroups to go")
+
+
+@pytest.mark.parametrize("with_collector", [False, True])
+def test_a_killed_supervisor_leaves_no_cgroup(limited, with_collector):
+    task, run, init = start(limited, "true", **LIMITS)
+    cgroups = [holder(init, c) for c in CONTROLLERS]
+    assert all(cgroup.name.split("-")[-2] == "task" for cgroup in cgroups)
+    run.send_signal(signal.SIGSTOP)
+    if with_collector:
+        os.kill(collector := limited.status()["pid"], signal.SIGKILL)
+        wait_for(lambda: has_ended(collector), "the collector's death")
+    run.kill()
+    run.wait()
+    shell(limited, "true", code=0)
+    wait_for(lambda: not any(map(Path.exists, cgroups)), "the cgroups to go")
+    limited.stop()
+    end_of(limited.events(task))
+
+
+@pytest.fixture
+def service(home):
+    folder = home.with_name(f"{home.name}-service")
+    folder.mkdir()
+    yield folder
+    wait_for(lambda: "populated 0" in (folder / "cgroup.events").read_text(), "an empty cgroup")
+    folder.rmdir()
+
+
+@pytest.mark.kernel
+def test_a_collector_alone_in_its_cgroup_applies_limits_and_tidies_up(service, new_trail):
+    own = new_trail()
+    collector = subprocess.Popen(inside(service, own.argv("collector")))
+    try:
+        wait_for(lambda: own.cli("status", check=False).returncode == 0, "the collector")
+        assert own.json("doctor")[0]["can_limit"] == [*CONTROLLERS, "disk", "time"]
+        assert shell(own, HOG, **LIMITS).end["reason"] == "memory_limit"
+        assert cgroup_of(collector.pid).parent == (service.parent if HYBRID else service)
+    finally:
+        own.stop()
+        collector.wait()
+    assert not any(path.is_dir() for path in service.iterdir())
+    assert (service / "cgroup.subtree_control").read_text().strip() == ""
+
+
+@pytest.mark.kernel
+def test_a_limit_that_cannot_be_applied_is_refused(service, new_trail):
+    """Under v1 the hierarchy is read-only. Under v2 the collector shares its cgroup with `run`."""
+    own = new_trail()
+    policy = own.dir.with_name("policy.yaml")
+    policy.write_text("limits:\n  disk: 1MiB\n  pids: 8\n")
+    argv = inside(service, own.argv("run", "--policy", policy, "--", "echo", "ran"))
+    if HYBRID:
+        script = 'mount -o remount,bind,ro /sys/fs/cgroup/pids && exec "$@"'
+        argv = ["unshare", "--mount", "sh", "-c", script, "sh", *argv]
+    done = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    remedy = "mount that writable" if HYBRID else "cgroup_parent"
+    assert (done.returncode, done.stdout) == (125, "")
+    assert f"{policy}:3: limits.pids: 8 cannot be applied" in done.stderr
+    assert remedy in done.stderr
+    doctor = own.json("doctor")[0]
+    assert "pids" not in doctor["can_limit"] and remedy in doctor["pids_problem"]
+    assert (service / "cgroup.subtree_control").read_text().strip() == ""
+    own.stop()

@@ -1,0 +1,153 @@
+#include "userspace/kernel/controllers.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysinfo.h>
+
+#include "userspace/base/cleanup.h"
+#include "userspace/base/io.h"
+#include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/companion.h"
+#include "userspace/kernel/delegation.h"
+
+#define CPU_PERIOD_US 100000
+/* The kernel's bounds. */
+#define CPU_MIN_QUOTA_US 1000
+#define CPU_MAX_PERIOD_US 1000000
+#define MAX_PIDS (4U << 20)
+
+const char *controller_name(enum limit_kind kind)
+{
+    static const char *const names[CONTROLLER_COUNT] = {
+        [LIMIT_MEMORY] = "memory", [LIMIT_CPU] = "cpu", [LIMIT_PIDS] = "pids"};
+
+    return names[kind];
+}
+
+static int set_text(int fd, const char *file, const char *text, struct error *err)
+{
+    int r = io_write_file(fd, file, text);
+
+    if (r < 0)
+        return error_set(err, r,
+                         "the kernel refuses %s for %s (%s): choose a value that the collector's "
+                         "own cgroup allows, or leave the limit out",
+                         text, file, strerror(-r));
+    return 0;
+}
+
+static int set(int fd, const char *file, uint64_t value, struct error *err)
+{
+    char text[24];
+
+    snprintf(text, sizeof(text), "%" PRIu64, value);
+    return set_text(fd, file, text, err);
+}
+
+static int need_no_swap(struct error *err)
+{
+    struct sysinfo host;
+
+    if (sysinfo(&host) == 0 && !host.totalswap)
+        return 0;
+    return error_set(err, ENOTSUP,
+                     "this kernel does not count a cgroup's swap: boot with swapaccount=1, or turn "
+                     "swap off");
+}
+
+static int limit_memory(int fd, bool is_v1, uint64_t bytes, struct error *err)
+{
+    int r;
+
+    if ((r = set(fd, is_v1 ? "memory.limit_in_bytes" : "memory.max", bytes, err)) < 0 ||
+        (r = is_v1 ? set(fd, "memory.swappiness", 0, err) : set(fd, "memory.oom.group", 1, err)) <
+            0)
+        return r;
+    r = is_v1 ? set(fd, "memory.memsw.limit_in_bytes", bytes, err)
+              : set(fd, "memory.swap.max", 0, err);
+    return r == -ENOENT ? need_no_swap(err) : r;
+}
+
+static int limit_cpu(int fd, bool is_v1, uint64_t thousandths, struct error *err)
+{
+    bool is_tiny = thousandths * (CPU_PERIOD_US / 1000) < CPU_MIN_QUOTA_US;
+    uint64_t period = is_tiny ? CPU_MAX_PERIOD_US : CPU_PERIOD_US;
+    uint64_t quota = thousandths * (period / 1000);
+    char both[48];
+
+    if (is_v1) {
+        int r = set(fd, "cpu.cfs_period_us", period, err);
+
+        return r < 0 ? r : set(fd, "cpu.cfs_quota_us", quota, err);
+    }
+    snprintf(both, sizeof(both), "%" PRIu64 " %" PRIu64, quota, period);
+    return set_text(fd, "cpu.max", both, err);
+}
+
+static int refuse_v1(const char *controller, int code, struct error *err)
+{
+    return error_set(err, code,
+                     "cannot make a cgroup in the v1 hierarchy of %s (%s): mount that writable "
+                     "where the collector runs",
+                     controller, strerror(abs(code)));
+}
+
+static int check(const char *root, enum limit_kind kind, struct error *err)
+{
+    const char *controller = controller_name(kind);
+    char own[PATH_MAX];
+
+    if (cgroup_own_path_in(controller, own) < 0)
+        return delegation_check(root, controller, err);
+
+    AUTO_CLOSE int fd = cgroup_open_in(controller, own);
+    if (fd < 0 || faccessat(fd, ".", W_OK, 0) < 0)
+        return refuse_v1(controller, fd < 0 ? fd : errno, err);
+    if (kind == LIMIT_MEMORY && faccessat(fd, "memory.memsw.limit_in_bytes", F_OK, 0) < 0)
+        return need_no_swap(err);
+    return 0;
+}
+
+void controllers_check(const char *root, struct error problems[CONTROLLER_COUNT])
+{
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
+        if (check(root, kind, &problems[kind]) >= 0)
+            *problems[kind].text = '\0';
+    }
+}
+
+/* Returns the cgroup that has the controller's files. */
+static int prepare(const char *root, const char *task, const char *controller, bool is_v1,
+                   struct error *err)
+{
+    char path[PATH_MAX], name[NAME_MAX];
+    int r = is_v1 ? 0 : delegation_enable(root, controller, err);
+
+    snprintf(path, sizeof(path), "%s/%s", root, task);
+
+    AUTO_CLOSE int task_fd = r < 0 ? r : cgroup_open(path, err);
+    if (task_fd < 0 || !is_v1)
+        return TAKE_FD(task_fd);
+    snprintf(name, sizeof(name), "%s-%s", basename(root), task);
+
+    int fd = companion_make(task_fd, controller, name);
+    return fd < 0 ? refuse_v1(controller, fd, err) : fd;
+}
+
+int controller_apply(const char *root, const char *task, enum limit_kind kind, uint64_t value,
+                     struct error *err)
+{
+    char own[PATH_MAX];
+    bool is_v1 = cgroup_own_path_in(controller_name(kind), own) == 0;
+    AUTO_CLOSE int fd = prepare(root, task, controller_name(kind), is_v1, err);
+
+    if (fd < 0)
+        return fd;
+    if (kind == LIMIT_MEMORY)
+        return limit_memory(fd, is_v1, value, err);
+    if (kind == LIMIT_CPU)
+        return limit_cpu(fd, is_v1, value, err);
+    return set(fd, "pids.max", value < MAX_PIDS ? value + CONTROLLER_OWN_PIDS : MAX_PIDS, err);
+}
