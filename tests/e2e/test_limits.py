@@ -1,5 +1,6 @@
 """`limits`: each one stops its task, and only that one, and leaves no cgroup behind."""
 
+import json
 import os
 import signal
 import subprocess
@@ -226,7 +227,8 @@ def test_a_limit_that_cannot_be_applied_is_refused(service, new_trail):
     assert (done.returncode, done.stdout) == (125, "")
     assert f"{policy}:3: limits.pids: 8 cannot be applied" in done.stderr
     assert remedy in done.stderr
-    doctor = own.json("doctor")[0]
+    asked = inside(service, own.argv("doctor", "--format", "json"))
+    doctor = json.loads(subprocess.check_output(asked))
     assert "pids" not in doctor["can_limit"] and remedy in doctor["pids_problem"]
     assert (service / "cgroup.subtree_control").read_text().strip() == ""
     own.stop()

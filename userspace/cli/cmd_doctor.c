@@ -6,6 +6,7 @@
 #include "userspace/daemon/coverage.h"
 #include "userspace/kernel/controllers.h"
 #include "userspace/kernel/kernel.h"
+#include "userspace/policy/limits.h"
 #include "userspace/policy/settings.h"
 #include "userspace/task/capabilities.h"
 #include "userspace/task/landlock.h"
@@ -111,21 +112,16 @@ static void add_host_coverage(struct facts *facts, bool is_lsm, int landlock_abi
 
 static void add_limits(struct facts *facts, const struct error problems[LIMIT_KINDS])
 {
-    static char *const keys[LIMIT_KINDS] = {[LIMIT_MEMORY] = "memory",
-                                            [LIMIT_CPU] = "cpu",
-                                            [LIMIT_PIDS] = "pids",
-                                            [LIMIT_DISK] = "disk",
-                                            [LIMIT_TIME] = "time"};
     char *usable[LIMIT_KINDS], name[32];
     size_t count = 0;
 
     for (size_t i = 0; i < LIMIT_KINDS; i++) {
         if (!*problems[i].text)
-            usable[count++] = keys[i];
+            usable[count++] = (char *)limit_key(i);
     }
     facts_list(facts, "can_limit", usable, count);
     for (size_t i = 0; i < LIMIT_KINDS; i++) {
-        snprintf(name, sizeof(name), "%s_problem", keys[i]);
+        snprintf(name, sizeof(name), "%s_problem", limit_key(i));
         facts_text(facts, name, problems[i].text);
     }
 }

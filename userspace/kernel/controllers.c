@@ -13,9 +13,7 @@
 #include "userspace/kernel/delegation.h"
 
 #define CPU_PERIOD_US 100000
-/* The kernel's bounds. */
-#define CPU_MIN_QUOTA_US 1000
-#define CPU_MAX_PERIOD_US 1000000
+/* The kernel's PID_MAX_LIMIT. */
 #define MAX_PIDS (4U << 20)
 
 const char *controller_name(enum limit_kind kind)
@@ -72,17 +70,15 @@ static int limit_memory(int fd, bool is_v1, uint64_t bytes, struct error *err)
 
 static int limit_cpu(int fd, bool is_v1, uint64_t thousandths, struct error *err)
 {
-    bool is_tiny = thousandths * (CPU_PERIOD_US / 1000) < CPU_MIN_QUOTA_US;
-    uint64_t period = is_tiny ? CPU_MAX_PERIOD_US : CPU_PERIOD_US;
-    uint64_t quota = thousandths * (period / 1000);
+    uint64_t quota = thousandths * (CPU_PERIOD_US / 1000);
     char both[48];
 
     if (is_v1) {
-        int r = set(fd, "cpu.cfs_period_us", period, err);
+        int r = set(fd, "cpu.cfs_period_us", CPU_PERIOD_US, err);
 
         return r < 0 ? r : set(fd, "cpu.cfs_quota_us", quota, err);
     }
-    snprintf(both, sizeof(both), "%" PRIu64 " %" PRIu64, quota, period);
+    snprintf(both, sizeof(both), "%" PRIu64 " %d", quota, CPU_PERIOD_US);
     return set_text(fd, "cpu.max", both, err);
 }
 

@@ -154,20 +154,23 @@ static int open_registered(struct supervisor *supervisor, struct error *err)
     return 0;
 }
 
-static int check_limits_are_known(const struct supervisor *supervisor, struct error *err)
+/* Names the first limit, where the collector is too old for it. Otherwise returns `r`. */
+static int check_limits_are_known(const struct supervisor *supervisor, int r, struct error *err)
 {
     const struct policy *policy = supervisor->order->policy;
+    bool is_old =
+        r < 0 ? r == -EPROTONOSUPPORT : !supervisor->registration->registered->applies_limits;
 
-    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        if (!policy->limits[kind].value || supervisor->registration->registered->applies_limits)
+    for (enum limit_kind kind = 0; is_old && kind < LIMIT_KINDS; kind++) {
+        if (!policy->limits[kind].value)
             continue;
         error_set(err, ENOTSUP,
-                  "the running collector (%s) is too old for limits: restart it, or run "
+                  "the running collector (%s) is too old for this policy: restart it, or run "
                   "`tasktrail stop`",
                   supervisor->hello->collector->version);
         return limits_refuse(policy, kind, -ENOTSUP, err);
     }
-    return 0;
+    return r;
 }
 
 static int register_task(struct supervisor *supervisor, struct error *err)
@@ -194,7 +197,7 @@ static int register_task(struct supervisor *supervisor, struct error *err)
         if (r == 0)
             r = open_registered(supervisor, err);
     }
-    return r < 0 ? r : check_limits_are_known(supervisor, err);
+    return check_limits_are_known(supervisor, r, err);
 }
 
 /* Nothing is lost where a task that has its own command cannot be entered. */
