@@ -1,6 +1,7 @@
 #include "userspace/daemon/adopt.h"
 
 #include "userspace/base/clock.h"
+#include "userspace/daemon/actions.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/task.h"
@@ -82,7 +83,9 @@ static void remember(const Tt__Event *event, void *context)
         task->caller_pid = event->task_start->caller ? (pid_t)event->task_start->caller->pid : 0;
     else if (event->kind_case == TT__EVENT__KIND_EXIT && !event->process)
         remember_totals(task, event);
-    else if (event->seq > task->noted_seq && event->kind_case != TT__EVENT__KIND_ACTION)
+    else if (event->kind_case == TT__EVENT__KIND_ACTION)
+        actions_replay(task, event);
+    else if (event->seq > task->noted_seq)
         processes_replay(&task->decoder.processes, event);
 }
 

@@ -157,6 +157,7 @@ static int finish(struct daemon *daemon, int r, struct error *err)
     status_close(daemon);
     upkeep_close(daemon);
     pump_close(daemon);
+    buf_free(&daemon->taken_actions);
     key_close(daemon->key);
     kernel_close(daemon->kernel);
     journal_close(daemon->journal);

@@ -102,6 +102,8 @@ struct daemon {
 
     struct task *tasks;
     struct task *by_slot[TT_MAX_TASKS];
+    /* The spool's files that have been appended, but not yet removed: names, each with its NUL. */
+    struct buf taken_actions;
 
     /* Since this collector started. */
     uint64_t events, denials, lost, pauses;

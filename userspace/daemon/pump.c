@@ -7,6 +7,7 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/daemon/actions.h"
 #include "userspace/daemon/server.h"
 #include "userspace/daemon/task.h"
 #include "userspace/daemon/upkeep.h"
@@ -120,6 +121,7 @@ void pump_catch_up(struct daemon *daemon)
 static void after_commit(struct daemon *daemon)
 {
     ring_release(&daemon->ring);
+    actions_release(daemon);
     upkeep_measure(daemon);
     for (struct task *task = daemon->tasks, *next; task; task = next) {
         next = task->next;
@@ -174,6 +176,7 @@ static void on_pump(evutil_socket_t fd, short what, void *context)
     (void)what;
     advance_tasks(daemon);
     read_ring(daemon, BATCH_BYTES);
+    actions_take(daemon);
 
     bool needs_more = advance_tasks(daemon);
     if (commit(daemon, false, &err) < 0)
@@ -197,6 +200,7 @@ int pump_flush(struct daemon *daemon, struct error *err)
 {
     advance_tasks(daemon);
     pump_catch_up(daemon);
+    actions_take(daemon);
     advance_tasks(daemon);
     return commit(daemon, true, err);
 }

@@ -9,6 +9,7 @@
 
 #include "collectors/redact/redact.h"
 #include "userspace/base/clock.h"
+#include "userspace/daemon/actions.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/server.h"
@@ -113,6 +114,14 @@ struct task *task_find(const struct daemon *daemon, const char *id)
             return task;
     }
     return NULL;
+}
+
+int task_open_cgroup(const struct task *task)
+{
+    int fd = openat(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK),
+                    O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
 }
 
 struct splitting {
@@ -231,6 +240,7 @@ int task_end(struct task *task, const char *reason)
     Tt__TaskEnd end = TT__TASK_END__INIT;
     Tt__Usage usage = TT__USAGE__INIT;
 
+    actions_take(task->daemon);
     if (task->told_end) {
         usage = task->told_end->usage ? *task->told_end->usage : usage;
         end.outputs = task->told_end->outputs;
@@ -271,6 +281,8 @@ static const char *end_reason(const struct task *task)
 
     if (task->told_end && *task->told_end->reason)
         return task->told_end->reason;
+    if (!finish && actions_was_killed(task))
+        return "killed";
     if (!finish)
         return "supervisor_lost";
     if (finish->setup_failed)
@@ -282,10 +294,9 @@ static const char *end_reason(const struct task *task)
  */
 static bool has_supervisor(const struct task *task)
 {
-    AUTO_CLOSE int fd = openat(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK),
-                               O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = task_open_cgroup(task);
 
-    return fd < 0 ? errno != ENOENT : flock(fd, LOCK_EX | LOCK_NB) < 0;
+    return fd < 0 ? fd != -ENOENT : flock(fd, LOCK_EX | LOCK_NB) < 0;
 }
 
 /* The last collector may have died before the supervisor could take that lock. */
@@ -298,7 +309,7 @@ static bool awaits_start(const struct task *task)
     return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) == 0;
 }
 
-static bool kill_processes(const struct task *task)
+bool task_kill_processes(const struct task *task)
 {
     int root_fd = task->daemon->kernel->cgroup_fd;
     bool were_any = false;
@@ -328,7 +339,7 @@ bool task_advance(struct task *task)
     if (task->phase == TASK_RUNNING && !task->supervisor && !awaits_start(task) &&
         !has_supervisor(task))
         task->phase = TASK_DYING;
-    if (task->phase == TASK_DYING && !kill_processes(task) && end_flows(task)) {
+    if (task->phase == TASK_DYING && !task_kill_processes(task) && end_flows(task)) {
         task->phase = TASK_DRAINING;
         task->end_position = ring_end(&task->daemon->ring);
     }

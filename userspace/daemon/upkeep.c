@@ -1,6 +1,7 @@
 #include "userspace/daemon/upkeep.h"
 
 #include "userspace/base/clock.h"
+#include "userspace/daemon/actions.h"
 #include "userspace/daemon/adopt.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
@@ -151,6 +152,9 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     report_flows(daemon, now);
 
     bool needs_commit = prune_by_age(daemon) || prune_by_size(daemon);
+    for (struct task *task = daemon->tasks; task; task = task->next)
+        needs_commit |= actions_enforce_kill(task);
+    needs_commit |= actions_take(daemon);
     if (now >= daemon->heartbeat_ms + HEARTBEAT_MS && host_beat(daemon) == 0) {
         daemon->heartbeat_ms = now;
         needs_commit = true;

@@ -1,0 +1,34 @@
+/* The running tasks that `freeze`, `thaw` or `kill` acts on, found without the collector. */
+#pragma once
+
+#include "userspace/store/reader.h"
+
+struct target {
+    char *id;
+    /* The task's and its gateway's. The second is negative where it has none. */
+    int cgroup_fd;
+    int gateway_fd;
+    /* The command has done its work on it, and that is to be recorded. */
+    bool is_changed;
+};
+
+struct targets {
+    const char *state_dir;
+    struct target *list;
+    size_t count;
+    /* A task was named or chosen that could not be reached, and that has been reported. */
+    bool are_incomplete;
+};
+
+/* Takes the tasks with these IDs, or without any, all that the filter matches. It may be null. */
+int targets_find(struct targets *targets, char *const *ids, const struct filter *filter,
+                 struct error *err);
+
+/* Returns how many of the changed ones still have an open history. */
+int targets_count_unsealed(const struct targets *targets, struct error *err);
+
+/* The task's working folder, as it sees it. */
+int targets_workdir(const struct targets *targets, const struct target *target, struct buf *path,
+                    struct error *err);
+
+void targets_free(struct targets *targets);
