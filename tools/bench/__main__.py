@@ -20,6 +20,7 @@ from tools.bench.alerts import measure_alerts
 from tools.bench.contenders import Bare, Contender, Tasktrail
 from tools.bench.network import SETTINGS, own_network
 from tools.bench.reads import measure_reads
+from tools.bench.switch import measure_switch
 from tools.bench.workloads import Workload, make_workloads
 from tools.scratch import Failure, output_of, scratch_host
 
@@ -95,7 +96,7 @@ def benchmark(options: argparse.Namespace) -> None:
         known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
         if unknown := set(options.only or []) - known.keys():
             raise Failure(
-                f"--only takes {', '.join(known)}, alert, reads, not {', '.join(unknown)}"
+                f"--only takes {', '.join(known)}, alert, kill, reads, not {', '.join(unknown)}"
             )
         tasktrail = Tasktrail(host, options.engine)
         print_row("work", "contender", "microseconds each", "times bare")
@@ -119,11 +120,13 @@ def benchmark(options: argparse.Namespace) -> None:
 
 def main(options: argparse.Namespace) -> None:
     only = options.only or []
-    options.only = [name for name in only if name not in ("alert", "reads")]
+    options.only = [name for name in only if name not in ("alert", "kill", "reads")]
     if options.only or not only:
         benchmark(options)
     if "alert" in only or not only:
         measure_alerts(options.tasktrail, options.workload, options.engine, options.rounds)
+    if "kill" in only or not only:
+        measure_switch(options.tasktrail, options.engine)
     if "reads" in only or not only:
         maker = options.workload.with_name("history")
         measure_reads(options.tasktrail, maker, options.events, options.rounds)
