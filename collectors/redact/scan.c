@@ -30,6 +30,7 @@ struct scanner {
     pcre2_code **patterns;
     size_t count;
     bool is_blind;
+    bool has_no_shapes;
 };
 
 /* One pattern's pass over a text. */
@@ -127,6 +128,11 @@ void scanner_blind(struct scanner *scanner)
     scanner->is_blind = true;
 }
 
+void scanner_drop_shapes(struct scanner *scanner)
+{
+    scanner->has_no_shapes = true;
+}
+
 static bool is_inside_character(ProtobufCBinaryData text, size_t at)
 {
     return at > 0 && at < text.len && (text.data[at] & 0xc0) == 0x80 && text.data[at - 1] >= 0x80;
@@ -198,7 +204,7 @@ static void mark_level(const struct scanner *scanner, const struct search *searc
     CLEANUP(decoded_free) struct decoded inner = {0};
     ProtobufCBinaryData text = search->text;
 
-    for (size_t i = 0; secret_shapes[i].pattern; i++)
+    for (size_t i = 0; !scanner->has_no_shapes && secret_shapes[i].pattern; i++)
         mark_matches(search, shared.shapes[i], secret_shapes[i].kind);
     mark_by_policy(scanner, search);
     if (level == MAX_LEVELS ||

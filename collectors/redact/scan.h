@@ -18,6 +18,9 @@ DEFINE_CLEANUP(struct scanner *, scanner_free)
 /* From now on everything is SECRET_UNSCANNED: for a task whose patterns are lost. */
 void scanner_blind(struct scanner *scanner);
 
+/* From now on it looks for its own patterns alone. */
+void scanner_drop_shapes(struct scanner *scanner);
+
 /*
  * Adds to the marks, which cover whole characters and never a NUL. A NUL parts the text, as it
  * does arguments. `is_cut` says that the text went on. What cannot be searched is marked too.

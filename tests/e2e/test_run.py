@@ -248,8 +248,10 @@ def test_the_whole_history_is_there_when_run_returns(trail):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--in", "data"], "--in is not supported"),
-        (["--out", "results"], "--out is not supported"),
+        (["--in", "/no/data"], "--in /no/data: No such file"),
+        (["--in", "/dev/null"], "not a regular file"),
+        (["--out", "/dev/null"], "Not a directory"),
+        (["--out", "a", "--out", "b"], "twice"),
         (["--frobnicate"], "--frobnicate is not an option"),
         (["--task", "../x"], "--task takes"),
         (["--task", "x" * 129], "--task takes"),

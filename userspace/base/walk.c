@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -13,6 +14,9 @@
 struct walk {
     walk_visitor *visit;
     void *context;
+    /* How many more entries may be listed. */
+    size_t room;
+    bool is_cut;
 };
 
 static int open_beneath(int folder_fd, const char *name, int flags)
@@ -24,14 +28,11 @@ static int open_beneath(int folder_fd, const char *name, int flags)
     return fd < 0 ? -errno : (int)fd;
 }
 
-int walk_open(int folder_fd, const char *name)
+int walk_reopen(int place_fd)
 {
-    AUTO_CLOSE int place_fd = open_beneath(folder_fd, name, O_PATH);
     struct stat st;
     char path[32];
 
-    if (place_fd < 0)
-        return place_fd;
     if (fstat(place_fd, &st) < 0 || !S_ISREG(st.st_mode))
         return -EINVAL;
     snprintf(path, sizeof(path), "/proc/self/fd/%d", place_fd);
@@ -40,19 +41,47 @@ int walk_open(int folder_fd, const char *name)
     return fd < 0 ? -errno : fd;
 }
 
-static int is_child(const struct dirent *entry)
+int walk_open(int folder_fd, const char *name)
 {
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+    AUTO_CLOSE int place_fd = open_beneath(folder_fd, name, O_PATH);
+
+    return place_fd < 0 ? place_fd : walk_reopen(place_fd);
 }
 
-static int by_bytes(const struct dirent **a, const struct dirent **b)
+DEFINE_CLEANUP(DIR *, closedir)
+
+/* Appends each name with its NUL, and returns how many. */
+static ssize_t list_names(struct walk *walk, int folder_fd, struct buf *names)
 {
-    return strcmp((*a)->d_name, (*b)->d_name);
+    AUTO_CLOSE int fd = openat(folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    CLEANUP(closedirp) DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    ssize_t count = 0;
+
+    if (!folder)
+        return -errno;
+    (void)TAKE_FD(fd);
+    for (const struct dirent *entry; errno = 0, entry = readdir(folder);) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        if (!walk->room) {
+            walk->is_cut = true;
+            break;
+        }
+        buf_add(names, entry->d_name, strlen(entry->d_name) + 1);
+        walk->room--;
+        count++;
+    }
+    return names->failed ? -ENOMEM : errno ? -errno : count;
 }
 
-static int walk_folder(const struct walk *walk, int folder_fd, const char *path, int depth);
+static int by_bytes(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
 
-static int walk_one(const struct walk *walk, int folder_fd, const char *parent, const char *name,
+static int walk_folder(struct walk *walk, int folder_fd, const char *path, int depth);
+
+static int walk_one(struct walk *walk, int folder_fd, const char *parent, const char *name,
                     int depth)
 {
     CLEANUP(buf_free) struct buf path = {0};
@@ -77,23 +106,36 @@ static int walk_one(const struct walk *walk, int folder_fd, const char *parent, 
     return r < 0 ? r : 0;
 }
 
-static int walk_folder(const struct walk *walk, int folder_fd, const char *path, int depth)
+static int walk_folder(struct walk *walk, int folder_fd, const char *path, int depth)
 {
-    struct dirent **entries;
-    int count = scandirat(folder_fd, ".", &entries, is_child, by_bytes), r = 0;
+    CLEANUP(buf_free) struct buf names = {0};
+    ssize_t count = list_names(walk, folder_fd, &names);
+    int r = 0;
 
-    if (count < 0)
-        return -errno;
-    for (int i = 0; i < count; i++) {
-        if (r == 0)
-            r = walk_one(walk, folder_fd, path, entries[i]->d_name, depth);
-        free(entries[i]);
-    }
-    free(entries);
+    if (count <= 0)
+        return (int)count;
+
+    AUTO_FREE char **sorted = calloc(count, sizeof(*sorted));
+    if (!sorted)
+        return -ENOMEM;
+    sorted[0] = names.data;
+    for (ssize_t i = 1; i < count; i++)
+        sorted[i] = strchr(sorted[i - 1], '\0') + 1;
+    qsort(sorted, count, sizeof(*sorted), by_bytes);
+    for (ssize_t i = 0; r == 0 && i < count; i++)
+        r = walk_one(walk, folder_fd, path, sorted[i], depth);
     return r;
+}
+
+int walk_some(int top_fd, size_t limit, walk_visitor *visit, void *context)
+{
+    struct walk walk = {.visit = visit, .context = context, .room = limit};
+    int r = walk_folder(&walk, top_fd, "", 0);
+
+    return r == 0 && walk.is_cut ? -E2BIG : r;
 }
 
 int walk_tree(int top_fd, walk_visitor *visit, void *context)
 {
-    return walk_folder(&(struct walk){visit, context}, top_fd, "", 0);
+    return walk_some(top_fd, SIZE_MAX, visit, context);
 }

@@ -1,6 +1,7 @@
 /* Going through a folder that a task has filled, without following anything that it put there. */
 #pragma once
 
+#include <stddef.h>
 #include <sys/stat.h>
 
 /* A task can nest folders without end, and each level takes a descriptor. */
@@ -25,5 +26,10 @@ typedef int walk_visitor(const struct walk_entry *entry, void *context);
 /* Visits each entry beneath a folder, in the order of their bytes, and a folder before its own. */
 int walk_tree(int top_fd, walk_visitor *visit, void *context);
 
+/* The same for `limit` entries at most. Having visited those, -E2BIG where there are more. */
+int walk_some(int top_fd, size_t limit, walk_visitor *visit, void *context);
+
 /* Opens an entry for reading; -EINVAL unless it is a regular file, with nothing opened. */
 int walk_open(int folder_fd, const char *name);
+/* The same for an O_PATH descriptor. */
+int walk_reopen(int place_fd);

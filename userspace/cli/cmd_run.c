@@ -3,8 +3,9 @@
 #include <sys/wait.h>
 
 #include "userspace/base/layout.h"
-#include "userspace/cli/running.h"
+#include "userspace/cli/cmd_run.h"
 #include "userspace/cli/summary.h"
+#include "userspace/task/transfer_left.h"
 
 enum {
     OPTION_WORKDIR = ORDER_OPTIONS_END,
@@ -30,15 +31,19 @@ static const struct cli_syntax syntax = {
         "  --audit         Record what the policy would deny, and let it pass\n"
         "  --engine NAME   auto (default), lsm or landlock\n"
         "  --workdir DIR   The working folder (default: a fresh one, destroyed afterwards)\n"
+        "  --in PATH       Copy a file or folder into the working folder; may be repeated\n"
+        "  --out DIR       Afterwards, check the files in $TASKTRAIL_OUT and copy them to DIR\n"
         "  --uid N         The user that the command runs as; never root\n"
         "  --detach        Print the task's ID and return once it runs; its output is dropped.\n"
         "                  Without COMMAND the task waits for `tasktrail exec`\n"
         "\n"
-        "Exits with the command's code, 128+N for signal N, 125 for tasktrail's own failure,\n"
-        "126 where the command cannot be run, and 127 where it is not found.\n"
+        "Exits with the command's code, 128+N for signal N, 123 where it succeeded but outputs\n"
+        "were withheld, 124 at the time limit, 125 for tasktrail's own failure, 126 where the\n"
+        "command cannot be run, and 127 where it is not found.\n"
         "\n"
         "Example:\n"
-        "  sudo tasktrail run --task report-1 --workdir . -- python3 agent.py\n",
+        "  sudo tasktrail run --task report-1 --workdir . -- python3 agent.py\n"
+        "  sudo tasktrail run --in sum.py --in sales.csv --out results -- python3 sum.py\n",
     .options =
         (const struct option[]){
             ORDER_OPTIONS,
@@ -65,7 +70,8 @@ static int take_uid(struct run *run, struct error *err)
     return 0;
 }
 
-static int take_option(struct run *run, int option, struct error *err)
+static int take_option(struct run *run, struct transfer_order *files, char **inputs, int option,
+                       struct error *err)
 {
     if (option < ORDER_OPTIONS_END)
         return order_take(&run->order, option, optarg, err);
@@ -78,14 +84,21 @@ static int take_option(struct run *run, int option, struct error *err)
     case OPTION_DETACH:
         run->order.task.detach = &run->detach;
         return 0;
+    case OPTION_IN:
+        inputs[files->input_count++] = optarg;
+        return 0;
     default:
-        return error_set(err, ENOTSUP, "--%s is not supported by this version",
-                         syntax.options[option - OPTION_TASK].name);
+        if (files->out)
+            return error_set(err, EINVAL, "--out is given twice, and outputs go to one folder");
+        files->out = optarg;
+        return 0;
     }
 }
 
-static int load_and_run(struct run *run, struct error *err)
+static int load_and_run(struct run *run, const struct transfer_order *files,
+                        run_with_files *with_files, struct error *err)
 {
+    static struct porter no_porter = {.fetch = transfer_report_left};
     CLEANUP(policy_freep) struct policy *policy = NULL;
     int r;
 
@@ -93,17 +106,26 @@ static int load_and_run(struct run *run, struct error *err)
     if ((r = policy_load(run->order.policy_file, &policy, err)) < 0 ||
         (r = cli_need_root("run", err)) < 0)
         return r;
+    if (with_files)
+        return with_files(run, files, policy, err);
+    run->order.task.porter = &no_porter;
     return run_task(run, policy, err);
 }
 
-int cmd_run(int argc, char **argv)
+int run_command(int argc, char **argv, run_with_files *with_files)
 {
+    AUTO_FREE char **inputs = calloc(argc, sizeof(*inputs));
+    struct transfer_order files = {.inputs = inputs};
     struct run run = {0};
     struct error err;
     int option;
 
+    if (!inputs) {
+        report("out of memory");
+        return EXIT_RUN_FAILED;
+    }
     while ((option = cli_next(&syntax, argc, argv)) > 0) {
-        if (take_option(&run, option, &err) < 0) {
+        if (take_option(&run, &files, inputs, option, &err) < 0) {
             cli_usage(&syntax, "%s", err.text);
             return EXIT_RUN_FAILED;
         }
@@ -114,9 +136,11 @@ int cmd_run(int argc, char **argv)
         cli_usage(&syntax, "name a command after --");
         return EXIT_RUN_FAILED;
     }
+    if (!with_files && (files.input_count || files.out))
+        return CMD_HAND_OVER;
     run.order.task.argv = argv + optind;
 
-    int status = load_and_run(&run, &err);
+    int status = load_and_run(&run, &files, with_files, &err);
     if (status < 0)
         cli_fail(&err);
     else if (run.had_denials)
@@ -125,4 +149,9 @@ int cmd_run(int argc, char **argv)
     if (status < 0)
         return EXIT_RUN_FAILED;
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int cmd_run(int argc, char **argv)
+{
+    return run_command(argc, argv, NULL);
 }

@@ -1,8 +1,26 @@
-#include "userspace/cli/cli.h"
+/* tasktrail run, with --in or --out */
+#include <sys/wait.h>
+
+#include "userspace/cli/cmd_run.h"
+
+#define EXIT_WITHHELD 123
+
+static int run_with_transfer(struct run *run, const struct transfer_order *files,
+                             struct policy *policy, struct error *err)
+{
+    CLEANUP(transfer_freep) struct transfer *transfer = NULL;
+    int r = transfer_new(files, policy, &transfer, err);
+
+    if (r < 0)
+        return r;
+    run->order.task.porter = transfer_porter(transfer);
+
+    int status = run_task(run, policy, err);
+    run->order.task.porter = NULL;
+    return status == 0 && transfer_withheld(transfer) ? W_EXITCODE(EXIT_WITHHELD, 0) : status;
+}
 
 int cmd_run_with_files(int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
-    return EXIT_RUN_FAILED;
+    return run_command(argc, argv, run_with_transfer);
 }

@@ -149,7 +149,8 @@ static int too_large(unsigned limit, struct error *err)
     return error_set(err, EMSGSIZE, "the event is larger than %u KiB", limit >> 10);
 }
 
-int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
+static int check(ProtobufCBinaryData encoded, bool is_supervisors, Tt__Event **out,
+                 struct error *err)
 {
     if (encoded.len > AGENT_EVENT_MAX)
         return too_large(AGENT_EVENT_MAX, err);
@@ -158,12 +159,18 @@ int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err
     if (!given || !is_clean(&given->base))
         return error_set(err, EBADMSG, "the event is malformed");
 
-    if (!may_come_from_outside(given) || claims_too_much(given))
+    bool is_input = is_supervisors && given->kind_case == TT__EVENT__KIND_BLOB;
+    if (!(is_input || may_come_from_outside(given)) || claims_too_much(given))
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
     if (encoded.len > PIECES_EVENT_MAX && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
         return too_large(PIECES_EVENT_MAX, err);
     *out = TAKE(given);
     return 0;
+}
+
+int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
+{
+    return check(encoded, false, out, err);
 }
 
 /* The kernel gave the gateway a socket's process by its ID, and a unix peer by its PID alone. */
@@ -185,7 +192,7 @@ static struct process *find_process(struct task *task, const Tt__Process *given,
 int intake_record(struct task *task, const Ctl__Record *record, struct error *err)
 {
     AUTO_MESSAGE Tt__Event *given = NULL;
-    int r = intake_check(record->event, &given, err);
+    int r = check(record->event, record->is_supervisors, &given, err);
 
     if (r < 0 || !given)
         return r;

@@ -5,8 +5,6 @@
 
 #include "userspace/base/hex.h"
 
-/* Few enough to matter little, and small enough to pass a broker with a lower limit. */
-#define PIECE_SIZE (512U << 10)
 /* Redaction can make a content a little longer. */
 #define JOINED_MAX (AGENT_CONTENT_MAX + PIECE_SIZE)
 /* An event follows its pieces at once, so more than a few wait only in a forged history. */

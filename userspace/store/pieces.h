@@ -7,6 +7,8 @@
 
 /* With its identity, an event of this size fits Kafka's default limit of 1 MiB on a record. */
 #define PIECES_EVENT_MAX (920U << 10)
+/* Few enough to matter little, and small enough to pass a broker with a lower limit. */
+#define PIECE_SIZE (512U << 10)
 
 /* What a fitted event points at. */
 struct fitting {

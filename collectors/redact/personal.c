@@ -1,0 +1,146 @@
+/* A task chooses the text, so every repeat in these patterns is bounded. */
+#include "collectors/redact/personal.h"
+
+#include <ctype.h>
+
+#include "userspace/policy/pattern.h"
+#include "userspace/policy/policy.h"
+
+/* clang-format off */
+/* After a character that is no part of a word, or after an escape such as JSON's \n. */
+#define START "(?:(?<![A-Za-z0-9])|(?<=\\\\[nrt]))"
+#define END "(?![A-Za-z0-9])"
+/* Not a part of a longer number. A table's program may have added .0 to a whole one. */
+#define NUMBER(digits) START "(?<![0-9][.-])" digits END "(?!-[0-9]|\\.(?!0(?![0-9]))[0-9])"
+#define GROUPS "(?<![0-9]{4} )[2-6][0-9]{3}([ -])" \
+    "(?:[0-9]{4}\\1[0-9]{4}\\1[0-9]{4}|[0-9]{6}\\1[0-9]{4,5})(?! [0-9]{4})"
+#define LABEL "[A-Za-z0-9][A-Za-z0-9-]{0,62}+"
+/* clang-format on */
+
+/* Each country of the IBAN registry, and its length. */
+static const char iban_lengths[] =
+    "AD24AE23AL28AT20AZ28BA20BE16BG22BH22BI27BR29BY28CH21CR22CY28CZ24DE22DJ27DK18DO28EE20EG29ES24"
+    "FI18FK18FO18FR27GB22GE22GI23GL18GR27GT28HN28HR21HU28IE22IL23IQ23IS26IT27JO30KW30KZ20LB28LC32"
+    "LI21LT20LU20LV21LY25MC27MD24ME22MK19MN20MR27MT31MU30NI28NL18NO15OM23PK24PL28PS29PT25QA29RO24"
+    "RS22RU33SA24SC31SD18SE24SI19SK24SM27SO23ST25SV28TL23TN24TR26UA29VA22VG24XK20YE30";
+
+/* By the first four digits. */
+static const struct {
+    unsigned first, last, length;
+} issuers[] = {
+    {2200, 2204, 16}, {2221, 2720, 16}, {3000, 3059, 14}, {3400, 3499, 15}, {3528, 3589, 16},
+    {3600, 3699, 14}, {3700, 3799, 15}, {3800, 3899, 14}, {4000, 4999, 16}, {5100, 5599, 16},
+    {6011, 6011, 16}, {6200, 6299, 16}, {6440, 6599, 16},
+};
+
+static size_t check_card(ProtobufCBinaryData rest, size_t size)
+{
+    unsigned sum = 0, count = 0, prefix = 0;
+
+    for (size_t at = size; at--;) {
+        if (!isdigit(rest.data[at]))
+            continue;
+
+        unsigned value = (rest.data[at] - '0') << (count++ % 2);
+        sum += value / 10 + value % 10;
+    }
+    for (size_t at = 0; at < 4; at++)
+        prefix = prefix * 10 + rest.data[at] - '0';
+    for (size_t i = 0; sum % 10 == 0 && i < ARRAY_SIZE(issuers); i++) {
+        if (prefix >= issuers[i].first && prefix <= issuers[i].last && count == issuers[i].length)
+            return size;
+    }
+    return 0;
+}
+
+static unsigned add_mod_97(unsigned remainder, uint8_t c)
+{
+    return (isdigit(c) ? remainder * 10 + c - '0' : remainder * 100 + c - 'A' + 10) % 97;
+}
+
+/* The pattern has matched the country and the check digits. */
+static size_t check_iban(ProtobufCBinaryData rest, size_t size)
+{
+    const char *country = memmem(iban_lengths, sizeof(iban_lengths), rest.data, 2);
+    size_t length = country ? (country[2] - '0') * 10 + country[3] - '0' : 0, at = size;
+    unsigned remainder = 0;
+
+    for (size_t count = size; count < length; count++, at++) {
+        at += at < rest.len && rest.data[at] == ' ';
+        if (at == rest.len || !(isdigit(rest.data[at]) || isupper(rest.data[at])))
+            return 0;
+        remainder = add_mod_97(remainder, rest.data[at]);
+    }
+    for (size_t i = 0; i < size; i++)
+        remainder = add_mod_97(remainder, rest.data[i]);
+    return length && remainder == 1 && (at == rest.len || !isalnum(rest.data[at])) ? at : 0;
+}
+
+static const struct {
+    enum scan_kind kind;
+    const char *pattern;
+    /* Given the text from a match on, returns the size of the find, or 0. */
+    size_t (*check)(ProtobufCBinaryData rest, size_t size);
+} forms[] = {
+    {SCAN_CARD, NUMBER("(?:[2-6][0-9]{13,15}+|" GROUPS ")"), check_card},
+    {SCAN_IBAN, START "[A-Z]{2}[0-9]{2}", check_iban},
+    /* A US Social Security number, and a UK National Insurance number. */
+    {SCAN_NATIONAL_ID, NUMBER("(?!000|666)[0-8][0-9]{2}-(?!00)[0-9]{2}-(?!0000)[0-9]{4}"), NULL},
+    {SCAN_NATIONAL_ID,
+     START
+     "(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?: ?[0-9]{2}){3} ?[A-D]" END,
+     NULL},
+    /* Neither a repository's address nor an image such as icon@2x.png. */
+    {SCAN_EMAIL,
+     "(?<![\\w.%+-])(?!git@)[\\w.%+-]{1,64}+@(?![0-9]x\\.)(?:" LABEL "\\.){1,8}"
+     "(?:[a-z]{2,24}+|[A-Z][a-z]{1,23}+|[A-Z]{2,24}+)(?![A-Za-z0-9(])",
+     NULL},
+};
+
+DEFINE_CLEANUP(pcre2_match_data *, pcre2_match_data_free)
+
+static const pcre2_code *code_of(size_t form)
+{
+    static pcre2_code *codes[ARRAY_SIZE(forms)];
+    size_t offset;
+    int problem;
+
+    if (!codes[form] &&
+        (codes[form] = pcre2_compile((PCRE2_SPTR)forms[form].pattern, PCRE2_ZERO_TERMINATED, 0,
+                                     &problem, &offset, NULL)))
+        pcre2_jit_compile(codes[form], PCRE2_JIT_COMPLETE);
+    return codes[form];
+}
+
+static int mark_form(size_t form, ProtobufCBinaryData text, uint8_t *marks)
+{
+    CLEANUP(pcre2_match_data_freep) pcre2_match_data *match = pcre2_match_data_create(2, NULL);
+    const pcre2_code *code = code_of(form);
+
+    if (!match || !code)
+        return -ENOMEM;
+
+    const size_t *found = pcre2_get_ovector_pointer(match);
+    for (size_t at = 0; at < text.len; at = found[1]) {
+        int r = pcre2_match(code, text.data, text.len, at, 0, match, NULL);
+
+        if (r < 0)
+            return r == PCRE2_ERROR_NOMATCH ? 0 : -ENOMEM;
+
+        size_t size = found[1] - found[0];
+        if (forms[form].check)
+            size = forms[form].check(bytes_of(text.data + found[0], text.len - found[0]), size);
+        for (size_t i = found[0]; i < found[0] + size; i++)
+            marks[i] = marks[i] ?: forms[form].kind;
+    }
+    return 0;
+}
+
+int personal_mark(unsigned kinds, ProtobufCBinaryData text, uint8_t *marks)
+{
+    int r = 0;
+
+    for (size_t i = 0; r == 0 && i < ARRAY_SIZE(forms); i++)
+        r = kinds & forms[i].kind ? mark_form(i, text, marks) : 0;
+    return r;
+}

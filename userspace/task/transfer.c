@@ -1,0 +1,116 @@
+#include "userspace/task/transfer.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "userspace/task/mount.h"
+#include "userspace/task/transfer_left.h"
+#include "userspace/task/transfer_parts.h"
+
+static void describe(struct porter *porter, Tt__TaskStart *start)
+{
+    inputs_describe((struct transfer *)porter, start);
+}
+
+/* --out is opened before the command starts, since the task may be able to write around it. */
+static int bring(struct porter *porter, struct watch *watch, const struct plan *plan,
+                 struct error *err)
+{
+    struct transfer *transfer = (struct transfer *)porter;
+
+    if (transfer->out && (transfer->out_fd = mount_resolve(AT_FDCWD, transfer->out)) < 0)
+        return error_sys(err, transfer->out_fd, "--out %s", transfer->out);
+    return inputs_bring(transfer, watch, plan, err);
+}
+
+static int fetch(struct porter *porter, struct watch *watch, struct error *err)
+{
+    return outputs_fetch((struct transfer *)porter, watch, err);
+}
+
+/* A new folder is for the person behind sudo. */
+static int make_folder(const char *path)
+{
+    const char *uid = getenv("SUDO_UID"), *gid = getenv("SUDO_GID");
+
+    if (mkdir(path, 0755) < 0)
+        return errno == EEXIST ? 0 : -errno;
+    if (uid && gid && lchown(path, strtoul(uid, NULL, 10), strtoul(gid, NULL, 10)) < 0)
+        report("warning: %s stays root's: %s", path, strerror(errno));
+    return 0;
+}
+
+static int prepare_out(struct transfer *transfer, const char *given, struct error *err)
+{
+    AUTO_FREE char *path = strdup(given);
+    struct stat st;
+    int r = 0;
+
+    if (!path)
+        return error_sys(err, ENOMEM, "--out %s", given);
+    for (size_t size = strlen(path); size > 1 && path[size - 1] == '/';)
+        path[--size] = '\0';
+    for (char *slash = path; r == 0 && *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        r = make_folder(path);
+        *slash = '/';
+    }
+    if (r < 0 || (r = make_folder(path)) < 0 || lstat(path, &st) < 0)
+        return error_sys(err, r ?: errno, "--out %s", given);
+    if (S_ISLNK(st.st_mode))
+        return error_set(err, ELOOP, "--out %s is a link; to follow it, write %s/.", given, path);
+    if (!S_ISDIR(st.st_mode))
+        return error_sys(err, ENOTDIR, "--out %s", given);
+    if (access(path, W_OK) < 0 || !(transfer->out = realpath(path, NULL)))
+        return error_sys(err, errno, "--out %s", given);
+    return 0;
+}
+
+int transfer_new(const struct transfer_order *order, const struct policy *policy,
+                 struct transfer **out, struct error *err)
+{
+    CLEANUP(transfer_freep) struct transfer *transfer = calloc(1, sizeof(*transfer));
+    bool collects = order->out || order->records_outputs;
+    int r;
+
+    if (!transfer)
+        return error_sys(err, ENOMEM, "cannot prepare the task's files");
+    transfer->porter = (struct porter){describe, bring, collects ? fetch : transfer_report_left};
+    transfer->policy = policy;
+    transfer->out_fd = -1;
+    if ((r = inputs_gather(transfer, order, err)) < 0 ||
+        (collects && (r = searcher_new(~policy->transfer.unscanned, policy->redact,
+                                       policy->transfer.patterns, &transfer->searcher, err)) < 0) ||
+        (order->out && (r = prepare_out(transfer, order->out, err)) < 0))
+        return r;
+    *out = TAKE(transfer);
+    return 0;
+}
+
+void transfer_free(struct transfer *transfer)
+{
+    if (!transfer)
+        return;
+    inputs_free(transfer);
+    file_list_free(&transfer->outputs);
+    searcher_free(transfer->searcher);
+    cleanup_close(&transfer->out_fd);
+    free(transfer->out);
+    free(transfer);
+}
+
+struct porter *transfer_porter(struct transfer *transfer)
+{
+    return &transfer->porter;
+}
+
+size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files)
+{
+    *files = transfer->input_list.files;
+    return transfer->input_list.count;
+}
+
+bool transfer_withheld(const struct transfer *transfer)
+{
+    return transfer->has_withheld;
+}

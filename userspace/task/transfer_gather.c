@@ -1,0 +1,264 @@
+/* Finding and hashing the inputs, before there is a task. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <utlist.h>
+
+#include "collectors/agent/event.h"
+#include "userspace/base/walk.h"
+#include "userspace/policy/files.h"
+#include "userspace/policy/path.h"
+#include "userspace/task/mount.h"
+#include "userspace/task/transfer_parts.h"
+
+/* A reader joins no more than this, and all of it goes through the journal and Kafka. */
+#define KEPT_FILE_MAX AGENT_CONTENT_MAX
+#define KEPT_TOTAL_MAX (64U << 20)
+
+struct gathering {
+    struct transfer *transfer;
+    /* Null unless contents are kept. */
+    struct searcher *searcher;
+    uint64_t kept_bytes;
+    /* Of the folder that is being walked. The name is empty for `DIR/.`. */
+    const char *source, *name;
+    struct error *err;
+    bool has_words;
+};
+
+static void decide_keeping(struct gathering *gathering, const struct input *input, bool fits,
+                           Tt__File *file)
+{
+    struct finding finding = searcher_finish(gathering->searcher);
+
+    file->kept = fits && !finding.cause;
+    if (file->kept) {
+        gathering->kept_bytes += file->size;
+        return;
+    }
+    file->note = !fits           ? "not kept: a record keeps 8 MiB of a file, and 64 MiB in all"
+                 : finding.shape ? "not kept: it holds a secret"
+                                 : "not kept: it cannot be searched for secrets";
+    report("warning: the content of the input %s is %s", input->path, file->note);
+}
+
+static int hash_input(struct gathering *gathering, struct input *input)
+{
+    struct file_list *list = &gathering->transfer->input_list;
+    AUTO_CLOSE int place_fd = mount_resolve(AT_FDCWD, input->source);
+    AUTO_CLOSE int fd = place_fd < 0 ? place_fd : walk_reopen(place_fd);
+    Tt__File file = TT__FILE__INIT;
+    struct file_digest digest;
+    struct stat st;
+
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return error_sys(gathering->err, fd < 0 ? fd : errno, "--in %s", input->source);
+
+    bool fits = gathering->searcher && st.st_size <= KEPT_FILE_MAX &&
+                gathering->kept_bytes + st.st_size <= KEPT_TOTAL_MAX;
+    int r = digest_file_through(fd, st.st_size, fits ? searcher_add : NULL, gathering->searcher,
+                                &digest);
+    if (r == -EFBIG)
+        return error_set(gathering->err, r, "--in %s grows while it is read", input->source);
+    if (r < 0)
+        return error_sys(gathering->err, r, "--in %s", input->source);
+    file.path = bytes_of_text(input->path);
+    file.sha256 = digest.sha256;
+    file.size = digest.size;
+    file.executable = input->mode & S_IXUSR;
+    if (gathering->searcher)
+        decide_keeping(gathering, input, fits, &file);
+    if (file_list_add(list, &file) < 0)
+        return error_sys(gathering->err, ENOMEM, "--in %s", input->source);
+    if (list->bytes > LIST_MAX_BYTES)
+        return error_set(gathering->err, E2BIG,
+                         "--in: one record can name only %zu of these files. Pack them into an "
+                         "archive, or use --workdir",
+                         list->count - 1);
+    input->file = list->files[list->count - 1];
+    return 0;
+}
+
+static char *join(const char *folder, const char *rest)
+{
+    char *path;
+
+    return asprintf(&path, "%s%s%s", folder, *folder && *rest ? "/" : "", rest) < 0 ? NULL : path;
+}
+
+/* Folders of one name become one. */
+static const struct input *find_rival(const struct input *inputs, const struct input *input)
+{
+    for (const struct input *at = inputs; at != input; at = at->next) {
+        if (!(S_ISDIR(at->mode) && S_ISDIR(input->mode)) && strcmp(at->path, input->path) == 0)
+            return at;
+    }
+    return NULL;
+}
+
+static int add_input(struct gathering *gathering, const char *rest, mode_t mode)
+{
+    struct input *input = calloc(1, sizeof(*input));
+
+    if (input)
+        DL_APPEND(gathering->transfer->inputs, input);
+    if (!input || !(input->source = join(gathering->source, rest)) ||
+        !(input->path = join(gathering->name, rest)))
+        return error_sys(gathering->err, ENOMEM, "--in %s", gathering->source);
+    input->mode = mode;
+
+    const struct input *rival = find_rival(gathering->transfer->inputs, input);
+    if (rival)
+        return error_set(gathering->err, EEXIST, "--in: %s and %s would both be %s", rival->source,
+                         input->source, input->path);
+    return S_ISDIR(mode) ? 0 : hash_input(gathering, input);
+}
+
+static int visit(const struct walk_entry *entry, void *context)
+{
+    struct gathering *gathering = context;
+    mode_t mode = entry->st.st_mode;
+    int r = 0;
+
+    if (entry->problem == EXDEV || entry->problem == ELOOP)
+        r = error_set(gathering->err, entry->problem, "--in %s/%s %s", gathering->source,
+                      entry->path,
+                      entry->problem == EXDEV ? "is a mount point, which is not entered"
+                                              : "is too many folders deep");
+    else if (entry->problem)
+        r = error_sys(gathering->err, entry->problem, "--in %s/%s", gathering->source, entry->path);
+    else if (S_ISREG(mode) || S_ISDIR(mode))
+        r = add_input(gathering, entry->path, mode);
+    else
+        report("warning: --in leaves out %s/%s: it is %s", gathering->source, entry->path,
+               S_ISLNK(mode) ? "a link" : "not a regular file");
+    gathering->has_words = r < 0;
+    return r;
+}
+
+static int gather_folder(struct gathering *gathering)
+{
+    AUTO_CLOSE int fd = mount_resolve(AT_FDCWD, gathering->source);
+    int r = fd < 0 ? fd : walk_some(fd, TREE_MAX_ENTRIES, visit, gathering);
+
+    if (r == 0 || gathering->has_words)
+        return r;
+    if (r == -E2BIG)
+        return error_set(gathering->err, r, "--in %s holds more than %d files and folders",
+                         gathering->source, TREE_MAX_ENTRIES);
+    return error_sys(gathering->err, r, "--in %s", gathering->source);
+}
+
+static int gather_path(struct gathering *gathering, const char *given)
+{
+    AUTO_FREE char *path = strdup(given);
+    char source[PATH_MAX];
+    struct stat st;
+
+    for (size_t size = path ? strlen(path) : 0; size > 1 && path[size - 1] == '/';)
+        path[--size] = '\0';
+    if (!path || lstat(path, &st) < 0)
+        return error_sys(gathering->err, errno, "--in %s", given);
+    if (S_ISLNK(st.st_mode))
+        return error_set(gathering->err, ELOOP, "--in %s is a link: name what it leads to", given);
+    if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+        return error_set(gathering->err, EINVAL, "--in %s is not a regular file or a folder",
+                         given);
+    if (!realpath(path, source))
+        return error_sys(gathering->err, errno, "--in %s", given);
+
+    const char *name = place_name(path);
+    gathering->source = source;
+    gathering->name = strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ? "" : name;
+
+    int r = *gathering->name ? add_input(gathering, "", st.st_mode) : 0;
+    if (r == 0 && S_ISDIR(st.st_mode))
+        r = gather_folder(gathering);
+    gathering->source = gathering->name = NULL;
+    return r;
+}
+
+int inputs_gather(struct transfer *transfer, const struct transfer_order *order, struct error *err)
+{
+    CLEANUP(searcher_freep) struct searcher *searcher = NULL;
+    const struct policy *policy = transfer->policy;
+    int r =
+        policy->keeps_inputs ? searcher_new(SCAN_SECRETS, policy->redact, NULL, &searcher, err) : 0;
+    struct gathering gathering = {.transfer = transfer, .searcher = searcher, .err = err};
+
+    for (size_t i = 0; r == 0 && i < order->input_count; i++)
+        r = gather_path(&gathering, order->inputs[i]);
+    return r;
+}
+
+void inputs_free(struct transfer *transfer)
+{
+    for (struct input *input; (input = transfer->inputs);) {
+        transfer->inputs = input->next;
+        free(input->source);
+        free(input->path);
+        free(input);
+    }
+    file_list_free(&transfer->input_list);
+    free(transfer->admitted);
+}
+
+/* The rule that keeps the task from the file itself, or from where its copy would be. */
+static const char *find_denial(struct transfer *transfer, const struct file_automaton *automaton,
+                               const struct input *input, const struct buf *place)
+{
+    const struct policy *policy = transfer->policy;
+    struct tt_state state = files_look_up(automaton, place->data, place->size);
+    struct tt_judgement reading = tt_judge_file(&state, TT_MAY_READ, policy->audit);
+    struct tt_judgement writing = tt_judge_file(&state, TT_MAY_WRITE, policy->audit);
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+
+        if (rule->origin == ORIGIN_FIXED && rule->path && path_is_within(input->source, rule->path))
+            return rule->label;
+    }
+    if (reading.verdict == TT_DENIED)
+        return policy_rule_label(policy, reading.rule);
+    if (writing.verdict == TT_DENIED && !transfer->guarded) {
+        transfer->guarded = input;
+        transfer->guard = policy_rule_label(policy, writing.rule);
+    }
+    return NULL;
+}
+
+/* The landlock engine covers only what exists at the start, so a denied file must not arrive. */
+static int admit(struct transfer *transfer, struct error *err)
+{
+    CLEANUP(files_freep) struct file_automaton *automaton = NULL;
+    CLEANUP(buf_free) struct buf place = {0};
+    const char *left_out = NULL;
+    size_t count = 0;
+    int r = files_compile(transfer->policy, &automaton, err);
+
+    if (r < 0)
+        return r;
+    transfer->admitted = calloc(transfer->input_list.count + 1, sizeof(Tt__File *));
+    for (struct input *input = transfer->inputs; input; input = input->next) {
+        buf_reset(&place);
+        buf_printf(&place, "%s/%s", transfer->policy->workdir, input->path);
+        if (place.failed || !transfer->admitted)
+            return error_sys(err, ENOMEM, "cannot judge the inputs");
+
+        const char *denial = find_denial(transfer, automaton, input, &place);
+        input->is_left_out = denial;
+        if (denial && !(left_out && path_is_within(input->source, left_out)))
+            report("warning: --in leaves out %s (%s)", left_out = input->source, denial);
+        if (!denial && input->file)
+            transfer->admitted[count++] = input->file;
+    }
+    return 0;
+}
+
+void inputs_describe(struct transfer *transfer, Tt__TaskStart *start)
+{
+    if (transfer->inputs && !TAKE_VALUE(transfer->is_described, true))
+        transfer->problem = admit(transfer, &transfer->problem_words);
+    start->inputs = transfer->admitted;
+    while (start->inputs && start->inputs[start->n_inputs])
+        start->n_inputs++;
+}

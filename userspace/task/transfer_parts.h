@@ -1,0 +1,91 @@
+/* What the files behind transfer.h share. */
+#pragma once
+
+#include "collectors/redact/search.h"
+#include "userspace/base/digest.h"
+#include "userspace/task/transfer.h"
+
+/* A list must fit one event, beside a policy or the programs that ran. */
+#define LIST_MAX_BYTES (384U << 10)
+#define LIST_MAX_PATH 1024
+/* Of a tree, with its folders. It bounds the time and the memory that a walk takes. */
+#define TREE_MAX_ENTRIES 50000
+
+/* Start from {0}. It owns its files and their texts. */
+struct file_list {
+    Tt__File **files;
+    size_t count, capacity;
+    size_t bytes;
+};
+
+/* Appends a copy. */
+int file_list_add(struct file_list *list, const Tt__File *file);
+void file_list_free(struct file_list *list);
+
+struct input {
+    /* Absolute, and without links. */
+    char *source;
+    /* In the working folder. */
+    char *path;
+    mode_t mode;
+    /* Null for a folder. It belongs to the list. */
+    Tt__File *file;
+    bool is_left_out;
+    struct input *prev, *next;
+};
+
+struct transfer {
+    struct porter porter;
+    const struct policy *policy;
+
+    struct input *inputs;
+    struct file_list input_list;
+    /* Those of the list that the policy lets the task have. */
+    Tt__File **admitted;
+    /* What describing the inputs met with, which only the next step can return. */
+    int problem;
+    struct error problem_words;
+    bool is_described;
+    /* The first input that the policy makes read-only, and the rule. */
+    const struct input *guarded;
+    const char *guard;
+
+    /* Absolute, and without links; or null. */
+    char *out;
+    int out_fd;
+    struct searcher *searcher;
+    struct file_list outputs;
+    bool has_withheld;
+};
+
+/* Where there is none, what is made belongs to its maker. */
+struct owner {
+    uid_t uid;
+    gid_t gid;
+};
+
+/* Opens the folder of a relative path, follows no link, and makes what is missing. */
+int place_open_parent(int top_fd, const char *path, const struct owner *owner);
+const char *place_name(const char *path);
+
+/* Whether a regular file of this name has the file's content. */
+bool place_holds(int folder_fd, const char *name, const Tt__File *file);
+
+struct copy {
+    int source_fd;
+    /* -ESTALE where the source is not this. */
+    const Tt__File *file;
+    mode_t mode;
+    const struct owner *owner;
+};
+
+/* -EEXIST where the name is taken. A failure leaves nothing. */
+int place_copy(int folder_fd, const char *name, const struct copy *copy);
+
+int inputs_gather(struct transfer *transfer, const struct transfer_order *order, struct error *err);
+void inputs_free(struct transfer *transfer);
+void inputs_describe(struct transfer *transfer, Tt__TaskStart *start);
+int inputs_bring(struct transfer *transfer, struct watch *watch, const struct plan *plan,
+                 struct error *err);
+
+int outputs_fetch(struct transfer *transfer, struct watch *watch, struct error *err);
