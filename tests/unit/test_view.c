@@ -137,6 +137,26 @@ static void network_events_have_words(UNUSED void **state)
     assert_words(EVENT(task_end, TASK_END,
                        MESSAGE(TaskEnd, task_end, .sent_case = TT__TASK_END__SENT_BYTES_OUT)),
                  "ended, 0 B out");
+
+    Tt__File *files[] = {MESSAGE(File, file, .path = TEXT("a.csv")),
+                         MESSAGE(File, file, .path = TEXT("b"), .withheld = "card")};
+    assert_words(
+        EVENT(task_end, TASK_END,
+              MESSAGE(TaskEnd, task_end, .reason = "pids_limit", .n_outputs = 2, .outputs = files,
+                      .usage = MESSAGE(Usage, usage, .pids_case = TT__USAGE__PIDS_PEAK_PIDS,
+                                       .peak_pids = 9))),
+        "pids_limit, cpu 0ms, pids 9  (outputs a.csv)  (WITHHELD b: card)");
+    assert_words(
+        EVENT(task_start, TASK_START,
+              MESSAGE(TaskStart, task_start, .rerun_of = "t1", .n_inputs = 1, .inputs = files,
+                      .image = MESSAGE(Image, image, .name = TEXT("debian")))),
+        "  (image debian)  (rerun of t1)  (inputs a.csv)");
+    assert_words(EVENT(action, ACTION,
+                       MESSAGE(Action, action, .action = "freeze",
+                               .caller = MESSAGE(Caller, caller, .name = TEXT("ann"),
+                                                 .login_case = TT__CALLER__LOGIN_LOGIN_UID,
+                                                 .login_uid = 1000))),
+                 "freeze by uid 0 (ann), logged in as uid 1000");
 }
 
 static void json_keeps_exact_bytes(UNUSED void **state)

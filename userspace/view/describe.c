@@ -10,9 +10,20 @@ static void add_usage(const struct pen *pen, const Tt__Usage *usage)
         return;
     buf_add_text(pen->out, ", cpu ");
     words_add_duration(pen->out, usage->cpu_ms);
-    if (usage->max_rss_bytes) {
+    if (usage->memory_case || usage->max_rss_bytes) {
         buf_add_text(pen->out, ", memory ");
-        words_add_size(pen->out, usage->max_rss_bytes);
+        words_add_size(pen->out,
+                       usage->memory_case ? usage->peak_memory_bytes : usage->max_rss_bytes);
+    }
+    if (usage->pids_case)
+        buf_printf(pen->out, ", pids %" PRIu64, usage->peak_pids);
+    if (usage->disk_case) {
+        buf_add_text(pen->out, ", disk ");
+        words_add_size(pen->out, usage->disk_bytes);
+    }
+    if (usage->wall_case) {
+        buf_add_text(pen->out, ", time ");
+        words_add_duration(pen->out, usage->wall_ms);
     }
 }
 
@@ -67,6 +78,24 @@ static void add_change(const struct pen *pen, const Tt__Change *change)
     }
 }
 
+static void add_origin(const struct pen *pen, const Tt__TaskStart *start)
+{
+    if (start->image && start->image->name.len) {
+        buf_add_text(pen->out, "  (image ");
+        add_name(pen, start->image->name);
+        buf_add_text(pen->out, pen->whole && start->image->digest.len ? " " : "");
+        if (pen->whole)
+            words_add(pen->out, start->image->digest, 0);
+        buf_add_text(pen->out, ")");
+    }
+    if (*start->rerun_of) {
+        buf_add_text(pen->out, "  (rerun of ");
+        add_name(pen, bytes_of_text(start->rerun_of));
+        buf_add_text(pen->out, ")");
+    }
+    describe_files(pen, start->inputs, start->n_inputs, false, "inputs");
+}
+
 static void add_task_start(const struct pen *pen, const Tt__TaskStart *start)
 {
     words_add_argv(pen->out, start->argv, start->n_argv, limit(pen, ARGV_LIMIT));
@@ -82,6 +111,7 @@ static void add_task_start(const struct pen *pen, const Tt__TaskStart *start)
         add_name(pen, bytes_of_text(start->labels[i]->value));
     }
     buf_add_text(pen->out, start->n_labels ? ")" : "");
+    add_origin(pen, start);
 }
 
 void describe_ending(struct buf *out, const Tt__TaskEnd *end)
@@ -106,6 +136,8 @@ static void add_task_end(const struct pen *pen, const Tt__TaskEnd *end)
     add_bytes(pen, end->sent_case, end->bytes_out, "out");
     if (end->lost)
         buf_printf(pen->out, ", %" PRIu64 " events LOST", end->lost);
+    describe_files(pen, end->outputs, end->n_outputs, false, "outputs");
+    describe_files(pen, end->outputs, end->n_outputs, true, "WITHHELD");
 }
 
 static void add_action(const struct pen *pen, const Tt__Action *action)
@@ -113,6 +145,14 @@ static void add_action(const struct pen *pen, const Tt__Action *action)
     add_name(pen, bytes_of_text(action->action));
     if (action->caller)
         buf_printf(pen->out, " by uid %" PRIu32, action->caller->uid);
+    if (action->caller && action->caller->name.len) {
+        buf_add_text(pen->out, " (");
+        add_name(pen, action->caller->name);
+        buf_add_text(pen->out, ")");
+    }
+    if (action->caller && action->caller->login_case &&
+        action->caller->login_uid != action->caller->uid)
+        buf_printf(pen->out, ", logged in as uid %" PRIu32, action->caller->login_uid);
     buf_add_text(pen->out, *action->reason ? ": " : "");
     words_add(pen->out, bytes_of_text(action->reason), limit(pen, ARGV_LIMIT));
 }

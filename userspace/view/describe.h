@@ -9,3 +9,6 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole);
 
 /* "exit 0", "SIGKILL" or "reboot". */
 void describe_ending(struct buf *out, const Tt__TaskEnd *end);
+
+/* What is known of an input or an output, without its path. */
+void describe_file(struct buf *out, const Tt__File *file, bool is_input, bool whole);

@@ -83,3 +83,6 @@ void describe_http(const struct pen *pen, const Tt__Http *http, bool is_denied);
 void describe_dns(const struct pen *pen, const Tt__Dns *dns);
 void describe_model_call(const struct pen *pen, const Tt__ModelCall *call);
 void describe_tool(const struct pen *pen, ProtobufCBinaryData tool, ProtobufCBinaryData call_id);
+/* Names the files that were withheld, or the others, in brackets. */
+void describe_files(const struct pen *pen, Tt__File *const *files, size_t count, bool withheld,
+                    const char *title);

@@ -190,6 +190,13 @@ const tabs = {
     ].map((figure) => make("span", "figure", figure))),
   },
 };
+if (data.transferred.length) {
+  tabs.transferred = {
+    title: "In and out",
+    all: data.transferred.map(([seq, words, text]) => ({ seq, words, text })),
+    row: (file) => totalRow(file, make("span", "dim", file.text)),
+  };
+}
 
 function matches(item, word) {
   if (!word) return true;

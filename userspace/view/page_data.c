@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "userspace/store/field.h"
+#include "userspace/view/describe.h"
 #include "userspace/view/json.h"
 #include "userspace/view/page_parts.h"
 #include "userspace/view/prose.h"
@@ -164,11 +165,30 @@ static void add_processes(struct buf *out, const struct story *story)
     buf_add_text(out, "]");
 }
 
+static void add_transferred(struct buf *out, const struct totals *totals)
+{
+    struct transferred at;
+
+    buf_add_text(out, ",\"transferred\":[");
+    for (size_t i = 0; (at = totals_transferred(totals, i)).file; i++) {
+        CLEANUP(buf_free) struct buf facts = {0};
+
+        json_add_comma(out);
+        buf_printf(out, "[%" PRIu64, at.seq);
+        page_add_string(out, at.file->path);
+        describe_file(&facts, at.file, at.is_input, false);
+        add_escaped(out, &facts);
+        buf_add_text(out, "]");
+    }
+    buf_add_text(out, "]");
+}
+
 static int add_totals(struct buf *out, const struct story *story)
 {
     CLEANUP(totals_free) struct totals totals = {0};
     int r = totals_make(&totals, story);
 
+    add_transferred(out, &totals);
     buf_add_text(out, ",\"files\":[");
     for (const struct file_total *file = totals.files; file; file = file->hh.next) {
         json_add_comma(out);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "userspace/view/describe.h"
 #include "userspace/view/json.h"
 #include "userspace/view/words.h"
 
@@ -105,8 +106,35 @@ static void add_destinations(struct buf *out, const struct destination_total *al
         buf_printf(out, "  and %zu more that got nothing, which --all lists\n", left_out);
 }
 
+/* Whatever was withheld is listed, however many files come before it. */
+static void add_transferred(struct buf *out, const struct totals *totals, bool colour, bool whole)
+{
+    size_t width = 0, count = 0, row = 0, left_out = 0;
+
+    for (struct transferred at; (at = totals_transferred(totals, count)).file; count++)
+        width = wider(width, at.file->path);
+    if (count)
+        add_title(out, colour, "Files in and out", count);
+    for (size_t i = 0; i < count; i++) {
+        struct transferred at = totals_transferred(totals, i);
+
+        if (!whole && !*at.file->withheld && row++ >= MAX_ROWS) {
+            left_out++;
+            continue;
+        }
+        add_name(out, at.file->path, width);
+        words_style(out, colour && *at.file->withheld, STYLE_RED);
+        describe_file(out, at.file, at.is_input, whole);
+        words_style(out, colour && *at.file->withheld, NULL);
+        buf_add_text(out, "\n");
+    }
+    if (left_out)
+        buf_printf(out, "  and %zu more, which --all lists\n", left_out);
+}
+
 void summary_add_text(struct buf *out, const struct totals *totals, bool colour, bool whole)
 {
+    add_transferred(out, totals, colour, whole);
     add_files(out, totals->files, colour, whole ? SIZE_MAX : MAX_ROWS);
     add_destinations(out, totals->destinations, colour, whole ? SIZE_MAX : MAX_ROWS);
 }

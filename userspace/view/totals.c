@@ -177,8 +177,24 @@ int totals_make(struct totals *totals, const struct story *story)
         CLEANUP(event_destroyp) Tt__Event *event = story_event(story, &story->items[i]);
 
         r = event ? note_event(totals, event) : -ENOMEM;
+        if (r == 0 && event->kind_case == TT__EVENT__KIND_TASK_START && !totals->start)
+            totals->start = TAKE(event);
+        else if (r == 0 && event->kind_case == TT__EVENT__KIND_TASK_END && !totals->end)
+            totals->end = TAKE(event);
     }
     return r;
+}
+
+struct transferred totals_transferred(const struct totals *totals, size_t index)
+{
+    const Tt__Event *start = totals->start, *end = totals->end;
+    size_t inputs = start ? start->task_start->n_inputs : 0;
+
+    if (index < inputs)
+        return (struct transferred){start->task_start->inputs[index], true, start->seq};
+    if (end && index - inputs < end->task_end->n_outputs)
+        return (struct transferred){end->task_end->outputs[index - inputs], false, end->seq};
+    return (struct transferred){0};
 }
 
 void totals_free(struct totals *totals)
@@ -186,6 +202,8 @@ void totals_free(struct totals *totals)
     struct destination_total *destination = totals->destinations;
     struct file_total *file = totals->files;
 
+    event_destroy(TAKE(totals->start));
+    event_destroy(TAKE(totals->end));
     HASH_CLEAR(hh, totals->files);
     HASH_CLEAR(hh, totals->destinations);
     while (file)

@@ -24,14 +24,25 @@ struct destination_total {
     uint8_t label[];
 };
 
-/* Start from {0}. Both are in order of their first event, by `hh.next`. */
+/* Start from {0}. The tables are in order of their first event, by `hh.next`. */
 struct totals {
     struct file_total *files;
     struct destination_total *destinations;
+    /* task_start and task_end, for their inputs and outputs. Each may be null. */
+    Tt__Event *start, *end;
 };
 
 int totals_make(struct totals *totals, const struct story *story);
 void totals_free(struct totals *totals);
+
+struct transferred {
+    const Tt__File *file;
+    bool is_input;
+    uint64_t seq;
+};
+
+/* The inputs and then the outputs, by number. `file` is null past the last. */
+struct transferred totals_transferred(const struct totals *totals, size_t index);
 
 /* "created, written" */
 void totals_add_ops(struct buf *out, unsigned ops);
