@@ -1,5 +1,6 @@
 #include "userspace/cli/switch.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -32,6 +33,16 @@ static void pull_free(struct pull *pull)
     targets_free(&pull->targets);
     buf_free(&pull->words);
     cleanup_close(&pull->spool_fd);
+}
+
+/* Until the tasks stand still, this process competes with all of them for a processor. */
+static void set_urgent(bool is_urgent)
+{
+    struct sched_param param = {.sched_priority = is_urgent};
+
+    /* Either may be refused. */
+    sched_setscheduler(0, is_urgent ? SCHED_FIFO : SCHED_OTHER, &param);
+    setpriority(PRIO_PROCESS, 0, is_urgent ? PRIO_MIN : 0);
 }
 
 static void fail(struct pull *pull, const struct error *err)
@@ -139,8 +150,10 @@ static void kill_all(struct pull *pull)
     bool keeps = pull->order->keep_dir;
 
     freeze_all(pull, keeps);
-    if (keeps)
+    if (keeps) {
         switch_wait_frozen(&pull->targets);
+        set_urgent(false);
+    }
     for (size_t i = 0; i < pull->targets.count; i++) {
         struct target *target = &pull->targets.list[i];
 
@@ -181,7 +194,10 @@ static void act(struct pull *pull)
         freeze_all(pull, true);
         pull->has_failed |= !switch_wait_frozen(&pull->targets);
     }
-    if (!print_changed(pull)) {
+
+    size_t changed = print_changed(pull);
+    set_urgent(false);
+    if (!changed) {
         if (!pull->has_failed && !pull->targets.are_incomplete)
             report("%s", !pull->targets.count  ? "no running task matches"
                          : verb == SWITCH_THAW ? "nothing was frozen"
@@ -225,6 +241,7 @@ int switch_pull(const struct switch_order *order)
     struct error err;
 
     prepare_process();
+    set_urgent(true);
     if (!realpath(state_dir(), pull.state_dir)) {
         error_sys(&err, errno, "cannot use the state folder %s", state_dir());
         return cli_fail(&err);
