@@ -9,7 +9,7 @@
 #include "userspace/kernel/cgroup.h"
 
 /* Only CAP_SYS_ADMIN reads or writes these. */
-#define NOTE_PREFIX "trusted.tasktrail."
+#define NOTE_PREFIX "trusted.tasktrail.v1."
 #define NOTE_SIZE 64
 
 int companion_make(int task_fd, const char *controller, const char *name)

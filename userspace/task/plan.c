@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "userspace/base/layout.h"
+#include "userspace/base/state.h"
 #include "userspace/base/text.h"
 #include "userspace/policy/files.h"
 #include "userspace/policy/secret.h"
@@ -246,13 +247,30 @@ static void choose_user(struct plan *plan, uid_t wish)
     }
 }
 
+/* A task gets the thin executable, whichever one starts it. */
+static int mount_program(struct error *err)
+{
+    char path[PATH_MAX] = "";
+    int r = 0;
+
+    if (readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 && strstr(basename(path), "-full"))
+        r = program_path("tasktrail", path, err);
+    else
+        strcpy(path, "/proc/self/exe");
+    if (r < 0)
+        return r;
+
+    int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return fd < 0 ? error_sys(err, errno, "cannot make mounts (root needs CAP_SYS_ADMIN for that)")
+                  : fd;
+}
+
 int plan_make(struct plan *plan, const struct policy *policy, const char *workdir, bool is_lsm,
               uid_t uid, struct error *err)
 {
     *plan = (struct plan){.policy = policy, .workdir = workdir, .is_lsm = is_lsm};
-    plan->program_fd = open_tree(AT_FDCWD, "/proc/self/exe", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (plan->program_fd < 0)
-        return error_sys(err, errno, "cannot make mounts (root needs CAP_SYS_ADMIN for that)");
+    if ((plan->program_fd = mount_program(err)) < 0)
+        return plan->program_fd;
     choose_user(plan, uid);
 
     int r = is_lsm ? 0 : landlock_version(err);
