@@ -284,7 +284,7 @@ def test_run_needs_a_command(trail):
         ('{\n"mode": "lenient"\n}', 2, "lenient"),
         ("mode: audit\nmode: enforce\n", 2, "mode"),
         ("version: 1\nfiles:\n\tread: []\n", 3, "tab"),
-        ("version: 1\nlimits: {memory: 1GiB}\n", 2, "limits"),
+        ("version: 1\nlimits: {memory: lots}\n", 2, "limits"),
         ("network:\n  namespace: shared\n", 2, "shared"),
         ("files:\n  write: [/]\n", 2, "/"),
     ],

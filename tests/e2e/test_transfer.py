@@ -119,7 +119,8 @@ def test_inputs_are_kept_unless_secret_or_large(trail, place):
 @pytest.mark.kernel
 def test_only_plain_files_come_out(trail, place):
     (place / "host").write_text("host")
-    script = f"""echo ok >ok; chmod 6755 ok || chmod 755 ok; ln -s {place}/host link; ln -s {place} folder
+    script = f"""echo ok >ok; chmod 6755 ok || chmod 755 ok
+        ln -s {place}/host link; ln -s {place} folder
         mkfifo fifo; echo x >~/x; ln ~/x hard; truncate -s 1T sparse
         echo x >"$(printf 'a\\033[2J')"; echo x >"$(printf 'b\\377')"; mkdir -p {"d/" * 70}"""
     task = produce(trail, place, script, code=123)

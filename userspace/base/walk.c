@@ -112,7 +112,7 @@ static int walk_folder(struct walk *walk, int folder_fd, const char *path, int d
     ssize_t count = list_names(walk, folder_fd, &names);
     int r = 0;
 
-    if (count <= 0)
+    if (count <= 0 || !names.data)
         return (int)count;
 
     AUTO_FREE char **sorted = calloc(count, sizeof(*sorted));
