@@ -64,6 +64,12 @@ def test_files_go_in_and_come_out(trail, place, has_workdir):
         assert (copy.st_uid, copy.st_mode & 0o7777) == (1234, 0o755)
 
 
+def test_the_task_has_its_own_commands(trail, place):
+    line = json.dumps({"kind": "message", "role": "user", "text": "hello"})
+    task = produce(trail, place, f"echo '{line}' | tasktrail emit")
+    assert task.one(kind="message")["text"] == "hello"
+
+
 def test_an_input_replaces_and_follows_nothing(trail, place):
     for folder in ("work", "data", "aside"):
         (place / folder).mkdir()
