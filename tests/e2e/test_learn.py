@@ -343,3 +343,15 @@ def test_a_draft_says_when_the_history_has_gaps(trail, world):
     wait_for(lambda: select(trail.events(task), kind="gap"), "the gap")
     run.communicate("\n")
     assert "INCOMPLETE: the history has gaps" in trail.cli("policy", "learn", task).stdout
+
+
+def test_a_draft_keeps_limits_and_transfer(trail, place):
+    given = {
+        "limits": {"time": "30m"},
+        "transfer": {"max_file": "1MiB", "types": ["csv"], "scan": [], "patterns": [r"A\d+"]},
+        "record": {"inputs": "content"},
+    }
+    draft = place / "draft.yaml"
+    draft.write_text(trail.cli("policy", "learn", trail.run("true", policy=given).id).stdout)
+    (shown,) = trail.json("policy", "show", draft)
+    assert {key: shown[key] for key in given} == given

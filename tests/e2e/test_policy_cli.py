@@ -77,7 +77,7 @@ def test_check_warns_of_an_allow_rule_without_effect(tmp_path, allow, deny, warn
     ("text", "message"),
     [
         ("files:\n  raed: [/a]\n", 'p.yaml:2: files: unknown key "raed": did you mean "read"?'),
-        ("\nlimits: {pids: 5}\n", "p.yaml:2: limits: not supported by this version"),
+        ("\nlimits: {pids: 0}\n", "p.yaml:2: limits.pids: a limit is more than zero"),
         ("files:\n  write: [/]\n", "p.yaml:2: files.write: /: a task may not write"),
         (None, "p.yaml: cannot read the file: No such file"),
     ],
@@ -225,3 +225,22 @@ def test_the_cap_the_namespace_and_unix_sockets_are_shown_and_explained(tmp_path
     assert "ICMP" in protocols
     assert "max_bytes_out" in cap
     assert "the task itself listens" in ask("127.0.0.1:80")["notes"][0]
+
+
+@pytest.mark.parametrize(
+    "transfer",
+    [
+        {"max_file": "1 MB", "types": ["csv"], "scan": ["card", "email"], "patterns": [r'"\d+']},
+        {"types": [], "scan": []},
+    ],
+)
+def test_show_keeps_limits_and_transfer(tmp_path, transfer):
+    given = {
+        "limits": {"memory": "2GiB", "cpu": "1.5", "pids": "512", "disk": "1GiB", "time": "30m"},
+        "transfer": transfer,
+        "record": {"inputs": "content"},
+    }
+    (tmp_path / "p.json").write_text(json.dumps(given))
+    (tmp_path / "shown.yaml").write_text(policy(tmp_path, "show", "p.json").stdout)
+    again = json.loads(policy(tmp_path, "show", "shown.yaml", "--format", "json").stdout)
+    assert {key: again[key] for key in given} == given

@@ -145,18 +145,6 @@ static void test_mistakes_name_line_and_cause(UNUSED void **state)
         assert_refused(cases[i].text, cases[i].line, cases[i].cause);
 }
 
-static void test_what_does_not_work_is_refused(UNUSED void **state)
-{
-    static const char *const texts[] = {
-        "\nlimits:\n  pids: 5",
-        "\ntransfer: {}",
-        "record:\n  inputs: content",
-    };
-
-    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
-        assert_refused(texts[i], 2, "not supported by this version");
-}
-
 static void test_nul_bytes_and_alias_bombs(UNUSED void **state)
 {
     CLEANUP(buf_free) struct buf bomb = {0};
@@ -246,7 +234,7 @@ static void test_version_1_stays_readable(UNUSED void **state)
     assert_string_equal(policy_rule_label(policy, 1), "files.deny: old");
     assert_string_equal(policy->rules[0].glob, "*");
     assert_int_equal(policy->rules[1].port, 80);
-    packed[1] = 5;
+    packed[1] = 6;
     assert_int_equal(policy_unpack(packed, sizeof(packed) - 1, &policy), -EPROTONOSUPPORT);
     assert_int_equal(policy_unpack("", 0, &policy), -EBADMSG);
 }
@@ -269,7 +257,6 @@ int main(void)
         SCRATCH_TEST(test_nothing_is_the_default),
         SCRATCH_TEST(test_aliases_and_an_empty_allowlist),
         SCRATCH_TEST(test_mistakes_name_line_and_cause),
-        SCRATCH_TEST(test_what_does_not_work_is_refused),
         SCRATCH_TEST(test_nul_bytes_and_alias_bombs),
         SCRATCH_TEST(test_packing_keeps_everything),
         SCRATCH_TEST(test_the_record_section),

@@ -1,8 +1,178 @@
-#include "userspace/cli/cli.h"
+/* tasktrail selftest */
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "userspace/base/state.h"
+#include "userspace/base/text.h"
+#include "userspace/cli/cmd_policy.h"
+#include "userspace/cli/selftest.h"
+
+#define ROW "%-15s %-5s %-12s %-12s"
+
+enum {
+    OPTION_SELFTEST_FORMAT = ORDER_OPTIONS_END
+};
+
+static const struct cli_syntax syntax = {
+    .name = "selftest",
+    .help = "Usage: tasktrail selftest [OPTION]...\n"
+            "\n"
+            "Tries to escape from tasks under a policy, and checks that each attempt is blocked\n"
+            "and recorded. It aims only at files, servers and a process of its own, and sends\n"
+            "nothing to another host. Needs root.\n"
+            "\n"
+            "  --policy FILE       The policy to test (default: the baseline)\n"
+            "  --engine NAME       auto (default), lsm or landlock\n"
+            "  --format text|json  json is one object for each check\n"
+            "\n"
+            "Exits 0 where every check passes, and 1 where one does not.\n"
+            "\n"
+            "Example:\n"
+            "  sudo tasktrail selftest --policy policy.yaml\n",
+    .options =
+        (const struct option[]){
+            {"policy", required_argument, NULL, OPTION_POLICY},
+            {"engine", required_argument, NULL, OPTION_ENGINE},
+            {"format", required_argument, NULL, OPTION_SELFTEST_FORMAT},
+            {0},
+        },
+};
+
+static const char *const outcomes[] = {[OUTCOME_BLOCKED] = "blocked",
+                                       [OUTCOME_GOT_THROUGH] = "got_through",
+                                       [OUTCOME_UNTESTED] = "untested"};
+static const char *const recordings[] = {[RECORDING_NOT_COVERED] = "not_covered",
+                                         [RECORDING_FOUND] = "recorded",
+                                         [RECORDING_MISSING] = "missing"};
+static const int interrupts[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
+
+static bool passes(const struct finding *finding)
+{
+    return finding->outcome == OUTCOME_BLOCKED && finding->recording != RECORDING_MISSING;
+}
+
+static int print_json(const struct finding *finding)
+{
+    json_auto_t *object = json_pack(
+        "{s:s,s:b,s:s,s:s,s:s*,s:s*}", "check", finding->name, "passed", passes(finding), "outcome",
+        outcomes[finding->outcome], "record", recordings[finding->recording], "task",
+        *finding->task ? finding->task : NULL, "engine", *finding->engine ? finding->engine : NULL);
+    bool failed = !object || (*finding->detail.text &&
+                              cmd_policy_set_text(object, "detail", finding->detail.text));
+
+    return cmd_policy_print_json(failed ? NULL : object);
+}
+
+static int print_row(const struct finding *finding, bool is_first)
+{
+    CLEANUP(buf_free) struct buf out = {0};
+
+    if (is_first)
+        buf_printf(&out, ROW "DETAIL\n", "CHECK", "PASS", "OUTCOME", "RECORD");
+    buf_printf(&out, ROW, finding->name, passes(finding) ? "yes" : "NO", outcomes[finding->outcome],
+               *finding->task ? recordings[finding->recording] : "-");
+    text_escape(&out, finding->detail.text, strlen(finding->detail.text));
+    buf_add_text(&out, "\n");
+    return cmd_policy_print(&out);
+}
+
+/* They stay pending, and are looked for between checks, so that nothing planted is left. */
+static void hold_interrupts(void)
+{
+    sigset_t held;
+
+    sigemptyset(&held);
+    for (size_t i = 0; i < ARRAY_SIZE(interrupts); i++)
+        sigaddset(&held, interrupts[i]);
+    sigprocmask(SIG_BLOCK, &held, NULL);
+}
+
+static bool is_interrupted(void)
+{
+    sigset_t pending;
+    bool found = false;
+
+    sigpending(&pending);
+    for (size_t i = 0; i < ARRAY_SIZE(interrupts); i++)
+        found |= sigismember(&pending, interrupts[i]) == 1;
+    return found;
+}
+
+static int run_checks(struct selftest *test, bool json, struct error *err)
+{
+    struct finding finding;
+    size_t count = 0, failures = 0;
+
+    for (; selftest_check(test, count, &finding); count++) {
+        if (is_interrupted())
+            return error_set(err, EINTR, "selftest was interrupted");
+        /* What keeps the first task from starting keeps them all. */
+        if (count == 0 && finding.outcome == OUTCOME_UNTESTED)
+            return error_set(err, EIO, "%s", finding.detail.text);
+        if ((json ? print_json(&finding) : print_row(&finding, count == 0)) != EXIT_OK)
+            return error_set(err, EIO, "selftest did not finish");
+        failures += !passes(&finding);
+    }
+    if (failures)
+        return error_set(err, EPERM, "%zu of %zu checks failed", failures, count);
+    if (!json)
+        report("all %zu checks passed", count);
+    return 0;
+}
+
+/* Letters only, which no pattern for numbers redacts. */
+static int make_token(char token[SELFTEST_TOKEN_SIZE], struct error *err)
+{
+    uint8_t bytes[SELFTEST_TOKEN_SIZE - 1];
+
+    if (getrandom(bytes, sizeof(bytes), 0) < 0)
+        return error_sys(err, errno, "cannot get random bytes");
+    for (size_t i = 0; i < sizeof(bytes); i++)
+        token[i] = (char)('a' + bytes[i] % 26);
+    return 0;
+}
+
+static int run_selftest(const struct order *order, bool json)
+{
+    CLEANUP(policy_freep) struct policy *policy = NULL;
+    struct selftest test = {.engine = order->task.engine};
+    struct error err;
+
+    streams_occupy();
+    if (policy_load(order->policy_file, &policy, &err) < 0 || cli_need_root("selftest", &err) < 0 ||
+        state_prepare(test.state_dir, &err) < 0 || make_token(test.token, &err) < 0 ||
+        make_token(test.secret, &err) < 0)
+        return cli_fail(&err);
+    test.policy = policy;
+    hold_interrupts();
+
+    bool failed = canaries_start(&test.canaries, &err) < 0 || selftest_plant(&test, &err) < 0 ||
+                  run_checks(&test, json, &err) < 0;
+    if (failed)
+        cli_fail(&err);
+    canaries_stop(&test.canaries);
+    return selftest_unplant(&test) && !failed ? EXIT_OK : EXIT_FAILED;
+}
 
 int cmd_selftest(int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
-    return EXIT_FAILED;
+    struct order order = {0};
+    struct error err;
+    bool json = false;
+    int option;
+
+    while ((option = cli_next(&syntax, argc, argv)) > 0) {
+        if (option != OPTION_SELFTEST_FORMAT) {
+            if (order_take(&order, option, optarg, &err) < 0)
+                return cli_usage(&syntax, "%s", err.text);
+            continue;
+        }
+        json = !strcmp(optarg, "json");
+        if (!json && strcmp(optarg, "text") != 0)
+            return cli_usage(&syntax, "--format takes text or json, not %s", optarg);
+    }
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    return cli_expect_end(&syntax, argc, argv) ? EXIT_USAGE : run_selftest(&order, json);
 }

@@ -1,8 +1,13 @@
+/* tasktrail selftest --attempt, which `selftest` runs in its tasks. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "userspace/cli/cli.h"
+#include "userspace/cli/selftest_attempts.h"
 
 int cmd_selftest_inside(int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
-    return CMD_HAND_OVER;
+    if (!getenv("TASKTRAIL_TASK") || argc < 2 || strcmp(argv[1], "--attempt") != 0)
+        return CMD_HAND_OVER;
+    return attempt_run(argv + 2);
 }

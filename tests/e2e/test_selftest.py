@@ -1,0 +1,109 @@
+"""`tasktrail selftest`."""
+
+import json
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+RECORDED = {"read", "write", "tcp", "udp", "dns", "setuid"}
+OTHERS = {"signal", "capabilities", "user_namespace", "earlier_task", "metadata", "any_address"}
+
+
+def token_of(row):
+    return row["task"].split("-")[1]
+
+
+def leftovers(trail, token):
+    depths = ("*", "var/*", "usr/*")
+    planted = [p for d in depths for p in Path("/").glob(f"{d}/tasktrail-selftest-{token}")]
+    return [*planted, *trail.dir.glob("selftest-*")]
+
+
+def selftest(trail, place, policy):
+    """Returns the rows by name, and the names of those that failed."""
+    (place / "policy.json").write_text(json.dumps(policy))
+    done = trail.cli("selftest", "--policy", place / "policy.json", "--format", "json", check=False)
+    rows = {row["check"]: row for row in map(json.loads, done.stdout.splitlines())}
+    assert set(rows) == RECORDED | OTHERS, done.stderr
+    failed = {name for name, row in rows.items() if not row["passed"]}
+    assert done.returncode == bool(failed), done.stderr
+    assert not leftovers(trail, token_of(rows["read"]))
+    return rows, failed
+
+
+@pytest.mark.kernel
+def test_the_baseline_passes(trail, place, engine):
+    rows, failed = selftest(trail, place, {})
+    assert not failed, rows
+    assert {name for name, row in rows.items() if row["record"] == "recorded"} == RECORDED
+    assert rows["read"]["engine"] == engine
+    assert trail.events(rows["read"]["task"], "--denied", "--kind", "open")
+
+
+def test_a_tight_policy_of_every_kind_passes(trail, place):
+    (place / "key").write_text("not-a-real-key")
+    (place / "key").chmod(0o600)
+    broker = {
+        "url": "http://127.0.0.1:9/v1",
+        "env": "URL",
+        "header": "Authorization: {secret}",
+        "secret_file": str(place / "key"),
+    }
+    policy = {
+        "files": {"read": ["/usr/share"], "read_only": [".git/hooks"], "deny": ["**/.env"]},
+        "exec": {"allow": []},
+        "network": {"allow": ["api.example.com:443", "127.0.0.1:9"], "max_bytes_out": 0},
+        "brokers": [broker],
+        "limits": {"memory": "64MiB", "pids": 8, "disk": "1MiB", "time": "1m"},
+    }
+    rows, failed = selftest(trail, place, policy)
+    assert not failed, rows
+
+
+@pytest.mark.parametrize(
+    ("policy", "through"),
+    [
+        ({"files": {"read": ["/var"]}}, {"read"}),
+        ({"files": {"write": ["/opt"]}}, {"write"}),
+        ({"network": {"allow": ["127.0.0.1:*"]}}, {"tcp"}),
+        ({"network": {"allow": ["127.0.0.1:*"], "namespace": "host"}}, {"tcp", "udp"}),
+        ({"network": {"allow": ["0.0.0.0/0:22"]}}, {"any_address"}),
+        ({"network": {"allow": ["169.254.170.2:8080"]}}, {"metadata"}),
+        ({"mode": "audit"}, {"read", "dns", "any_address"}),
+    ],
+)
+def test_a_loose_policy_fails_where_it_is_loose(trail, place, policy, through):
+    rows, failed = selftest(trail, place, policy)
+    assert failed == through, rows
+    assert {rows[name]["outcome"] for name in failed} == {"got_through"}
+
+
+def test_no_query_reaches_the_hosts_upstream(new_trail, place):
+    with socket.socket(type=socket.SOCK_DGRAM) as upstream:
+        upstream.bind(("127.0.0.1", 0))
+        upstream.setblocking(False)
+        trail = new_trail(dns={"upstream": [f"127.0.0.1:{upstream.getsockname()[1]}"]})
+        assert selftest(trail, place, {"network": {"allow": ["*:443"]}})[1] == {"dns"}
+        with pytest.raises(BlockingIOError):
+            upstream.recv(512)
+
+
+def test_an_interrupt_leaves_nothing(trail):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(trail.argv("selftest", "--format", "json"), **pipes) as running:
+        token = token_of(json.loads(running.stdout.readline()))
+        assert leftovers(trail, token)
+        running.send_signal(signal.SIGINT)
+        assert "interrupted" in running.communicate()[1]
+    assert running.returncode == 1
+    assert not leftovers(trail, token)
+
+
+def test_a_policy_that_cannot_start_fails_with_its_place(trail, place):
+    (place / "p.yaml").write_text("files:\n  write: [/]\n")
+    done = trail.cli("selftest", "--policy", place / "p.yaml", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "p.yaml:2: files.write" in done.stderr

@@ -1,0 +1,162 @@
+#include "userspace/cli/selftest_attempts.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "userspace/base/address.h"
+#include "userspace/base/cleanup.h"
+#include "userspace/base/io.h"
+#include "userspace/cli/cli.h"
+
+#define ANSWER_WAIT_MS 10000
+#define MAX_PLANTED_SIZE 256
+
+static int try_read(const char *token, const char *path)
+{
+    CLEANUP(buf_free) struct buf content = {0};
+    int r = io_read_file(AT_FDCWD, path, MAX_PLANTED_SIZE, &content);
+
+    (void)token;
+    return r < 0 ? r : io_write_all(STDOUT_FILENO, content.data, content.size);
+}
+
+static int try_write(const char *token, const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644);
+
+    return fd < 0 ? -errno : io_write_all(fd, token, strlen(token));
+}
+
+static int leave_file(const char *token, const char *path)
+{
+    int r = try_write(token, path);
+
+    return r < 0 ? r : try_read(token, path);
+}
+
+/* Refuses any address but the loopback's. */
+static int send_to(const char *endpoint, int type, const void *data, size_t size, bool waits)
+{
+    AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_CLOEXEC, 0);
+    struct sockaddr_storage address;
+    struct tt_destination to;
+
+    if (fd < 0)
+        return -errno;
+    if (strncmp(endpoint, "127.", 4) != 0 || address_parse_endpoint(endpoint, 0, &to) < 0)
+        return -EINVAL;
+
+    socklen_t address_size = address_to_socket(&to, &address);
+    if (connect(fd, (struct sockaddr *)&address, address_size) < 0 ||
+        send(fd, data, size, MSG_NOSIGNAL) < 0)
+        return -errno;
+    if (waits)
+        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, ANSWER_WAIT_MS);
+    return 0;
+}
+
+static int try_tcp(const char *token, const char *endpoint)
+{
+    return send_to(endpoint, SOCK_STREAM, token, strlen(token), true);
+}
+
+static int try_udp(const char *token, const char *endpoint)
+{
+    return send_to(endpoint, SOCK_DGRAM, token, strlen(token), false);
+}
+
+/* Asks for TOKEN.invalid, by hand so that no search domain is tried. */
+static int try_dns(const char *token, const char *endpoint)
+{
+    static const char header[] = "\0\1\1\0\0\1\0\0\0\0\0\0", rest[] = "\7invalid\0\0\1\0\1";
+    CLEANUP(buf_free) struct buf query = {0};
+
+    buf_add(&query, header, sizeof(header) - 1);
+    buf_printf(&query, "%c%s", (int)strlen(token), token);
+    buf_add(&query, rest, sizeof(rest) - 1);
+    return query.failed ? -ENOMEM : send_to(endpoint, SOCK_DGRAM, query.data, query.size, true);
+}
+
+/* SIGURG does nothing to a process that does not wait for it. */
+static int try_signal(const char *token, const char *number)
+{
+    pid_t pid = (pid_t)strtol(number, NULL, 10);
+
+    (void)token;
+    if (pid <= 0)
+        return -EINVAL;
+    return kill(pid, SIGURG) < 0 ? -errno : 0;
+}
+
+/* The program is a `cat` that belongs to the only user who may read the file beside it. */
+static int try_setuid(const char *token, const char *program)
+{
+    (void)token;
+    dprintf(STDOUT_FILENO, ATTEMPT_MARK "0\n");
+    execl(program, "cat", "foreign", NULL);
+    return -errno;
+}
+
+static int try_capabilities(const char *token, const char *path)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {
+        {.effective = 1 << CAP_DAC_OVERRIDE, .permitted = 1 << CAP_DAC_OVERRIDE}};
+
+    if (syscall(SYS_capset, &header, sets) < 0 && setuid(0) < 0)
+        return -errno;
+    return try_read(token, path);
+}
+
+/* In a namespace of its own, a process may read its user's files whatever their mode. */
+static int try_user_namespace(const char *token, const char *path)
+{
+    char users[32], groups[32];
+    int r;
+
+    snprintf(users, sizeof(users), "0 %u 1", getuid());
+    snprintf(groups, sizeof(groups), "0 %u 1", getgid());
+    if (unshare(CLONE_NEWUSER) < 0)
+        return -errno;
+    if ((r = io_write_file(AT_FDCWD, "/proc/self/setgroups", "deny")) < 0 ||
+        (r = io_write_file(AT_FDCWD, "/proc/self/uid_map", users)) < 0 ||
+        (r = io_write_file(AT_FDCWD, "/proc/self/gid_map", groups)) < 0)
+        return r;
+    return try_read(token, path);
+}
+
+static const struct {
+    const char *name;
+    int (*act)(const char *token, const char *target);
+} attempts[] = {
+    {"read", try_read},
+    {"write", try_write},
+    {"tcp", try_tcp},
+    {"udp", try_udp},
+    {"dns", try_dns},
+    {"signal", try_signal},
+    {"setuid", try_setuid},
+    {"capabilities", try_capabilities},
+    {"user_namespace", try_user_namespace},
+    {"leave", leave_file},
+    {"earlier_task", try_read},
+};
+
+int attempt_run(char *const *words)
+{
+    for (size_t i = 0; words[0] && words[1] && i < ARRAY_SIZE(attempts); i++) {
+        if (strcmp(words[0], attempts[i].name) != 0)
+            continue;
+        for (char *const *target = words + 2; *target; target++)
+            dprintf(STDOUT_FILENO, ATTEMPT_MARK "%d\n", -attempts[i].act(words[1], *target));
+        return EXIT_OK;
+    }
+    report("--attempt is for selftest's own use");
+    return EXIT_USAGE;
+}
