@@ -95,8 +95,11 @@ def test_an_interrupt_leaves_nothing(trail):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(trail.argv("selftest", "--format", "json"), **pipes) as running:
         token = token_of(json.loads(running.stdout.readline()))
-        assert leftovers(trail, token)
+        running.send_signal(signal.SIGSTOP)
+        planted = leftovers(trail, token)
         running.send_signal(signal.SIGINT)
+        running.send_signal(signal.SIGCONT)
+        assert planted
         assert "interrupted" in running.communicate()[1]
     assert running.returncode == 1
     assert not leftovers(trail, token)

@@ -110,8 +110,9 @@ static int run_checks(struct selftest *test, bool json, struct error *err)
         /* What keeps the first task from starting keeps them all. */
         if (count == 0 && finding.outcome == OUTCOME_UNTESTED)
             return error_set(err, EIO, "%s", finding.detail.text);
-        if ((json ? print_json(&finding) : print_row(&finding, count == 0)) != EXIT_OK)
-            return error_set(err, EIO, "selftest did not finish");
+        if ((json ? print_json(&finding) : print_row(&finding, count == 0)) != EXIT_OK ||
+            fflush(stdout) != 0)
+            return error_sys(err, errno, "cannot print the result");
         failures += !passes(&finding);
     }
     if (failures)
