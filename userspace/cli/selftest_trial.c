@@ -59,6 +59,9 @@ static int run_inside(const struct selftest *test, const struct trial *trial, ch
     struct error err;
 
     snprintf(label, sizeof(label), "selftest=%s", trial->attempt);
+    /* The second collector need not have been given the cgroup controllers that the host's has. */
+    if (trial->state_dir == test->dns_state_dir)
+        memset(trial->policy->limits, 0, sizeof(trial->policy->limits));
     if (setenv("TASKTRAIL_DIR", trial->state_dir, 1) < 0)
         return EXIT_FAILED;
     if (order_take(&run.order, OPTION_LABEL, label, &err) < 0 ||
