@@ -155,6 +155,55 @@ static void redact_labels(struct redaction *redaction, Tt__TaskStart *start)
     }
 }
 
+/* Each by itself and by its name, which stays readable. */
+static void redact_env(struct redaction *redaction, Tt__TaskStart *start)
+{
+    start->env = copy_of(redaction, start->env, start->n_env * sizeof(*start->env));
+    for (size_t i = 0; start->env && i < start->n_env; i++) {
+        ProtobufCBinaryData pair = start->env[i];
+        const uint8_t *equals = pair.len ? memchr(pair.data, '=', pair.len) : NULL;
+        uint8_t *marks = allocate(redaction, pair.len);
+
+        if (!marks)
+            return;
+        scanner_mark(redaction->scanner, pair, false, marks);
+        if (equals) {
+            size_t at = equals + 1 - pair.data;
+            ProtobufCBinaryData value = bytes_of(equals + 1, pair.len - at);
+
+            scanner_mark(redaction->scanner, value, false, marks + at);
+            scan_named_value(scanner_judge_name(bytes_of(pair.data, at - 1)), value, marks + at);
+        }
+        start->env[i] = replace(redaction, pair, marks);
+    }
+}
+
+static Tt__File **redact_files(struct redaction *redaction, Tt__File **given, size_t count)
+{
+    Tt__File **files = copy_of(redaction, given, count * sizeof(void *));
+
+    for (size_t i = 0; files && i < count; i++) {
+        Tt__File *file = files[i] = copy_of(redaction, given[i], sizeof(*file));
+
+        if (!file)
+            break;
+        file->path = redact_text(redaction, file->path, SECRET_NONE);
+        file->note = (char *)redact_text(redaction, bytes_of_text(file->note), SECRET_NONE).data;
+    }
+    return files;
+}
+
+static void redact_start(struct redaction *redaction, Tt__TaskStart *start, bool is_cut)
+{
+    redact_labels(redaction, start);
+    redact_env(redaction, start);
+    start->argv = redact_argv(redaction, start->argv, start->n_argv, is_cut);
+    start->policy = redact_content(redaction, start->policy);
+    start->inputs = redact_files(redaction, start->inputs, start->n_inputs);
+    if (start->image && (start->image = copy_of(redaction, start->image, sizeof(Tt__Image))))
+        start->image->name = redact_text(redaction, start->image->name, SECRET_NONE);
+}
+
 /* By the schema, so that a new field is redacted from the start. */
 static void redact_agent_fields(struct redaction *redaction, ProtobufCMessage *body)
 {
@@ -179,7 +228,9 @@ int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event
     bool is_agent = event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT;
 
     if (!is_agent && event->kind_case != TT__EVENT__KIND_EXEC &&
-        event->kind_case != TT__EVENT__KIND_HTTP && event->kind_case != TT__EVENT__KIND_TASK_START)
+        event->kind_case != TT__EVENT__KIND_HTTP &&
+        event->kind_case != TT__EVENT__KIND_TASK_START &&
+        event->kind_case != TT__EVENT__KIND_TASK_END)
         return 0;
 
     /* The kinds share one union of pointers. */
@@ -204,13 +255,13 @@ int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event
             http->url = *url;
         /* Of a malformed request, it is whatever came first. */
         http->method = redact_text(redaction, http->method, SECRET_NONE);
-    } else {
-        Tt__TaskStart *start = body;
+    } else if (event->kind_case == TT__EVENT__KIND_TASK_END) {
+        Tt__TaskEnd *end = body;
 
-        redact_labels(redaction, start);
-        start->argv =
-            redact_argv(redaction, start->argv, start->n_argv, is_field_cut(event, "argv"));
-        start->policy = redact_content(redaction, start->policy);
+        end->outputs = redact_files(redaction, end->outputs, end->n_outputs);
+        end->programs = redact_files(redaction, end->programs, end->n_programs);
+    } else {
+        redact_start(redaction, body, is_field_cut(event, "argv"));
     }
     return redaction->failed ? -ENOMEM : 0;
 }

@@ -1,24 +1,179 @@
-#include "userspace/daemon/programs.h"
+/* Which programs ran, from a task's events. programs_survey.c reads them. */
+#include <fnmatch.h>
+
+#include "userspace/daemon/daemon.h"
+#include "userspace/daemon/programs_parts.h"
+
+/* `task_end` must fit one record, beside its outputs. */
+#define MAX_PROGRAMS 1000
+#define MAX_PATH_BYTES (96U << 10)
+
+static struct program *find(const struct programs *programs, ProtobufCBinaryData path)
+{
+    struct program *program = NULL;
+
+    if (path.len)
+        HASH_FIND(hh, programs->table, path.data, path.len, program);
+    return program;
+}
+
+static void add(struct programs *programs, ProtobufCBinaryData path, const Tt__Event *event)
+{
+    if (!path.len || find(programs, path))
+        return;
+
+    bool fits = HASH_COUNT(programs->table) < MAX_PROGRAMS &&
+                programs->path_bytes + path.len <= MAX_PATH_BYTES;
+    struct program *program = fits ? calloc(1, sizeof(*program) + path.len + 1) : NULL;
+    if (program) {
+        tt__file__init(&program->file);
+        program->file.path = bytes_of(memcpy(program->path, path.data, path.len), path.len);
+        program->time = event->time;
+        if (event->path_unresolved || *program->path != '/')
+            program->file.note = "it has no path to read it by";
+        programs->path_bytes += path.len;
+        HASH_ADD_KEYPTR(hh, programs->table, program->path, path.len, program);
+    }
+    programs->has_more |= !program;
+}
+
+static ProtobufCBinaryData last_name(ProtobufCBinaryData path)
+{
+    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
+
+    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
+}
+
+static bool is_interpreter(ProtobufCBinaryData path)
+{
+    static const char *const patterns[] = {"sh",   "[bd]ash", "[kz]sh", "python*", "perl*",
+                                           "node", "nodejs",  "ruby*",  "php*",    "lua*"};
+    ProtobufCBinaryData last = last_name(path);
+    AUTO_FREE char *name = last.len ? strndup((const char *)last.data, last.len) : NULL;
+
+    for (size_t i = 0; name && i < ARRAY_SIZE(patterns); i++) {
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The kernel names only the interpreter. Its first operand is a script if it then opens that. */
+static void await_script(struct programs *programs, const Tt__Event *event)
+{
+    const Tt__Exec *exec = event->exec;
+    size_t at = 1;
+
+    while (at < exec->n_argv && exec->argv[at].len > 1 && exec->argv[at].data[0] == '-') {
+        if (exec->argv[at].data[1] != '-' && exec->argv[at].data[exec->argv[at].len - 1] == 'c')
+            return;
+        at++;
+    }
+
+    ProtobufCBinaryData name = at < exec->n_argv ? last_name(exec->argv[at]) : bytes_of(NULL, 0);
+    if (!name.len || name.len > NAME_MAX || !is_interpreter(exec->path))
+        return;
+
+    struct awaited_script *script = &programs->awaited[programs->next_awaited++ % PROGRAMS_AWAITED];
+    free(script->name);
+    *script = (struct awaited_script){event->process->pid, strndup((char *)name.data, name.len)};
+}
+
+static void note_read(struct programs *programs, const Tt__Event *event)
+{
+    ProtobufCBinaryData name = last_name(event->open->path);
+
+    for (size_t i = 0; i < PROGRAMS_AWAITED; i++) {
+        struct awaited_script *script = &programs->awaited[i];
+
+        if (script->name && script->pid == event->process->pid && name.len &&
+            strlen(script->name) == name.len && memcmp(script->name, name.data, name.len) == 0) {
+            free(TAKE(script->name));
+            add(programs, event->open->path, event);
+        }
+    }
+}
+
+/* A file's own times are too coarse to show a change just after it ran. */
+static void note_write(const struct programs *programs, ProtobufCBinaryData path)
+{
+    struct program *program = find(programs, path);
+
+    if (program)
+        program->file.note = NOTE_CHANGED;
+}
+
+/* Nor do they show that another folder has taken the place of its own. */
+static void note_move(const struct programs *programs, ProtobufCBinaryData path)
+{
+    for (struct program *program = programs->table; path.len && program;
+         program = program->hh.next) {
+        if (program->file.path.len >= path.len && !memcmp(program->path, path.data, path.len) &&
+            (!program->path[path.len] || program->path[path.len] == '/'))
+            program->file.note = NOTE_CHANGED;
+    }
+}
+
+static void note_change(const struct programs *programs, const Tt__Change *change)
+{
+    if (change->op == TT__OP__OP_RENAME) {
+        note_move(programs, change->path);
+        note_move(programs, change->new_path);
+    } else if (change->op == TT__OP__OP_LINK || change->op == TT__OP__OP_SYMLINK) {
+        note_move(programs, change->new_path);
+    } else if (change->op == TT__OP__OP_CREATE || change->op == TT__OP__OP_TRUNCATE) {
+        note_write(programs, change->path);
+    }
+}
 
 void programs_note(struct task *task, const Tt__Event *event)
 {
-    (void)task;
-    (void)event;
-}
+    struct programs *programs = &task->programs;
 
-bool programs_settle(struct task *task)
-{
-    (void)task;
-    return true;
+    if (!event->process || event->error_number || event->verdict == TT__VERDICT__VERDICT_DENIED)
+        return;
+    if (event->kind_case == TT__EVENT__KIND_EXEC) {
+        add(programs, event->exec->path, event);
+        await_script(programs, event);
+    } else if (event->kind_case == TT__EVENT__KIND_CHANGE) {
+        note_change(programs, event->change);
+    } else if (event->kind_case == TT__EVENT__KIND_OPEN) {
+        if (event->open->access == TT__ACCESS__ACCESS_READ)
+            note_read(programs, event);
+        else
+            note_write(programs, event->open->path);
+    }
 }
 
 void programs_describe(struct task *task, Tt__TaskEnd *end)
 {
-    (void)task;
-    (void)end;
+    struct programs *programs = &task->programs;
+
+    free(programs->files);
+    end->programs = programs->files = calloc(HASH_COUNT(programs->table) + 1, sizeof(void *));
+    if (!programs->files)
+        return;
+    for (struct program *program = programs->table; program; program = program->hh.next) {
+        if (!*program->file.sha256 && !*program->file.note)
+            program->file.note = "the task's files were gone before it could be read";
+        end->programs[end->n_programs++] = &program->file;
+    }
+    if (programs->has_more) {
+        tt__file__init(&programs->more);
+        programs->more.note = "more programs ran than this list can hold";
+        end->programs[end->n_programs++] = &programs->more;
+    }
 }
 
 void programs_free(struct programs *programs)
 {
-    (void)programs;
+    struct program *program = programs->table;
+
+    survey_free(programs->survey);
+    HASH_CLEAR(hh, programs->table);
+    while (program)
+        free(TAKE_VALUE(program, program->hh.next));
+    for (size_t i = 0; i < PROGRAMS_AWAITED; i++)
+        free(programs->awaited[i].name);
+    free(programs->files);
 }

@@ -3,11 +3,29 @@
 
 #include "userspace/base/event.h"
 
-struct task;
-struct daemon;
+/* Interpreters that start at the same moment, and have yet to open their scripts. */
+#define PROGRAMS_AWAITED 16
 
+struct task;
+
+struct awaited_script {
+    uint32_t pid;
+    char *name;
+};
+
+/* Start from {0}. */
 struct programs {
-    size_t count;
+    /* By path, in the order in which they first ran. */
+    struct program *table;
+    size_t path_bytes;
+    bool has_more;
+    struct awaited_script awaited[PROGRAMS_AWAITED];
+    size_t next_awaited;
+
+    /* Null until the task's end. */
+    struct survey *survey;
+    Tt__File **files;
+    Tt__File more;
 };
 
 /* Takes each of the task's events, also those that a new collector reads back. */

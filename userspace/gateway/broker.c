@@ -46,7 +46,8 @@ static int open_route(struct brokers *brokers, size_t number)
 {
     const struct broker *broker = &brokers->gateway->policy->brokers[number];
     struct route *route = &brokers->routes[number];
-    int r = broker->secret_path ? read_secret(brokers, number) : 0;
+    bool is_live = !brokers->gateway->policy->answers_file;
+    int r = broker->secret_path && is_live ? read_secret(brokers, number) : 0;
 
     route->lookup = (struct broker_lookup){.broker = broker,
                                            .dns = &brokers->dns,
@@ -54,7 +55,7 @@ static int open_route(struct brokers *brokers, size_t number)
                                            .on_done = wake_all,
                                            .context = brokers};
     broker_lookup_init(&route->lookup);
-    return r < 0 ? r : link_pool_init(&route->pool, brokers->gateway, broker);
+    return r < 0 || !is_live ? r : link_pool_init(&route->pool, brokers->gateway, broker);
 }
 
 int brokers_start(struct gateway *gateway, struct brokers **out, struct error *err)
@@ -86,6 +87,8 @@ int brokers_start(struct gateway *gateway, struct brokers **out, struct error *e
                                                                : backlog_start(&brokers->backlog);
     for (size_t i = 0; r == 0 && i < count; i++)
         r = open_route(brokers, i);
+    if (r == 0 && gateway->policy->answers_file)
+        r = brokers_load_answers(brokers);
     if (r == 0)
         r = http_server_start(&brokers->server, gateway->base, gateway->setup->broker);
     return r < 0 ? error_sys(err, r, "cannot start the brokers") : 0;

@@ -180,6 +180,8 @@ static void on_wake(int fd, short what, void *context)
     } else if (call->is_gone || backlog->has_ended) {
         call_fail(call, 502,
                   error_set(&call->problem, ECANCELED, "the client left before the answer's end"));
+    } else if (call->owner->gateway->policy->answers_file) {
+        call_answer_from_record(call);
     } else if (call->phase == CALL_ADMITTED) {
         call_admitted(call);
     } else if (call->phase == CALL_RESOLVING) {

@@ -171,3 +171,13 @@ void call_exchanging(struct call *call)
     else if (gateway_wait(call->wake, 0) < 0)
         call_wake(call);
 }
+
+void call_take_answer(struct call *call, const struct buf *http)
+{
+    int r = take(call, http->data, http->size);
+
+    if (r < 0)
+        call_fail(call, 502, r);
+    else
+        call_finish(call);
+}

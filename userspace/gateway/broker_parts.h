@@ -30,6 +30,8 @@ struct brokers {
     struct conversations *conversations;
     struct route *routes;
     struct call *calls;
+    /* In a rerun: see answers.h. */
+    struct buf answers;
 };
 
 enum call_phase {
@@ -102,6 +104,12 @@ void call_hang_up(struct call *call, bool keeps);
 
 /* broker_exchange.c */
 void call_exchanging(struct call *call);
+/* Takes a whole answer as if the upstream had sent it, and ends the call. */
+void call_take_answer(struct call *call, const struct buf *http);
+
+/* broker_rerun.c. Where the policy has an answers_file, these stand in for every upstream. */
+int brokers_load_answers(struct brokers *brokers);
+void call_answer_from_record(struct call *call);
 
 /* broker_record.c */
 agent_sink_fn call_record_agent;

@@ -6,6 +6,9 @@
 
 struct provenance {
     Tt__Image image;
+    struct buf name;
+    char **pairs;
+    ProtobufCBinaryData *env;
 };
 
 /* Sets start->image and start->env, whose memory is the provenance's. */

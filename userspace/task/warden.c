@@ -29,6 +29,8 @@ struct secret_files {
     /* As GatewaySetup.broker_secrets has them, but this process's own descriptors. */
     int fds[BROKERS_MAX];
     size_t count;
+    /* In place of them all, for a rerun; 0 for none. */
+    int answers_fd;
 };
 
 static int secret_files_open(struct secret_files *files, ProtobufCBinaryData packed)
@@ -36,6 +38,10 @@ static int secret_files_open(struct secret_files *files, ProtobufCBinaryData pac
     CLEANUP(policy_freep) struct policy *policy = NULL;
     int r = policy_unpack(packed.data, packed.len, &policy);
 
+    if (r == 0 && policy->answers_file) {
+        files->answers_fd = open(policy->answers_file, O_RDONLY | O_CLOEXEC);
+        return files->answers_fd < 0 ? -errno : 0;
+    }
     for (; r == 0 && files->count < policy->broker_count; files->count++) {
         const struct broker *broker = &policy->brokers[files->count];
 
@@ -50,6 +56,8 @@ static void secret_files_close(struct secret_files *files)
         if (files->fds[i] > 0)
             close(files->fds[i]);
     }
+    if (files->answers_fd > 0)
+        close(files->answers_fd);
 }
 
 /* Puts sources[i] at GATEWAY_CHANNEL_FD + i, by way of higher numbers so that none is overwritten.
@@ -78,13 +86,15 @@ _Noreturn static void become_gateway(const struct warden *warden, int channel_fd
                                      const struct secret_files *secrets)
 {
     char *const argv[] = {"tasktrail-gateway", NULL};
-    int sources[2 + LISTENER_COUNT + BROKERS_MAX] = {channel_fd, [1 + LISTENER_COUNT] = program_fd};
+    int sources[GATEWAY_ANSWERS_FD - GATEWAY_CHANNEL_FD + 1] = {channel_fd,
+                                                                [1 + LISTENER_COUNT] = program_fd};
     int null_fd = open("/dev/null", O_RDWR);
     sigset_t none;
 
     memcpy(sources + 1, warden->listeners, LISTENER_COUNT * sizeof(int));
     for (size_t i = 0; i < BROKERS_MAX; i++)
         sources[2 + LISTENER_COUNT + i] = secrets->fds[i] > 0 ? secrets->fds[i] : -1;
+    sources[GATEWAY_ANSWERS_FD - GATEWAY_CHANNEL_FD] = secrets->answers_fd ?: -1;
     sigemptyset(&none);
     if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0 &&
         arrange_fds(sources, ARRAY_SIZE(sources)) && setsid() >= 0 && chdir("/") == 0 &&
