@@ -1,8 +1,266 @@
-#include "userspace/cli/cli.h"
+/* tasktrail rerun */
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "userspace/base/io.h"
+#include "userspace/base/layout.h"
+#include "userspace/base/state.h"
+#include "userspace/cli/rerun.h"
+#include "userspace/cli/running.h"
+#include "userspace/policy/strings.h"
+#include "userspace/view/words.h"
+
+/* A bundle from a pipe is held in memory, because it is read twice. */
+#define MAX_PIPED_BUNDLE (1U << 30)
+
+enum {
+    RERUN_IN = 1,
+    RERUN_OUT,
+    RERUN_WORKDIR,
+    RERUN_TRUST,
+    RERUN_DRY_RUN,
+};
+
+static const struct cli_syntax syntax = {
+    .name = "rerun",
+    .help =
+        "Usage: tasktrail rerun TASK [OPTION]...\n"
+        "\n"
+        "Runs a recorded task again as a new one, with the same command, environment and inputs,\n"
+        "the model's recorded answers and no network, and prints what differs. Needs root.\n"
+        "No host path, variable or secret is granted because a record asks for it.\n"
+        "\n"
+        "  --in PATH            An input that is not kept, or one to use instead; may be repeated\n"
+        "  --out DIR            Where to copy the outputs (default: only compare their digests)\n"
+        "  --policy FILE        Your own policy, in place of the harmless part of the recorded "
+        "one\n"
+        "  --workdir DIR        The working folder (default: a fresh one)\n"
+        "  --task ID            The new task's ID (default: a new UUID)\n"
+        "  --trust FILE         The keys to verify the history with\n"
+        "  --dry-run            Show what the record asks for, check the inputs, and run nothing\n"
+        "  --host NAME          Where several hosts used the task ID\n" READING_SOURCE_HELP "\n"
+        "The task's own output goes to standard error. Exits 0 for no difference, and else 1.\n"
+        "\n"
+        "Example\n"
+        "  sudo tasktrail rerun report-1 --bundle report-1.bundle --trust keys --in sales.csv\n",
+    .options =
+        (const struct option[]){
+            {"in", required_argument, NULL, RERUN_IN},
+            {"out", required_argument, NULL, RERUN_OUT},
+            {"workdir", required_argument, NULL, RERUN_WORKDIR},
+            {"trust", required_argument, NULL, RERUN_TRUST},
+            {"dry-run", no_argument, NULL, RERUN_DRY_RUN},
+            {"policy", required_argument, NULL, OPTION_POLICY},
+            {"task", required_argument, NULL, OPTION_TASK},
+            READING_OPTIONS,
+            {0},
+        },
+};
+
+struct command {
+    struct rerun rerun;
+    struct run run;
+    bool is_dry;
+    char **argv;
+    struct policy *policy;
+    struct transfer *transfer;
+    int bundle_fd;
+    char bundle_path[MEMORY_PATH_SIZE];
+};
+
+static void command_free(struct command *command)
+{
+    transfer_freep(&command->transfer);
+    policy_freep(&command->policy);
+    rerun_remove_stage(&command->rerun);
+    history_free(&command->rerun.record);
+    history_free(&command->rerun.again);
+    reading_free(&command->rerun.reading);
+    strings_free(command->rerun.inputs);
+    strings_free(command->argv);
+    cleanup_close(&command->bundle_fd);
+}
+
+static int hold_piped_bundle(struct command *command, struct error *err)
+{
+    CLEANUP(buf_free) struct buf content = {0};
+    const char **bundle = &command->rerun.reading.query.bundle;
+    const char *path = *bundle && strcmp(*bundle, "-") == 0 ? "/dev/stdin" : *bundle;
+    struct stat st;
+
+    if (!path || (path == *bundle && (stat(path, &st) < 0 || S_ISREG(st.st_mode))))
+        return 0;
+
+    int r = io_read_file(AT_FDCWD, path, MAX_PIPED_BUNDLE, &content);
+    if (r < 0)
+        return error_sys(err, r, "cannot read %s", path);
+    command->bundle_fd = rerun_memory_file(&content, command->bundle_path, err);
+    *bundle = command->bundle_path;
+    return command->bundle_fd;
+}
+
+static int take_command(struct command *command, struct error *err)
+{
+    const Tt__Event *event = command->rerun.record.start;
+    const Tt__TaskStart *start = event->task_start;
+    CLEANUP(buf_free) struct buf text = {0};
+
+    if (!start->n_argv)
+        return error_set(err, ENODATA, "task %s had no command of its own to run again",
+                         command->rerun.record.task);
+    for (size_t i = 0; i < event->n_truncated; i++) {
+        if (strcmp(event->truncated[i]->key, "argv") == 0)
+            return error_set(err, ENODATA, "the record has only the beginning of the command");
+    }
+    for (size_t i = 0; i < start->n_argv; i++) {
+        buf_reset(&text);
+        buf_add(&text, start->argv[i].len ? (char *)start->argv[i].data : "", start->argv[i].len);
+        if (text.failed || strings_add(&command->argv, text.size ? text.data : "") < 0)
+            return error_sys(err, ENOMEM, "cannot read the command");
+    }
+    buf_reset(&text);
+    words_add_argv(&text, start->argv, start->n_argv, 0);
+    rerun_say(&command->rerun, "command", "Command", text.data);
+    buf_reset(&text);
+    words_add(&text, start->cwd, 0);
+    if (text.size && strcmp(text.data, TASK_FRESH_WORKDIR) != 0) {
+        AUTO_FREE char *given = realpath(command->rerun.workdir ?: "", NULL);
+
+        rerun_say_ask(&command->rerun, "workdir", text.data, given && !strcmp(given, text.data));
+    }
+    return 0;
+}
+
+static int prepare(struct command *command, struct error *err)
+{
+    struct rerun *rerun = &command->rerun;
+    int r;
+
+    rerun->policy_file = command->run.order.policy_file;
+    if (command->is_dry)
+        rerun->out = NULL;
+    else if ((r = cli_need_root("rerun", err)) < 0)
+        return r;
+    if ((r = hold_piped_bundle(command, err)) < 0 || (r = rerun_verify(rerun, err)) < 0 ||
+        (r = history_read(&rerun->record, &rerun->reading.query, err)) < 0 ||
+        (r = take_command(command, err)) < 0 ||
+        (r = rerun_make_policy(rerun, &command->policy, err)) < 0 ||
+        (r = rerun_gather_inputs(rerun, command->policy, &command->transfer, err)) < 0)
+        return r;
+    rerun_say_entries(rerun, "note", "Note", rerun->record.remarks);
+    rerun_say_entries(rerun, "gap", "Gap", rerun->record.gaps);
+    return reading_flush(&rerun->reading, err);
+}
+
+/* Standard output is for the report, which the task must not be able to add to. */
+static int run_aside(struct command *command, struct error *err)
+{
+    AUTO_CLOSE int output_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STREAM_COUNT);
+
+    if (output_fd < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        return error_sys(err, errno, "cannot set standard output aside");
+
+    int r = run_task(&command->run, command->policy, err);
+    if (dup2(output_fd, STDOUT_FILENO) < 0)
+        return error_sys(err, errno, "cannot restore standard output");
+    return r;
+}
+
+static int run_again(struct command *command, struct error *err)
+{
+    struct rerun *rerun = &command->rerun;
+    struct task_order *order = &command->run.order.task;
+    char path[MEMORY_PATH_SIZE];
+    AUTO_CLOSE int answers_fd = rerun_memory_file(&rerun->record.answers, path, err);
+
+    if (answers_fd < 0)
+        return answers_fd;
+    if (!(command->policy->answers_file = strdup(path)))
+        return error_sys(err, ENOMEM, "cannot hand over the answers");
+    order->argv = command->argv;
+    order->workdir = rerun->workdir;
+    order->porter = transfer_porter(command->transfer);
+    order->rerun_of = rerun->record.task;
+
+    int r = run_aside(command, err);
+    if (r < 0)
+        return r;
+    r = history_read(&rerun->again,
+                     &(struct reader_query){.state_dir = order->state_dir, .task = order->id}, err);
+    if (r == 0 && (r = rerun_compare(rerun)) < 0)
+        return error_sys(err, r, "cannot compare the tasks");
+    return r;
+}
+
+static int check_inputs(struct command *command, struct error *err)
+{
+    struct rerun *rerun = &command->rerun;
+    Tt__File **files;
+    size_t count = transfer_inputs(command->transfer, &files);
+
+    facts_take_files(&rerun->again, TOPIC_INPUT, files, count);
+    return rerun->again.failed || rerun_compare_topic(rerun, TOPIC_INPUT) < 0
+               ? error_sys(err, ENOMEM, "cannot compare the inputs")
+               : 0;
+}
+
+static int take_option(struct command *command, int option)
+{
+    struct rerun *rerun = &command->rerun;
+    struct error err;
+
+    switch (option) {
+    case RERUN_IN:
+        return strings_add(&rerun->inputs, optarg) < 0 ? cli_usage(&syntax, "too many inputs") : 0;
+    case RERUN_OUT:
+        rerun->out = optarg;
+        return EXIT_OK;
+    case RERUN_WORKDIR:
+        rerun->workdir = optarg;
+        return EXIT_OK;
+    case RERUN_TRUST:
+        rerun->trust_file = optarg;
+        return EXIT_OK;
+    case RERUN_DRY_RUN:
+        command->is_dry = true;
+        return EXIT_OK;
+    case OPTION_POLICY:
+    case OPTION_TASK:
+        return order_take(&command->run.order, option, optarg, &err) < 0
+                   ? cli_usage(&syntax, "%s", err.text)
+                   : EXIT_OK;
+    default:
+        return reading_take(&rerun->reading, &syntax, option);
+    }
+}
 
 int cmd_rerun(int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
-    return EXIT_FAILED;
+    CLEANUP(command_free) struct command command = {.bundle_fd = -1};
+    struct reading *reading = &command.rerun.reading;
+    struct error err;
+    int option, code;
+
+    streams_occupy();
+    while ((option = cli_next(&syntax, argc, argv)) > 0) {
+        if (take_option(&command, option) != EXIT_OK)
+            return EXIT_USAGE;
+    }
+    if (option != CLI_END)
+        return cli_exit_code(option);
+    if (argc - optind != 1 || !task_id_is_valid(argv[optind]))
+        return cli_usage(&syntax, "name one task by its ID");
+    if (reading_has_filter(reading, 1U << FILTER_HOST))
+        return cli_usage(&syntax, "this reads a whole task, so the only filter is --host");
+    reading->query.task = argv[optind];
+    if ((code = reading_prepare(reading, &syntax)) != EXIT_OK)
+        return code;
+
+    int r = prepare(&command, &err);
+    if (r == 0)
+        r = command.is_dry ? check_inputs(&command, &err) : run_again(&command, &err);
+    if (r == 0)
+        rerun_say_result(&command.rerun, command.rerun.again.task);
+    code = reading_finish(reading, r, &err);
+    return code == EXIT_OK && command.rerun.differences ? EXIT_FAILED : code;
 }

@@ -1,0 +1,113 @@
+/* What the files of `rerun` share. A record is hostile input, wherever it comes from. */
+#pragma once
+
+#include <uthash.h>
+
+#include "collectors/agent/transcript.h"
+#include "userspace/cli/reading.h"
+#include "userspace/policy/policy.h"
+#include "userspace/task/transfer.h"
+
+/* In the order in which differences are printed: causes before their effects. */
+enum topic {
+    TOPIC_IMAGE,
+    TOPIC_ENV,
+    TOPIC_INPUT,
+    TOPIC_PROGRAM,
+    TOPIC_COMMAND,
+    TOPIC_FILE,
+    TOPIC_DESTINATION,
+    TOPIC_MODEL,
+    TOPIC_OUTPUT,
+    TOPIC_END,
+    TOPICS,
+};
+
+/* Something that a task had or did, however often. Its texts are escaped. */
+struct fact {
+    /* May be empty. It follows `what`, in the same memory. */
+    const char *detail;
+    bool is_matched;
+    UT_hash_handle hh;
+    char what[];
+};
+
+/* A set of texts, each with some bytes. */
+struct entry {
+    struct buf data;
+    uint32_t pieces;
+    UT_hash_handle hh;
+    char name[];
+};
+
+/* One task's history, as far as a rerun needs it. Start from {0}. */
+struct history {
+    const char *task;
+    /* Null where the history lacks it. */
+    Tt__Event *start;
+    bool has_ended, wrote_outputs;
+    uint64_t last_seq;
+    struct fact *facts[TOPICS];
+    /* The names of files that the task made, and of those among them that were temporary. */
+    struct entry *made, *temporary;
+    /* The kept inputs, by digest. */
+    struct entry *blobs;
+    struct transcript transcript;
+    /* Of answers.h. */
+    struct buf answers;
+    size_t calls;
+    /* What the history lacks: gaps, and what else limits a rerun. The names are the words. */
+    struct entry *gaps, *remarks;
+    bool failed;
+};
+
+/* Start from {0}. */
+struct rerun {
+    struct reading reading;
+    struct history record, again;
+    const char *policy_file, *workdir, *trust_file, *out;
+    char **inputs;
+    /* The folder of the kept inputs, or empty. */
+    char stage[PATH_MAX];
+    size_t differences;
+};
+
+/* rerun_history.c */
+int history_read(struct history *history, const struct reader_query *query, struct error *err);
+void history_free(struct history *history);
+struct entry *entry_find(struct entry *set, const char *name, size_t size);
+/* Returns the one that is there already, if any. */
+struct entry *history_enter(struct history *history, struct entry **set, ProtobufCBinaryData name);
+void history_remark(struct history *history, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* rerun_facts.c */
+void facts_take(struct history *history, const Tt__Event *event);
+void facts_take_files(struct history *history, enum topic topic, Tt__File **files, size_t count);
+
+/* rerun_compare.c. Prints the differences in one topic, or in all. */
+int rerun_compare_topic(struct rerun *rerun, enum topic topic);
+int rerun_compare(struct rerun *rerun);
+
+/* rerun_report.c. Each escapes what it is given, and adds a line to reading.out. */
+void rerun_say(struct rerun *rerun, const char *kind, const char *label, const char *text);
+void rerun_say_ask(struct rerun *rerun, const char *key, const char *value, bool is_granted);
+void rerun_say_entries(struct rerun *rerun, const char *kind, const char *label, struct entry *set);
+/* Either side may be null. */
+void rerun_say_difference(struct rerun *rerun, enum topic topic, const struct fact *before,
+                          const struct fact *after);
+void rerun_say_result(struct rerun *rerun, const char *task);
+
+/* rerun_verify.c. Says the verdict, and fails for a history that was tampered with. */
+int rerun_verify(struct rerun *rerun, struct error *err);
+
+/* rerun_policy.c. Says what the record asks for, and makes the policy of the new task. */
+int rerun_make_policy(struct rerun *rerun, struct policy **out, struct error *err);
+/* A file in memory, which `path` leads to for as long as the returned descriptor is open. */
+#define MEMORY_PATH_SIZE 32
+int rerun_memory_file(const struct buf *content, char path[MEMORY_PATH_SIZE], struct error *err);
+
+/* rerun_inputs.c. Brings together the caller's inputs and the kept ones. */
+int rerun_gather_inputs(struct rerun *rerun, const struct policy *policy, struct transfer **out,
+                        struct error *err);
+void rerun_remove_stage(struct rerun *rerun);

@@ -1,0 +1,308 @@
+/* From events to what a task had and did. */
+#include <ctype.h>
+
+#include "collectors/agent/answers.h"
+#include "userspace/base/hex.h"
+#include "userspace/base/layout.h"
+#include "userspace/cli/rerun.h"
+#include "userspace/policy/brokers.h"
+#include "userspace/view/words.h"
+
+/* What mktemp and its kin make up is no shorter. */
+#define MIN_RANDOM_NAME 6
+/* From here on the kernel chooses ports. */
+#define FIRST_CHOSEN_PORT 32768
+
+struct draft {
+    struct buf what, detail;
+};
+
+static void draft_free(struct draft *draft)
+{
+    buf_free(&draft->what);
+    buf_free(&draft->detail);
+}
+
+static bool starts_with(ProtobufCBinaryData text, const char *start)
+{
+    return text.len >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+}
+
+static bool is_redacted(ProtobufCBinaryData text)
+{
+    return text.len && memmem(text.data, text.len, "[REDACTED:", strlen("[REDACTED:"));
+}
+
+static bool is_brokered(const Tt__Event *event)
+{
+    return strcmp(event->via, BROKER_VIA) == 0;
+}
+
+/* Empties the draft. */
+static void add_fact(struct history *history, enum topic topic, struct draft *draft)
+{
+    struct buf *key = &draft->what;
+    struct fact *fact;
+
+    buf_add(key, "", 1);
+    buf_add_text(key, draft->detail.size ? draft->detail.data : "");
+    history->failed |= key->failed || draft->detail.failed;
+    if (history->failed)
+        return;
+    HASH_FIND(hh, history->facts[topic], key->data, key->size, fact);
+    if (!fact && (fact = calloc(1, sizeof(*fact) + key->size + 1))) {
+        memcpy(fact->what, key->data, key->size);
+        fact->detail = fact->what + strlen(fact->what) + 1;
+        HASH_ADD_KEYPTR(hh, history->facts[topic], fact->what, key->size, fact);
+    }
+    history->failed |= !fact;
+    buf_reset(&draft->what);
+    buf_reset(&draft->detail);
+}
+
+/* OP_CREATE is "create". */
+static void add_enum(struct buf *out, const ProtobufCEnumDescriptor *type, int number)
+{
+    const ProtobufCEnumValue *value = protobuf_c_enum_descriptor_get_value(type, number);
+
+    for (const char *at = value ? strchr(value->name, '_') + 1 : "unknown"; *at; at++)
+        buf_printf(out, "%c", tolower(*at));
+    buf_add_text(out, " ");
+}
+
+static void add_outcome(struct buf *out, const Tt__Event *event)
+{
+    if (event->verdict == TT__VERDICT__VERDICT_DENIED)
+        buf_add_text(out, "denied");
+    else
+        buf_add_text(out, event->error_number ? "failed" : "done");
+}
+
+void facts_take_files(struct history *history, enum topic topic, Tt__File **files, size_t count)
+{
+    CLEANUP(draft_free) struct draft draft = {0};
+
+    for (size_t i = 0; i < count; i++) {
+        const Tt__File *file = files[i];
+
+        words_add_quoted(&draft.what, file->path, 0);
+        buf_add_text(&draft.detail, *file->sha256 ? "sha256 " : "no digest: ");
+        words_add(&draft.detail, bytes_of_text(*file->sha256 ? file->sha256 : file->note), 0);
+        if (*file->withheld) {
+            buf_add_text(&draft.detail, ", withheld: ");
+            words_add(&draft.detail, bytes_of_text(file->withheld), 0);
+        }
+        if (!*file->sha256 && !draft.what.failed)
+            history_remark(history, "%s has no digest to compare: %s", draft.what.data, file->note);
+        add_fact(history, topic, &draft);
+    }
+}
+
+static void take_variable(struct history *history, ProtobufCBinaryData pair, struct draft *draft)
+{
+    const uint8_t *equals = pair.len ? memchr(pair.data, '=', pair.len) : NULL;
+
+    if (!equals || starts_with(pair, "TASKTRAIL_TASK="))
+        return;
+
+    size_t size = equals - pair.data;
+    words_add_quoted(&draft->what, bytes_of(pair.data, size), 0);
+    words_add_quoted(&draft->detail, bytes_of(equals + 1, pair.len - size - 1), 0);
+    add_fact(history, TOPIC_ENV, draft);
+}
+
+static void take_start(struct history *history, const Tt__TaskStart *start, struct draft *draft)
+{
+    for (size_t i = 0; i < start->n_argv; i++) {
+        if (is_redacted(start->argv[i]))
+            history_remark(history, "word %zu of the command is redacted", i + 1);
+    }
+    for (size_t i = 0; i < start->n_env; i++)
+        take_variable(history, start->env[i], draft);
+    facts_take_files(history, TOPIC_INPUT, start->inputs, start->n_inputs);
+    if (start->image) {
+        buf_add_text(&draft->what, "system");
+        words_add(&draft->detail, start->image->name, 0);
+        buf_add_text(&draft->detail, start->image->digest.len ? " " : "");
+        words_add(&draft->detail, start->image->digest, 0);
+        add_fact(history, TOPIC_IMAGE, draft);
+    }
+}
+
+static void take_end(struct history *history, const Tt__TaskEnd *end, struct draft *draft)
+{
+    history->has_ended = true;
+    facts_take_files(history, TOPIC_PROGRAM, end->programs, end->n_programs);
+    facts_take_files(history, TOPIC_OUTPUT, end->outputs, end->n_outputs);
+    buf_add_text(&draft->what, "status");
+    words_add(&draft->detail, bytes_of_text(end->reason), 0);
+    if (end->status_case == TT__TASK_END__STATUS_EXIT_CODE)
+        buf_printf(&draft->detail, ", code %u", end->exit_code);
+    else if (end->status_case == TT__TASK_END__STATUS_SIGNAL)
+        buf_printf(&draft->detail, ", signal %u", end->signal);
+    add_fact(history, TOPIC_END, draft);
+}
+
+static void take_exec(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    words_add_argv(&draft->what, event->exec->argv, event->exec->n_argv, 0);
+    buf_add_text(&draft->what, " (");
+    words_add_quoted(&draft->what, event->exec->path, 0);
+    buf_add_text(&draft->what, ")");
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_COMMAND, draft);
+}
+
+/* A temporary name is one that the task made in a folder for such, or made and took away again. */
+static void note_name(struct history *history, ProtobufCBinaryData path, bool is_made)
+{
+    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
+    size_t folder = slash ? slash + 1 - path.data : 0;
+
+    history->wrote_outputs |= starts_with(path, TASK_OUT "/");
+    if (path.len - folder < MIN_RANDOM_NAME)
+        return;
+
+    ProtobufCBinaryData name = bytes_of(path.data + folder, path.len - folder);
+    bool is_scratch = (folder == strlen("/tmp/") && starts_with(path, "/tmp/")) ||
+                      (folder == strlen("/var/tmp/") && starts_with(path, "/var/tmp/")) ||
+                      (folder == strlen("/dev/shm/") && starts_with(path, "/dev/shm/"));
+    if (is_made ? is_scratch : !!entry_find(history->made, (const char *)path.data, path.len))
+        history_enter(history, &history->temporary, name);
+    else if (is_made)
+        history_enter(history, &history->made, path);
+}
+
+static void take_open(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    if (event->open->access != TT__ACCESS__ACCESS_READ)
+        note_name(history, event->open->path, true);
+    add_enum(&draft->what, &tt__access__descriptor, event->open->access);
+    words_add_quoted(&draft->what, event->open->path, 0);
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_FILE, draft);
+}
+
+static void take_change(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    const Tt__Change *change = event->change;
+
+    if (change->op == TT__OP__OP_CREATE || change->op == TT__OP__OP_MKDIR)
+        note_name(history, change->path, true);
+    else if (change->op == TT__OP__OP_UNLINK || change->op == TT__OP__OP_RMDIR ||
+             change->op == TT__OP__OP_RENAME)
+        note_name(history, change->path, false);
+    add_enum(&draft->what, &tt__op__descriptor, change->op);
+    words_add_quoted(&draft->what, change->path, 0);
+    if (change->new_path.len) {
+        note_name(history, change->new_path, true);
+        buf_add_text(&draft->what, " ");
+        words_add_quoted(&draft->what, change->new_path, 0);
+    }
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_FILE, draft);
+}
+
+static void take_connect(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    const Tt__Connect *to = event->connect;
+    bool listens = event->kind_case == TT__EVENT__KIND_LISTEN;
+    bool is_own = listens || to->inbound ||
+                  (event->verdict != TT__VERDICT__VERDICT_DENIED &&
+                   (starts_with(to->address, "127.") || starts_with(to->address, "::1")));
+
+    buf_add_text(&draft->what, listens ? "listen " : "connect ");
+    add_enum(&draft->what, &tt__protocol__descriptor, to->protocol);
+    words_add_quoted(&draft->what, to->name.len ? to->name : to->address, 0);
+    if (to->port && !(is_own && to->port >= FIRST_CHOSEN_PORT))
+        buf_printf(&draft->what, " port %u", to->port);
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_DESTINATION, draft);
+}
+
+static void take_dns(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    /* A rerun's brokers look nothing up, and search domains are the host's. */
+    if (is_brokered(event) || event->dns->search_for.len)
+        return;
+    buf_add_text(&draft->what, "look up ");
+    words_add_quoted(&draft->what, event->dns->name, 0);
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_DESTINATION, draft);
+}
+
+static void take_http(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    words_add_quoted(&draft->what, event->http->method, 0);
+    buf_add_text(&draft->what, " ");
+    words_add_quoted(&draft->what, event->http->url, 0);
+    if (event->http->status)
+        buf_printf(&draft->detail, "status %u", event->http->status);
+    else
+        buf_add_text(&draft->detail, "no answer");
+    add_fact(history, TOPIC_DESTINATION, draft);
+}
+
+static void take_model_call(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    const Tt__ModelCall *call = event->model_call;
+    const Tt__Content *output = call->output;
+    struct mark request = {0};
+    char text[2 * sizeof(request) + 1];
+
+    if (!is_brokered(event))
+        history_remark(history, "only the model calls that passed a broker are answered again");
+    if (!is_brokered(event) || !*call->input_id)
+        return;
+
+    size_t number = ++history->calls;
+    if (transcript_add(&history->transcript, call, &request) < 0)
+        history_remark(history, "some model requests are hashed or cut, and cannot be compared");
+    if (!answers_pack(&history->answers, call, &request))
+        history_remark(history, "the answer to model request %zu is %s", number,
+                       output && output->value_case == TT__CONTENT__VALUE_DIGEST ? "only a digest"
+                                                                                 : "not whole");
+    else if (output && output->value_case != TT__CONTENT__VALUE_DIGEST && is_redacted(output->text))
+        history_remark(history, "the answer to model request %zu is partly redacted", number);
+    buf_printf(&draft->what, "request %zu", number);
+    buf_printf(&draft->detail, "fingerprint %s", hex_encode(request.bytes, sizeof(request), text));
+    if (call->error.len && !output) {
+        buf_add_text(&draft->detail, ", ");
+        words_add(&draft->detail, call->error, 0);
+    }
+    add_fact(history, TOPIC_MODEL, draft);
+}
+
+void facts_take(struct history *history, const Tt__Event *event)
+{
+    CLEANUP(draft_free) struct draft draft = {0};
+
+    for (size_t i = 0; i < event->n_truncated; i++)
+        history_remark(history, "the `%.40s` of some events is cut", event->truncated[i]->key);
+    switch (event->kind_case) {
+    case TT__EVENT__KIND_TASK_START:
+        return take_start(history, event->task_start, &draft);
+    case TT__EVENT__KIND_TASK_END:
+        return take_end(history, event->task_end, &draft);
+    case TT__EVENT__KIND_EXEC:
+        return take_exec(history, event, &draft);
+    case TT__EVENT__KIND_OPEN:
+        return take_open(history, event, &draft);
+    case TT__EVENT__KIND_CHANGE:
+        return take_change(history, event, &draft);
+    case TT__EVENT__KIND_CONNECT:
+    case TT__EVENT__KIND_LISTEN:
+        return take_connect(history, event, &draft);
+    case TT__EVENT__KIND_DNS:
+        return take_dns(history, event, &draft);
+    case TT__EVENT__KIND_HTTP:
+        return take_http(history, event, &draft);
+    case TT__EVENT__KIND_MODEL_CALL:
+        return take_model_call(history, event, &draft);
+    case TT__EVENT__KIND_ACTION:
+        return history_remark(history, "`%.40s` was done to the task, and is not done again",
+                              event->action->action);
+    default:
+        return;
+    }
+}

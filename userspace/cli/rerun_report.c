@@ -1,0 +1,110 @@
+/* The lines that `rerun` prints, as text or JSON. */
+#include "userspace/cli/rerun.h"
+#include "userspace/view/json.h"
+#include "userspace/view/words.h"
+
+static const char *const topic_names[TOPICS] = {
+    [TOPIC_IMAGE] = "image",     [TOPIC_ENV] = "env",
+    [TOPIC_INPUT] = "input",     [TOPIC_PROGRAM] = "program",
+    [TOPIC_COMMAND] = "command", [TOPIC_FILE] = "file",
+    [TOPIC_MODEL] = "model",     [TOPIC_DESTINATION] = "destination",
+    [TOPIC_OUTPUT] = "output",   [TOPIC_END] = "end",
+};
+
+static void add_member(struct buf *out, const char *name, const char *text)
+{
+    if (text)
+        json_add_text_member(out, name, bytes_of_text(text));
+}
+
+static void begin_object(struct buf *out, const char *kind)
+{
+    buf_add_text(out, "{");
+    add_member(out, "kind", kind);
+}
+
+void rerun_say(struct rerun *rerun, const char *kind, const char *label, const char *text)
+{
+    struct buf *out = &rerun->reading.out;
+
+    if (rerun->reading.json) {
+        begin_object(out, kind);
+        add_member(out, "text", text);
+        buf_add_text(out, "}\n");
+        return;
+    }
+    buf_printf(out, "%-12s ", label);
+    words_add(out, bytes_of_text(text), 0);
+    buf_add_text(out, "\n");
+}
+
+void rerun_say_entries(struct rerun *rerun, const char *kind, const char *label, struct entry *set)
+{
+    for (; set; set = set->hh.next)
+        rerun_say(rerun, kind, label, set->name);
+}
+
+void rerun_say_ask(struct rerun *rerun, const char *key, const char *value, bool is_granted)
+{
+    struct buf *out = &rerun->reading.out;
+
+    if (rerun->reading.json) {
+        begin_object(out, "ask");
+        add_member(out, "key", key);
+        add_member(out, "value", value);
+        buf_printf(out, ",\"granted\":%s}\n", is_granted ? "true" : "false");
+        return;
+    }
+    buf_printf(out, "%-12s ", is_granted ? "Granted" : "Not granted");
+    words_add(out, bytes_of_text(key), 0);
+    buf_add_text(out, ": ");
+    words_add(out, bytes_of_text(value), 0);
+    buf_add_text(out, "\n");
+}
+
+void rerun_say_difference(struct rerun *rerun, enum topic topic, const struct fact *before,
+                          const struct fact *after)
+{
+    const char *change = !after ? "missing" : before ? "changed" : "new";
+    const struct fact *fact = before ?: after;
+    struct buf *out = &rerun->reading.out;
+
+    rerun->differences++;
+    if (rerun->reading.json) {
+        begin_object(out, "difference");
+        add_member(out, "topic", topic_names[topic]);
+        add_member(out, "change", change);
+        add_member(out, "what", fact->what);
+        add_member(out, "record", before ? before->detail : NULL);
+        add_member(out, "rerun", after ? after->detail : NULL);
+        buf_add_text(out, "}\n");
+        return;
+    }
+    buf_printf(out, "%-12s %-8s %s", topic_names[topic], change, fact->what);
+    if (before && after)
+        buf_printf(out, "\n%22swas %s\n%22snow %s", "", before->detail, "", after->detail);
+    else if (strcmp(fact->detail, "done") != 0)
+        buf_printf(out, ": %s", fact->detail);
+    buf_add_text(out, "\n");
+}
+
+/* `task` is null after a dry run. */
+void rerun_say_result(struct rerun *rerun, const char *task)
+{
+    struct buf *out = &rerun->reading.out;
+
+    if (rerun->reading.json) {
+        begin_object(out, "result");
+        add_member(out, "task", task);
+        add_member(out, "rerun_of", rerun->record.task);
+        json_add_number_member(out, "differences", rerun->differences);
+        buf_add_text(out, "}\n");
+    } else if (!task) {
+        buf_add_text(out, "Nothing was run.\n");
+    } else if (!rerun->differences) {
+        buf_printf(out, "No difference between %s and its rerun %s.\n", rerun->record.task, task);
+    } else {
+        buf_printf(out, "%zu difference%s between %s and its rerun %s.\n", rerun->differences,
+                   rerun->differences == 1 ? "" : "s", rerun->record.task, task);
+    }
+}

@@ -1,0 +1,66 @@
+#include "userspace/cli/rerun.h"
+#include "userspace/cli/trusting.h"
+#include "userspace/store/verify.h"
+
+static void note_findings(struct history *record, const struct findings *findings)
+{
+    const struct finding *finding;
+
+    for (size_t i = 0; (finding = findings_at(findings, i)); i++)
+        history_remark(record, "%s: %s", proof_name(finding->proof), finding->words);
+}
+
+static int on_report(void *record, const struct verify_report *item, struct error *err)
+{
+    (void)err;
+    note_findings(record, item->findings);
+    return 0;
+}
+
+static int load_trust(struct rerun *rerun, struct trust *trust, struct error *err)
+{
+    const struct reader_query *query = &rerun->reading.query;
+
+    if (rerun->trust_file)
+        return trusting_load_file(trust, rerun->trust_file, err);
+    if (!query->bundle && !query->kafka)
+        return trusting_load_own_key(trust, query->state_dir, err);
+    history_remark(&rerun->record, "no trusted key was given: save what `tasktrail key` prints on "
+                                   "the task's host, and pass --trust FILE");
+    return 0;
+}
+
+int rerun_verify(struct rerun *rerun, struct error *err)
+{
+    const struct reader_query *query = &rerun->reading.query;
+    CLEANUP(trust_free) struct trust trust = {0};
+    CLEANUP(verifier_closep)
+    struct verifier *verifier = verifier_open(&(struct verify_request){
+        .task = query->task,
+        .filter = &query->filter,
+        .trust = &trust,
+        .now = clock_ns(CLOCK_REALTIME),
+        .on_task = on_report,
+        .on_host = on_report,
+        .context = &rerun->record,
+    });
+    CLEANUP(source_closep) struct source *source = NULL;
+    struct verify_totals totals;
+
+    if (!verifier)
+        return error_sys(err, ENOMEM, "cannot verify");
+
+    struct source_request request = verifier_source_request(verifier);
+    int r = load_trust(rerun, &trust, err);
+    if (r < 0 || (r = reader_open_source(query, &request, &source, err)) < 0 ||
+        (r = verifier_run(verifier, source, &totals, err)) < 0)
+        return r;
+    note_findings(&rerun->record, totals.findings);
+    rerun_say(rerun, "verdict", "Verdict", proof_name(totals.worst));
+    if (totals.worst == PROOF_TAMPERED)
+        return error_set(err, EBADMSG,
+                         "the history of task %s was tampered with, so it is not run: "
+                         "`tasktrail verify` says where",
+                         query->task);
+    return 0;
+}
