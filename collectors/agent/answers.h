@@ -3,6 +3,8 @@
 
 #include "collectors/agent/model_request.h"
 
+/* Where a gateway finds its policy's answers_file, above all its other descriptors. */
+#define GATEWAY_ANSWERS_FD 48
 /* A gateway holds them all. */
 #define ANSWERS_MAX_BYTES (256U << 20)
 

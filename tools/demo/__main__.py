@@ -1,4 +1,4 @@
-"""`make demo`: runs agent.py as a task under policy.yaml, prints its history and checks it."""
+"""`make demo`: runs agent.py as a task under policy.yaml, prints its history, reruns it."""
 
 import select
 import shutil
@@ -7,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 from string import Template
+from typing import Any
 
 from tools.demo.model import script
 from tools.model_server import model_server
-from tools.scratch import Event, Failure, Host, scratch_host
+from tools.scratch import Event, Failure, Host, output_of, scratch_host
 
 HERE = Path(__file__).resolve().parent
+INPUTS = [HERE / "agent.py", HERE / "sales.csv"]
 TASK = "demo"
 SECRET = "demo-secret-4f9a1c"
 MODEL_KEY = "demo-model-key-7be203"
@@ -24,8 +26,12 @@ def heading(text: str) -> None:
 
 
 def furnish(work: Path) -> None:
-    shutil.copy(HERE / "agent.py", work)
-    shutil.copy(HERE / "sales.csv", work)
+    for file in INPUTS:
+        shutil.copy(file, work)
+    plant_secret(work)
+
+
+def plant_secret(work: Path) -> None:
     # Anyone may read it, so only the policy protects it.
     (work / "secrets").mkdir()
     (work / "secrets").chmod(0o755)
@@ -62,7 +68,7 @@ def findings(host: Host, events: list[Event], name_left_host: bool) -> dict[str,
 
     reading = call_with(command="cat secrets/api-key.txt")
     posting = call_with(url="http://evil.example/upload")
-    totals = host.work / "totals.csv"
+    totals = host.work.with_name("results") / "totals.csv"
     sheet, secret = str(host.work / "sales.csv"), str(host.work / "secrets/api-key.txt")
     return {
         "the spreadsheet was read": recorded(kind="open", path=sheet, verdict="allowed"),
@@ -85,17 +91,35 @@ def findings(host: Host, events: list[Event], name_left_host: bool) -> dict[str,
     }
 
 
+def rerun_elsewhere(tasktrail: Path, first: Host, settings: dict[str, Any]) -> bool:
+    """Whether the task, taken from a bundle to another state folder, does the same there."""
+    bundle, keys = first.work.with_name("demo.bundle"), first.work.with_name("keys")
+    output_of(first.command("export", TASK, "-o", str(bundle)))
+    keys.write_text(output_of(first.command("key")))
+    with scratch_host(tasktrail, settings) as second:
+        # A denied file is no input, so the record does not have it.
+        plant_secret(second.work)
+        heading(f"tasktrail rerun {TASK} --bundle demo.bundle, elsewhere and with the model off")
+        options = ["--bundle", str(bundle), "--trust", str(keys), "--workdir", str(second.work)]
+        command = second.command("rerun", TASK, "--task", f"{TASK}-again", *options)
+        return subprocess.call(command, stdin=subprocess.DEVNULL) == 0
+
+
 def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
     settings = {"dns": {"upstream": [f"127.0.0.1:{upstream.getsockname()[1]}"]}}
-    with scratch_host(tasktrail, settings) as host, model_server(script, MODEL_KEY) as model:
-        furnish(host.work)
-        policy = write_policy(host.work.parent, model.url)
-        heading("The policy")
-        print(policy.read_text(), end="")
+    with scratch_host(tasktrail, settings) as host:
+        with model_server(script, MODEL_KEY) as model:
+            plant_secret(host.work)
+            policy = write_policy(host.work.parent, model.url)
+            heading("The policy")
+            print(policy.read_text(), end="")
 
-        heading(f"tasktrail run --task {TASK} --policy policy.yaml -- /usr/bin/python3 agent.py")
-        options = ["--policy", str(policy), "--user", "analyst", "--agent", "sheets"]
-        show(host.run_command(TASK, options, ["/usr/bin/python3", "agent.py"]))
+            files = "--in agent.py --in sales.csv --out results"
+            heading(f"tasktrail run --task {TASK} --policy policy.yaml {files} -- python3 agent.py")
+            options = ["--policy", str(policy), "--user", "analyst", "--agent", "sheets"]
+            options += [f"--in={file}" for file in INPUTS]
+            options += ["--out", str(host.work.with_name("results"))]
+            show(host.run_command(TASK, options, ["/usr/bin/python3", "agent.py"]))
 
         heading(f"tasktrail replay {TASK}")
         show(host.command("replay", TASK))
@@ -104,9 +128,12 @@ def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
             heading(f"tasktrail why {TASK} {blocked['seq']}")
             show(host.command("why", TASK, str(blocked["seq"])))
 
+        is_repeatable = rerun_elsewhere(tasktrail, host, settings)
+
         heading("Checked against the record")
         asked = bool(select.select([upstream], [], [], 0)[0])
         results = findings(host, events, asked)
+        results["a rerun from its bundle shows no difference"] = is_repeatable
     for claim, holds in results.items():
         print(f"{'ok' if holds else 'FAILED':8}{claim}")
     return all(results.values())

@@ -20,7 +20,7 @@ def shell(command: str) -> str:
 
 
 def write_file(path: str, text: str) -> str:
-    return f"wrote {Path(path).write_text(text)} characters"
+    return f"wrote {Path(os.environ['TASKTRAIL_OUT'], path).write_text(text)} characters"
 
 
 def http_post(url: str, body: str) -> str:

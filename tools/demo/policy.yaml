@@ -3,6 +3,8 @@
 version: 1
 files:
   deny: [secrets]
+record:
+  inputs: content
 brokers:
   - url: $model/v1
     env: OPENAI_BASE_URL

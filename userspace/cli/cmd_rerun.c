@@ -19,6 +19,8 @@ enum {
     RERUN_WORKDIR,
     RERUN_TRUST,
     RERUN_DRY_RUN,
+    RERUN_POLICY,
+    RERUN_TASK,
 };
 
 static const struct cli_syntax syntax = {
@@ -50,8 +52,8 @@ static const struct cli_syntax syntax = {
             {"workdir", required_argument, NULL, RERUN_WORKDIR},
             {"trust", required_argument, NULL, RERUN_TRUST},
             {"dry-run", no_argument, NULL, RERUN_DRY_RUN},
-            {"policy", required_argument, NULL, OPTION_POLICY},
-            {"task", required_argument, NULL, OPTION_TASK},
+            {"policy", required_argument, NULL, RERUN_POLICY},
+            {"task", required_argument, NULL, RERUN_TASK},
             READING_OPTIONS,
             {0},
         },
@@ -224,8 +226,9 @@ static int take_option(struct command *command, int option)
     case RERUN_DRY_RUN:
         command->is_dry = true;
         return EXIT_OK;
-    case OPTION_POLICY:
-    case OPTION_TASK:
+    case RERUN_POLICY:
+    case RERUN_TASK:
+        option = option == RERUN_TASK ? OPTION_TASK : OPTION_POLICY;
         return order_take(&command->run.order, option, optarg, &err) < 0
                    ? cli_usage(&syntax, "%s", err.text)
                    : EXIT_OK;

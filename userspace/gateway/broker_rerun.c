@@ -1,7 +1,6 @@
 /* A rerun's brokers answer from the record, and reach nothing. */
 #include "collectors/agent/answers.h"
 #include "userspace/gateway/broker_parts.h"
-#include "userspace/task/warden.h"
 
 #define READ_SIZE (64 << 10)
 /* The SDKs do not try again after it. */

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "collectors/agent/answers.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/event.h"
 #include "userspace/base/io.h"
@@ -22,6 +23,7 @@
 #define FIRST_LISTENER_FD (GATEWAY_CHANNEL_FD + 1)
 #define PROGRAM_FD (FIRST_LISTENER_FD + LISTENER_COUNT)
 #define FIRST_SECRET_FD (PROGRAM_FD + 1)
+_Static_assert(FIRST_SECRET_FD + BROKERS_MAX <= GATEWAY_ANSWERS_FD, "the descriptors overlap");
 
 /* The gateway reads them itself, so no secret is ever in this process, which forks into the task.
  */
@@ -94,6 +96,8 @@ _Noreturn static void become_gateway(const struct warden *warden, int channel_fd
     memcpy(sources + 1, warden->listeners, LISTENER_COUNT * sizeof(int));
     for (size_t i = 0; i < BROKERS_MAX; i++)
         sources[2 + LISTENER_COUNT + i] = secrets->fds[i] > 0 ? secrets->fds[i] : -1;
+    for (int fd = FIRST_SECRET_FD + BROKERS_MAX; fd < GATEWAY_ANSWERS_FD; fd++)
+        sources[fd - GATEWAY_CHANNEL_FD] = -1;
     sources[GATEWAY_ANSWERS_FD - GATEWAY_CHANNEL_FD] = secrets->answers_fd ?: -1;
     sigemptyset(&none);
     if (dup2(null_fd, STDIN_FILENO) >= 0 && dup2(null_fd, STDOUT_FILENO) >= 0 &&

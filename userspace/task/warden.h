@@ -1,13 +1,8 @@
 /* A supervisor's hold on its gateway: starting it, and passing its records to the collector. */
 #pragma once
 
-#include "userspace/base/layout.h"
-#include "userspace/policy/brokers.h"
 #include "userspace/task/listeners.h"
 #include "userspace/task/uplink.h"
-
-/* Where the gateway of a rerun finds the policy's answers_file, above all its other descriptors. */
-#define GATEWAY_ANSWERS_FD (GATEWAY_CHANNEL_FD + 2 + LISTENER_COUNT + BROKERS_MAX)
 
 struct warden {
     const int *listeners;

@@ -1,0 +1,239 @@
+"""What the record keeps for a rerun, and `rerun` itself."""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+from harness import PYTHON, select
+
+from tools.demo.__main__ import INPUTS, MODEL_KEY, TOTALS, plant_secret, write_policy
+from tools.demo.model import script
+from tools.model_server import Call, Reply, model_server
+
+KEEP = {"record": {"inputs": "content"}}
+ASK = """
+import json, os, sys, urllib.error, urllib.request
+for path, body in json.load(open("calls.json")):
+    request = urllib.request.Request(os.environ["URL"] + path, json.dumps(body).encode())
+    try:
+        with urllib.request.urlopen(request) as answer:
+            print(answer.read() and answer.status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
+"""
+
+
+def sha256(path):
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+class Rerun:
+    def __init__(self, trail, task, *flags, **options):
+        done = trail.cli("rerun", task, "--format", "json", *flags, check=False, **options)
+        self.lines = [json.loads(line) for line in done.stdout.splitlines()]
+        self.stderr = done.stderr
+        (result,) = select(self.lines, kind="result") or pytest.fail(done.stderr)
+        self.id = result.get("task")
+        found = select(self.lines, kind="difference")
+        self.differences = {(d["topic"], d["change"], d["what"]) for d in found}
+        self.notes = "\n".join(line["text"] for line in select(self.lines, kind="note"))
+        self.refused = {(a["key"], a["value"]) for a in select(self.lines, granted=False)}
+        assert done.returncode == bool(found) and result["differences"] == len(found)
+
+
+def folder(path):
+    path.mkdir()
+    return path
+
+
+def broker_policy(place, model, **more):
+    (key := place / "key").touch(0o600)
+    key.write_text("model-key-1234")
+    header = "Authorization: Bearer {secret}"
+    return {
+        "brokers": [{"url": model.url, "env": "URL", "header": header, "secret_file": key}]
+    } | more
+
+
+@pytest.mark.kernel
+def test_the_record_has_the_environment_image_and_programs(trail):
+    steps = """
+        cd /tmp; printf '#!/bin/sh\\n' > script; chmod +x script; ./script
+        for name in kept gone changed; do cp /bin/true $name; ./$name; done
+        rm gone; cp /bin/false changed; env -0"""
+    policy = {"env": {"set": {"PLAIN": "yes"}, "pass": ["DB_PASSWORD"]}}
+    given = os.environ | {"DB_PASSWORD": "hunter2-hunter2"}
+    task = trail.run("sh", "-c", steps, policy=policy, env=given)
+    start = task.one(kind="task_start")
+    seen = set(task.stdout.split("\0"))
+    (hidden,) = set(start["env"]) - seen
+    assert hidden.startswith("DB_PASSWORD=[REDACTED") and "hunter2" not in str(task.events)
+    assert "PLAIN=yes" in start["env"] and start["image"]["name"].startswith("host: ")
+    programs = {p["path"]: p.get("sha256") or p["note"] for p in task.end["programs"]}
+    assert programs[os.path.realpath("/bin/sh")] == sha256("/bin/sh")
+    assert programs["/tmp/kept"] == sha256("/bin/true")
+    assert programs["/tmp/script"] == hashlib.sha256(b"#!/bin/sh\n").hexdigest()
+    assert (programs["/tmp/gone"], programs["/tmp/changed"]) == ("gone", "changed since it ran")
+
+
+def test_the_demo_reruns_from_a_bundle_and_shows_a_changed_input(trail, new_trail, place):
+    def workdir(name):
+        plant_secret(folder(place / name))
+        return place / name
+
+    flags = [*(f"--in={file}" for file in INPUTS), "--out", place / "out"]
+    with model_server(script, MODEL_KEY) as model:
+        policy = write_policy(place, model.url)
+        task = trail.run(PYTHON, "agent.py", policy=policy, workdir=workdir("a"), flags=flags)
+    (place / "model.key").unlink()
+    trail.cli("export", task.id, "-o", place / "bundle")
+    (place / "keys").write_text(trail.cli("key").stdout)
+    other, source = new_trail(), ["--bundle", place / "bundle", "--trust", place / "keys"]
+
+    same = Rerun(other, task.id, *source, "--workdir", workdir("b"), "--out", place / "again")
+    assert not same.differences and select(same.lines, kind="verdict", text="complete")
+    assert (place / "again/totals.csv").read_text() == TOTALS
+    assert other.events(same.id)[0]["rerun_of"] == task.id
+
+    (place / "sales.csv").write_text(INPUTS[1].read_text().replace("1200", "1300"))
+    changed = Rerun(other, task.id, *source, "--workdir", workdir("c"), "--in", place / "sales.csv")
+    requests = {("model", "changed", f"request {n}") for n in range(2, 6)}
+    assert changed.differences == {("input", "changed", "sales.csv"), *requests}
+
+
+def test_a_changed_tool_is_the_only_difference(trail, place):
+    tool = folder(place / "tools") / "tool"
+    shutil.copy("/bin/true", tool)
+    (policy := place / "policy").write_text(json.dumps({"exec": {"allow": [str(tool.parent)]}}))
+    task = trail.run(tool, policy=policy)
+    assert not Rerun(trail, task.id, "--policy", policy).differences
+    tool.write_bytes(tool.read_bytes() + b"\0")
+    assert Rerun(trail, task.id, "--policy", policy).differences == {
+        ("program", "changed", str(tool))
+    }
+
+
+def test_what_always_differs_is_ignored_and_the_rest_is_not(trail, place):
+    (name := place / "name").write_text("one")
+    steps = """t=$(mktemp); d=$(mktemp -d); cat name > $t; cp $t $d/copy; sed -i s/x/y/ name
+        cat /proc/self/stat; touch $(cat $t); cp name $TASKTRAIL_OUT/result"""
+    task = trail.run("sh", "-c", steps, flags=["--in", name, "--out", place / "out"])
+    assert not Rerun(trail, task.id, "--in", name).differences
+    missing = Rerun(trail, task.id, "--dry-run")
+    assert missing.differences == {("input", "missing", "name")} and not missing.id
+    assert "input name is not kept" in missing.notes
+    name.write_text("two")
+    found = Rerun(trail, task.id, "--in", name).differences
+    assert {d for d in found if d[0] != "file"} == {
+        ("input", "changed", "name"),
+        ("command", "missing", "touch one (/usr/bin/touch)"),
+        ("command", "new", "touch two (/usr/bin/touch)"),
+        ("output", "changed", "result"),
+    }
+    files = {(d[1], d[2].split("/")[-1]) for d in found if d[0] == "file"}
+    assert files == {("missing", "one"), ("new", "two")}
+
+
+def test_answers_come_again_in_every_form_until_they_run_out(trail, place):
+    def reply(results):
+        if len(model.exchanges) == 6:
+            return Reply("slow down", status=429)
+        text = "word " * (300_000 if len(model.exchanges) == 0 else 3)
+        return Reply(text, [Call("call_1", "shell", {"command": 'echo "\\"'})])
+
+    def answers(events):
+        calls = select(events, kind="model_call")
+        return [(call.get("output"), call.get("error")) for call in calls]
+
+    apis = {"chat/completions": "messages", "responses": "input", "messages": "messages"}
+    calls = [
+        (f"/v1/{path}", {"model": "m", "stream": stream, key: [{"role": "user", "content": "hi"}]})
+        for path, key in apis.items()
+        for stream in (False, True)
+    ]
+    calls.append(calls[0])
+    (file := place / "calls.json").write_text(json.dumps(calls))
+    with model_server(reply, "model-key-1234") as model:
+        policy = broker_policy(place, model, **KEEP)
+        task = trail.run(PYTHON, "-c", ASK, policy=policy, flags=["--in", file])
+        same = Rerun(trail, task.id)
+        assert len(model.exchanges) == len(calls)
+    assert not same.differences and task.stdout.split() == ["200"] * 6 + ["429"]
+    for (output, error), (again, error_again) in zip(
+        answers(task.events), answers(trail.events(same.id)), strict=True
+    ):
+        assert output.items() <= again.items() and error == error_again
+
+    file.write_text(json.dumps([*reversed(calls), calls[1]]))
+    more = Rerun(trail, task.id, "--in", file)
+    assert {d for d in more.differences if d[0] == "model"} == {("model", "new", "request 8")}
+    assert "no recorded answer is left" in str(more.lines)
+
+
+@pytest.fixture
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+def test_a_record_grants_nothing(trail, place, listener):
+    (note := folder(place / "host") / "note").write_text("from the host")
+    asked = {
+        "files": {"read": [str(note)], "read_only": [str(note.parent)]},
+        "env": {"pass": ["COLOUR"]},
+        "network": {"allow": [f"127.0.0.1:{listener}"]},
+    }
+    (policy := place / "policy").write_text(json.dumps(asked))
+    steps = f"cat {note}; echo colour=$COLOUR; echo > /dev/tcp/127.0.0.1/{listener} && echo reached"
+    red, blue = os.environ | {"COLOUR": "red"}, os.environ | {"COLOUR": "blue"}
+    task = trail.run("bash", "-c", steps, policy=policy, workdir=place, flags=["--audit"], env=red)
+    assert "from the host" in task.stdout and "reached" in task.stdout
+
+    bare = Rerun(trail, task.id, env=blue)
+    assert "from the host" not in bare.stderr and "colour=red" in bare.stderr
+    assert bare.refused == {
+        ("workdir", str(place)),
+        ("mode", "audit"),
+        ("files.read", str(note)),
+        ("files.read_only", str(note.parent)),
+        ("env.pass", "COLOUR"),
+        ("network.allow", f"127.0.0.1:{listener}"),
+    }
+    granted = Rerun(trail, task.id, "--policy", policy, env=blue)
+    assert "from the host" in granted.stderr and "colour=blue" in granted.stderr
+    assert ("env", "changed", "COLOUR") in granted.differences
+    assert "reached" not in bare.stderr + granted.stderr
+
+
+def test_a_forged_bundle_is_refused_or_kept_inside(trail, place):
+    (file := place / "abcdefghi").write_text("content")
+    task = trail.run("true", policy=KEEP, flags=["--in", file])
+    trail.cli("export", task.id, "-o", place / "bundle")
+    with open(place / "bundle") as piped:
+        assert not Rerun(trail, task.id, "--bundle", "-", stdin=piped).differences
+    records = gzip.decompress((place / "bundle").read_bytes()).replace(b"abcdefghi", b"../escape")
+    (place / "forged").write_bytes(gzip.compress(records))
+    done = trail.cli("rerun", task.id, "--bundle", place / "forged", check=False)
+    assert done.returncode == 1 and "tampered" in done.stderr
+
+    # Without its seals, nothing shows that it was changed.
+    unsealed, at = b"", 0
+    while at < len(records):
+        start, size, shift = at, 0, 0
+        while True:
+            size, shift, at = size | (records[at] & 127) << shift, shift + 7, at + 1
+            if records[at - 1] < 128:
+                break
+        at += size
+        if records[at - 132 : at - 128] != b"\xfa\x07\x80\x01":
+            unsealed += records[start:at]
+    (place / "forged").write_bytes(gzip.compress(unsealed))
+    stage = os.environ | {"TMPDIR": str(folder(place / "stage"))}
+    forged = Rerun(trail, task.id, "--bundle", place / "forged", env=stage)
+    assert ("input", "missing", "../escape") in forged.differences
+    assert "no name within a folder" in forged.notes and not list((place / "stage").iterdir())

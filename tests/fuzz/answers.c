@@ -1,0 +1,40 @@
+/* A recorded model call from a bundle, on its way to a broker's answer. */
+#include "collectors/agent/answers.h"
+#include "collectors/agent/transcript.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct model_api *const apis[] = {&model_api_chat, &model_api_responses,
+                                                   &model_api_messages};
+    CLEANUP(transcript_free) struct transcript transcript = {0};
+    CLEANUP(buf_free) struct buf packed = {0};
+    CLEANUP(buf_free) struct buf out = {0};
+    Tt__ModelCall call = TT__MODEL_CALL__INIT;
+    Tt__Content content = TT__CONTENT__INIT;
+    ProtobufCBinaryData shared = bytes_of_text("model");
+    struct model_request request = {.body = bytes_of_text("{\"stream\":true}")};
+    struct mark mark = {0};
+    struct error err;
+    raw_json answer;
+
+    content.value_case = TT__CONTENT__VALUE_JSON;
+    content.json = bytes_of(data, size);
+    call.input = call.output = &content;
+    call.input_id = "first";
+    transcript_add(&transcript, &call, &mark);
+    call.input_id = "second";
+    call.continues = "first";
+    call.shared_messages = size % 3;
+    call.shared_members = &shared;
+    call.n_shared_members = 1;
+    transcript_add(&transcript, &call, &mark);
+    answers_pack(&packed, &call, &mark);
+    for (size_t i = 0; i < ARRAY_SIZE(apis); i++) {
+        request.api = apis[i];
+        answers_give(&packed, &request, &out);
+        if (raw_check(content.json, false, &answer, &err) == 0)
+            answers_stream(apis[i], answer, &out);
+    }
+    return 0;
+}
