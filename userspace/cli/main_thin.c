@@ -3,6 +3,7 @@
  * executable holds only the commands that start often, and hands the others to tasktrail-full.
  */
 #include <errno.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -103,5 +104,8 @@ int main(int argc, char **argv)
         if (code != CMD_HAND_OVER)
             return code;
     }
+    /* Among many busy tasks, loading the libraries would take most of an emergency stop's time. */
+    if (!strcmp(argv[at], "kill") || !strcmp(argv[at], "freeze"))
+        sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
     return hand_over(argv);
 }

@@ -83,7 +83,7 @@ static int apply(int cgroup_fd, int gateway_fd)
 
 int brake_set_frozen(int cgroup_fd, int gateway_fd, bool is_frozen)
 {
-    CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
+    __attribute__((unused)) CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
     struct freezes freezes = read_freezes(cgroup_fd);
     bool changes = is_frozen != (freezes.since_ms != 0);
     uint64_t now = clock_ms();
@@ -104,7 +104,7 @@ bool brake_is_frozen(int cgroup_fd)
 
 void brake_set_paused(int cgroup_fd, bool is_paused)
 {
-    CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
+    __attribute__((unused)) CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
 
     if (!is_paused)
         fremovexattr(cgroup_fd, PAUSED);
@@ -116,7 +116,7 @@ void brake_set_paused(int cgroup_fd, bool is_paused)
 
 int brake_condemn(int cgroup_fd, int gateway_fd, const char *words)
 {
-    CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
+    __attribute__((unused)) CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
     size_t size = strnlen(words, BRAKE_WORDS_SIZE - 1);
 
     if (fsetxattr(cgroup_fd, KILLED, words, size, XATTR_CREATE) < 0 && errno != EEXIST)
