@@ -184,7 +184,7 @@ def listener():
 def test_a_record_grants_nothing(trail, place, listener):
     (note := folder(place / "host") / "note").write_text("from the host")
     asked = {
-        "files": {"read": [str(note)], "read_only": [str(note.parent)]},
+        "files": {"read": [str(note)], "read_only": [str(note.parent), f"\\{note}"]},
         "env": {"pass": ["COLOUR"]},
         "network": {"allow": [f"127.0.0.1:{listener}"]},
     }
@@ -201,6 +201,7 @@ def test_a_record_grants_nothing(trail, place, listener):
         ("mode", "audit"),
         ("files.read", str(note)),
         ("files.read_only", str(note.parent)),
+        ("files.read_only", f"\\{note}"),
         ("env.pass", "COLOUR"),
         ("network.allow", f"127.0.0.1:{listener}"),
     }

@@ -53,7 +53,9 @@ static bool is_within_baseline(const struct sieve *sieve, const char *key, const
 {
     bool is_read_only = strcmp(key, "files.read_only") == 0;
 
-    if (!path || strstr(path, "..") || (!is_read_only && strcmp(key, "exec.allow") != 0))
+    /* A backslash could hide a first slash, or two dots. */
+    if (!path || strchr(path, '\\') || strstr(path, "..") ||
+        (!is_read_only && strcmp(key, "exec.allow") != 0))
         return false;
     if (is_read_only && strchr(path, '*'))
         return true;
@@ -205,6 +207,16 @@ static bool is_listed(char *const *list, const char *pair)
     return list && *list;
 }
 
+/* Its placeholder is redacted like a key, and the broker sets it anew. */
+static bool is_brokers_key(const struct policy *policy, const char *name)
+{
+    for (size_t i = 0; i < policy->broker_count; i++) {
+        if (strcmp(policy->brokers[i].texts[BROKER_KEY_ENV] ?: "", name) == 0)
+            return true;
+    }
+    return false;
+}
+
 static int restore_variable(struct rerun *rerun, struct policy *policy, char *const *given,
                             char *pair)
 {
@@ -213,7 +225,7 @@ static int restore_variable(struct rerun *rerun, struct policy *policy, char *co
     if (!name)
         return -ENOMEM;
     if (!*name || !strchr(pair, '=') || strncmp(name, "TASKTRAIL_", strlen("TASKTRAIL_")) == 0 ||
-        (variables_has(policy->env_pass, name) && getenv(name)))
+        is_brokers_key(policy, name) || (variables_has(policy->env_pass, name) && getenv(name)))
         return 0;
     if (strstr(pair, "[REDACTED:") && !(rerun->policy_file && variables_has(policy->env_set, name)))
         history_remark(&rerun->record, "the value of %s is redacted", name);
