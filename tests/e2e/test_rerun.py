@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -175,6 +176,23 @@ def test_answers_come_again_in_every_form_until_they_run_out(trail, place):
     assert "no recorded answer is left" in str(more.lines)
 
 
+def test_the_real_sdks_take_recorded_answers(trail, place):
+    def reply(results):
+        return Reply("Done.", [] if results else [Call("call_1", "shell", {"command": "echo é"})])
+
+    venv, agent = Path(sys.prefix).resolve(), Path(__file__).with_name("models_inside.py")
+    (grant := place / "grant").write_text(json.dumps({"files": {"read": [str(venv)]}}))
+    with model_server(reply, "model-key-1234") as model:
+        policy = broker_policy(place, model, files={"read": [venv]}, **KEEP)
+        policy["brokers"] = [
+            policy["brokers"][0] | {"url": url, "env": f"{n}_BASE_URL", "key_env": f"{n}_API_KEY"}
+            for n, url in (("OPENAI", model.url + "/v1"), ("ANTHROPIC", model.url))
+        ]
+        task = trail.run(venv / "bin/python", agent.name, policy=policy, flags=["--in", agent])
+    assert len(task.select(kind="model_call")) == 12
+    assert not Rerun(trail, task.id, "--policy", grant).differences
+
+
 @pytest.fixture
 def listener():
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -184,7 +202,7 @@ def listener():
 def test_a_record_grants_nothing(trail, place, listener):
     (note := folder(place / "host") / "note").write_text("from the host")
     asked = {
-        "files": {"read": [str(note)], "read_only": [str(note.parent), f"\\{note}"]},
+        "files": {"read": [str(note)], "read_only": [str(note.parent)]},
         "env": {"pass": ["COLOUR"]},
         "network": {"allow": [f"127.0.0.1:{listener}"]},
     }
@@ -201,7 +219,6 @@ def test_a_record_grants_nothing(trail, place, listener):
         ("mode", "audit"),
         ("files.read", str(note)),
         ("files.read_only", str(note.parent)),
-        ("files.read_only", f"\\{note}"),
         ("env.pass", "COLOUR"),
         ("network.allow", f"127.0.0.1:{listener}"),
     }

@@ -53,7 +53,7 @@ static bool is_within_baseline(const struct sieve *sieve, const char *key, const
 {
     bool is_read_only = strcmp(key, "files.read_only") == 0;
 
-    /* A backslash could hide a first slash, or two dots. */
+    /* An escaped star makes no glob. */
     if (!path || strchr(path, '\\') || strstr(path, "..") ||
         (!is_read_only && strcmp(key, "exec.allow") != 0))
         return false;
@@ -268,8 +268,8 @@ int rerun_make_policy(struct rerun *rerun, struct policy **out, struct error *er
 
     json_auto_t *callers = own ? json_loads(text.data, 0, NULL) : NULL;
     r = load_recorded(&(struct sieve){rerun, callers}, &recorded, err);
-    if (r < 0 && !own)
-        return r;
+    if (!recorded && !own)
+        return r ?: -EINVAL;
     if (own && recorded && !own->broker_count) {
         free(own->brokers);
         own->brokers = TAKE(recorded->brokers);

@@ -69,6 +69,8 @@ void rerun_say_difference(struct rerun *rerun, enum topic topic, const struct fa
     const struct fact *fact = before ?: after;
     struct buf *out = &rerun->reading.out;
 
+    if (!fact)
+        return;
     rerun->differences++;
     if (rerun->reading.json) {
         begin_object(out, "difference");
