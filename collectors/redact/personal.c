@@ -7,14 +7,18 @@
 #include "userspace/policy/policy.h"
 
 /* clang-format off */
-/* After a character that is no part of a word, or after an escape such as JSON's \n. */
-#define START "(?:(?<![A-Za-z0-9])|(?<=\\\\[nrt]))"
+/* After a character that is no part of a word, an escape such as JSON's \n, or a colour code. */
+#define START "(?:(?<![A-Za-z0-9])|(?<=\\\\[nrt]|[[;][0-9]m|[[;][0-9]{2}m))"
 #define END "(?![A-Za-z0-9])"
 /* Not a part of a longer number. A table's program may have added .0 to a whole one. */
 #define NUMBER(digits) START "(?<![0-9][.-])" digits END "(?!-[0-9]|\\.(?!0(?![0-9]))[0-9])"
-#define GROUPS "(?<![0-9]{4} )[2-6][0-9]{3}([ -])" \
-    "(?:[0-9]{4}\\1[0-9]{4}\\1[0-9]{4}|[0-9]{6}\\1[0-9]{4,5})(?! [0-9]{4})"
-#define LABEL "[A-Za-z0-9][A-Za-z0-9-]{0,62}+"
+#define NO_BREAK_SPACE "\xc2\xa0"
+/* One more group on a side may be a year or a PIN. With two it is a row of a table. */
+#define GROUPS "(?<![0-9]{4} [0-9]{4} )[2-6][0-9]{3}([ -]|" NO_BREAK_SPACE ")" \
+    "(?:[0-9]{4}\\1[0-9]{4}\\1[0-9]{4}|[0-9]{6}\\1[0-9]{4,5})(?! [0-9]{4} [0-9]{4})"
+/* The accented Latin letters of UTF-8. */
+#define ACCENTED "[\\xc3-\\xc5][\\x80-\\xbf]"
+#define LABEL "(?:[A-Za-z0-9]|" ACCENTED ")[A-Za-z0-9\\x80-\\xbf\\xc3-\\xc5-]{0,62}+"
 /* clang-format on */
 
 /* Each country of the IBAN registry, and its length. */
@@ -66,6 +70,8 @@ static size_t check_iban(ProtobufCBinaryData rest, size_t size)
     unsigned remainder = 0;
 
     for (size_t count = size; count < length; count++, at++) {
+        if (rest.len - at >= 2 && memcmp(rest.data + at, NO_BREAK_SPACE, 2) == 0)
+            at += 2;
         at += at < rest.len && rest.data[at] == ' ';
         if (at == rest.len || !(isdigit(rest.data[at]) || isupper(rest.data[at])))
             return 0;
@@ -90,9 +96,10 @@ static const struct {
      START
      "(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?: ?[0-9]{2}){3} ?[A-D]" END,
      NULL},
-    /* Neither a repository's address nor an image such as icon@2x.png. */
+    /* Not a repository's address, icon@2x.png, react@18.2.0.tgz or user@1000.service. */
     {SCAN_EMAIL,
-     "(?<![\\w.%+-])(?!git@)[\\w.%+-]{1,64}+@(?![0-9]x\\.)(?:" LABEL "\\.){1,8}"
+     "(?<![\\w.%+-])(?!git(?:@|%40))(?:[\\w.+-]|%(?!40)|" ACCENTED "){1,64}+(?:@|%40)"
+     "(?![0-9]x\\.|[0-9]{1,8}\\.[0-9])(?:" LABEL "\\.){1,8}(?!service\\b)"
      "(?:[a-z]{2,24}+|[A-Z][a-z]{1,23}+|[A-Z]{2,24}+)(?![A-Za-z0-9(])",
      NULL},
 };
@@ -121,7 +128,7 @@ static int mark_form(size_t form, ProtobufCBinaryData text, uint8_t *marks)
         return -ENOMEM;
 
     const size_t *found = pcre2_get_ovector_pointer(match);
-    for (size_t at = 0; at < text.len; at = found[1]) {
+    for (size_t at = 0; at < text.len;) {
         int r = pcre2_match(code, text.data, text.len, at, 0, match, NULL);
 
         if (r < 0)
@@ -132,6 +139,8 @@ static int mark_form(size_t form, ProtobufCBinaryData text, uint8_t *marks)
             size = forms[form].check(bytes_of(text.data + found[0], text.len - found[0]), size);
         for (size_t i = found[0]; i < found[0] + size; i++)
             marks[i] = marks[i] ?: forms[form].kind;
+        /* A find may begin inside what failed its check. */
+        at = size ? found[1] : found[0] + 1;
     }
     return 0;
 }

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import random
+import signal
+import subprocess
 
 import pytest
 from harness import PYTHON, select, wait_for
@@ -92,6 +94,62 @@ def test_an_input_replaces_and_follows_nothing(trail, place):
     assert (place / "work/a").read_text() == "old" and not tree(place / "aside")
     (place / "work/a").write_text("a")
     trail.run("true", workdir="work", flags=["--in", "a"], cwd=place)
+
+
+@pytest.mark.parametrize(
+    ("flag", "rest"), [("--in", "a"), ("--in", "."), ("--out", "new"), ("--out", ".")]
+)
+def test_an_earlier_task_cannot_redirect_a_path(trail, place, flag, rest):
+    for folder in ("work", "aside"):
+        (place / folder).mkdir()
+    (place / "aside/a").write_text("host")
+    trail.run("ln", "-s", place / "aside", "data", workdir=place / "work")
+    command = ["sh", "-c", 'cat a; touch "$TASKTRAIL_OUT/b"']
+    done = trail.cli("run", flag, f"work/data/{rest}", "--", *command, cwd=place, check=False)
+    assert (done.returncode, done.stdout, os.listdir(place / "aside")) == (125, "", ["a"])
+    assert "work/data is a link" in done.stderr
+    task = trail.run(*command, flags=[flag, f"work/../aside/{rest}"], cwd=place)
+    assert task.stdout == "host" if flag == "--in" else (place / "aside" / rest / "b").exists()
+
+
+@pytest.mark.parametrize("changed", ["new", "longer", ""])
+def test_an_input_that_changes_after_it_was_hashed(trail, place, changed):
+    (place / "a").write_text("old")
+    (place / "work").mkdir()
+    _, holder = trail.start("sh", "-c", "echo; read line")
+    holder.stdout.readline()
+    collector = trail.status()["pid"]
+    os.kill(collector, signal.SIGSTOP)
+    try:
+        flags = ["--in", "a", "--out", "out"]
+        options = {"workdir": "work", "cwd": place, "stderr": subprocess.PIPE}
+        _, run = trail.start("touch", "ran", flags=flags, **options)
+        wait_for((place / "out").exists, "the step after hashing")
+        (place / "a").write_text(changed)
+    finally:
+        os.kill(collector, signal.SIGCONT)
+        holder.communicate("\n")
+    assert "has changed since it was hashed" in run.communicate()[1]
+    assert run.returncode == 125 and not os.listdir(place / "work")
+
+
+def test_a_tree_that_one_record_cannot_name(trail, place):
+    names = [f"{n:0200}" for n in range(2000)] + ["y\\\n", f"z {TOKEN}"]
+    (place / "src").mkdir()
+    for name in names:
+        (place / "src" / name).write_text("same")
+    policy = {"record": {"inputs": "content"}}
+    script = "cat src/* | wc -c"
+    task = trail.run("sh", "-c", script, flags=["--in", place / "src"], policy=policy)
+    assert int(task.stdout) == 4 * len(names)
+    *named, rest = task.one(kind="task_start")["inputs"]
+    assert [file["path"] for file in named] == [f"src/{name}" for name in names[: len(named)]]
+    lines = [f"{sha(b'same')}  src/{name}\n" for name in names[len(named) : -2]]
+    lines += [f"\\{sha(b'same')}  src/y\\\\\\n\n", f"{sha(b'same')}  src/z {'*' * len(TOKEN)}\n"]
+    assert (rest["path"], rest["sha256"]) == (".", sha("".join(lines).encode()))
+    assert f"{len(lines)} more files" in rest["note"] and "is not kept" in task.stderr
+    assert task.one(kind="blob", sha256=rest["sha256"])["size"] == rest["size"]
+    trail.cli("verify", task.id)
 
 
 def test_what_the_policy_denies_is_not_brought_in(trail, place, engine):
@@ -190,12 +248,25 @@ def test_secrets_and_personal_data_are_withheld(trail, place):
         ("national_id", "078-05-1120"),
         ("national_id", "AB 12 34 56 C"),
         ("email", "ann.lee@example.org"),
+        ("email", "/find?who=ann%40example.org"),
+        ("card", "\x1b[1m378282246310005\x1b[0m"),
+        ("card", f"{CARD} 1227"),
+        ("card", f"order 2042 {CARD}"),
     ]
     files, expected = {}, {}
     for number, (cause, text) in enumerate(finds):
         for encoding in ("utf-8", "utf-16", "utf-16-be"):
             files[f"{number}.{encoding}"] = f"id,é\n7,{text},x\n".encode(encoding)
             expected[f"{number}.{encoding}"] = cause
+    for number, (cause, text) in enumerate(
+        [
+            ("email", "josé@example.org"),
+            ("email", "ann@müller.example"),
+            ("card", CARD.replace(" ", "\xa0")),
+            ("iban", "DE89 3704 0044 0532 0130 00".replace(" ", "\xa0")),
+        ]
+    ):
+        files[f"wide{number}"], expected[f"wide{number}"] = text, cause
     for cut in (64 << 10, WINDOW - (16 << 10), WINDOW - (8 << 10), WINDOW):
         files[f"cut{cut}"] = "\n" * (cut - 9) + CARD + "\n" * WINDOW
         expected[f"cut{cut}"] = "card"
@@ -219,6 +290,7 @@ def test_ordinary_data_passes(trail, place):
         for n in range(20000)
     )
     near = "4111111111111112 DE88370400440532013000 000-12-3456 icon@2x.png git@example.org:a a@1.2"
+    near += " react@18.2.0.tgz user@1000.service\n1000 2000 4111 1111 1111 1111 3000 4000"
     cut = "\n" * (WINDOW - 16) + "41111111111111110000\n"
     files = {"a.csv": "".join(rows), "near": near, "cut": cut, "noise": r.randbytes(4 << 20)}
     assert pass_through(trail, place, files).stderr == ""
@@ -239,6 +311,16 @@ def test_outputs_are_collected_however_it_ends(trail, place, ending, code):
     policy = {"limits": {"time": "2s"}} if code == 124 else None
     produce(trail, place, f"echo 1 >a; mkfifo b; {ending}", policy=policy, code=code)
     assert os.listdir(place / "out") == ["a"]
+
+
+def test_outputs_are_collected_after_kill(trail, place):
+    script = 'cd "$TASKTRAIL_OUT"; echo 1 >a; mkfifo b; echo; sleep 60'
+    task, run = trail.start("sh", "-c", script, flags=["--out", place / "out"])
+    run.stdout.readline()
+    trail.cli("kill", task)
+    run.communicate()
+    assert run.returncode == 137 and os.listdir(place / "out") == ["a"]
+    assert causes(trail.end(task)) == {"a": None, "b": "special"}
 
 
 def test_a_detached_task(trail, place):

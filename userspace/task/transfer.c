@@ -28,40 +28,16 @@ static int fetch(struct porter *porter, struct watch *watch, struct error *err)
     return outputs_fetch((struct transfer *)porter, watch, err);
 }
 
-/* A new folder is for the person behind sudo. */
-static int make_folder(const char *path)
-{
-    const char *uid = getenv("SUDO_UID"), *gid = getenv("SUDO_GID");
-
-    if (mkdir(path, 0755) < 0)
-        return errno == EEXIST ? 0 : -errno;
-    if (uid && gid && lchown(path, strtoul(uid, NULL, 10), strtoul(gid, NULL, 10)) < 0)
-        report("warning: %s stays root's: %s", path, strerror(errno));
-    return 0;
-}
-
 static int prepare_out(struct transfer *transfer, const char *given, struct error *err)
 {
-    AUTO_FREE char *path = strdup(given);
-    struct stat st;
-    int r = 0;
+    struct given path;
+    int r = given_resolve(given, true, &path, err);
 
-    if (!path)
-        return error_sys(err, ENOMEM, "--out %s", given);
-    for (size_t size = strlen(path); size > 1 && path[size - 1] == '/';)
-        path[--size] = '\0';
-    for (char *slash = path; r == 0 && *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        r = make_folder(path);
-        *slash = '/';
-    }
-    if (r < 0 || (r = make_folder(path)) < 0 || lstat(path, &st) < 0)
-        return error_sys(err, r ?: errno, "--out %s", given);
-    if (S_ISLNK(st.st_mode))
-        return error_set(err, ELOOP, "--out %s is a link; to follow it, write %s/.", given, path);
-    if (!S_ISDIR(st.st_mode))
+    if (r < 0)
+        return r;
+    if (!S_ISDIR(path.st.st_mode))
         return error_sys(err, ENOTDIR, "--out %s", given);
-    if (access(path, W_OK) < 0 || !(transfer->out = realpath(path, NULL)))
+    if (access(path.real, W_OK) < 0 || !(transfer->out = strdup(path.real)))
         return error_sys(err, errno, "--out %s", given);
     return 0;
 }

@@ -24,7 +24,7 @@ DEFINE_CLEANUP(struct transfer *, transfer_free)
 /* For task_order.porter. */
 struct porter *transfer_porter(struct transfer *transfer);
 
-/* What task_start.inputs will be. Returns how many. */
+/* Every file that was found, also where task_start will not name it. Returns how many. */
 size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files);
 
 /* Once the task has ended: whether an output was withheld. */

@@ -170,6 +170,8 @@ int inputs_bring(struct transfer *transfer, struct watch *watch, const struct pl
         }
         r = uplink_is_full(&watch->uplink) ? await_replies(&watch->uplink, err) : 0;
     }
+    if (r == 0 && transfer->rest.count)
+        r = send_content(&watch->uplink, transfer->rest.files[0], &transfer->rest_lines);
     r = r ?: await_replies(&watch->uplink, err);
     return r < 0 ? error_set(err, r, "cannot keep the inputs' content: %s", err->text) : 0;
 }

@@ -66,14 +66,14 @@ static bool is_plain_path(const char *path)
     return true;
 }
 
-static bool judge_entry(struct output *output)
+static bool judge_entry(struct fetching *fetching, struct output *output)
 {
     const struct walk_entry *entry = output->entry;
 
     if (entry->problem == ELOOP)
         return withhold(output, "too_deep", "it is more than %d folders deep", WALK_MAX_DEPTH);
     if (entry->problem)
-        return withhold(output, "failed", "it cannot be read: %s", strerror(entry->problem));
+        return fail(fetching, output, -entry->problem);
     if (strlen(entry->path) > LIST_MAX_PATH)
         return withhold(output, "name", "its path is longer than %d bytes", LIST_MAX_PATH);
     if (S_ISDIR(entry->st.st_mode))
@@ -192,7 +192,7 @@ static int visit(const struct walk_entry *entry, void *context)
 {
     struct fetching *fetching = context;
     struct output output = {.entry = entry, .file = TT__FILE__INIT};
-    bool passes = judge_entry(&output);
+    bool passes = judge_entry(fetching, &output);
 
     if (passes && S_ISDIR(entry->st.st_mode))
         return 0;

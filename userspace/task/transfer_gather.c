@@ -69,11 +69,6 @@ static int hash_input(struct gathering *gathering, struct input *input)
         decide_keeping(gathering, input, fits, &file);
     if (file_list_add(list, &file) < 0)
         return error_sys(gathering->err, ENOMEM, "--in %s", input->source);
-    if (list->bytes > LIST_MAX_BYTES)
-        return error_set(gathering->err, E2BIG,
-                         "--in: one record can name only %zu of these files. Pack them into an "
-                         "archive, or use --workdir",
-                         list->count - 1);
     input->file = list->files[list->count - 1];
     return 0;
 }
@@ -85,14 +80,15 @@ static char *join(const char *folder, const char *rest)
     return asprintf(&path, "%s%s%s", folder, *folder && *rest ? "/" : "", rest) < 0 ? NULL : path;
 }
 
-/* Folders of one name become one. */
-static const struct input *find_rival(const struct input *inputs, const struct input *input)
+/* Returns the input that has the path already. Folders of one name become one. */
+static const struct input *claim_path(struct transfer *transfer, struct input *input)
 {
-    for (const struct input *at = inputs; at != input; at = at->next) {
-        if (!(S_ISDIR(at->mode) && S_ISDIR(input->mode)) && strcmp(at->path, input->path) == 0)
-            return at;
-    }
-    return NULL;
+    struct input *first;
+
+    HASH_FIND_STR(transfer->inputs_by_path, input->path, first);
+    if (!first)
+        HASH_ADD_KEYPTR(hh, transfer->inputs_by_path, input->path, strlen(input->path), input);
+    return first && S_ISDIR(first->mode) && S_ISDIR(input->mode) ? NULL : first;
 }
 
 static int add_input(struct gathering *gathering, const char *rest, mode_t mode)
@@ -106,7 +102,7 @@ static int add_input(struct gathering *gathering, const char *rest, mode_t mode)
         return error_sys(gathering->err, ENOMEM, "--in %s", gathering->source);
     input->mode = mode;
 
-    const struct input *rival = find_rival(gathering->transfer->inputs, input);
+    const struct input *rival = claim_path(gathering->transfer, input);
     if (rival)
         return error_set(gathering->err, EEXIST, "--in: %s and %s would both be %s", rival->source,
                          input->source, input->path);
@@ -151,27 +147,25 @@ static int gather_folder(struct gathering *gathering)
 static int gather_path(struct gathering *gathering, const char *given)
 {
     AUTO_FREE char *path = strdup(given);
-    char source[PATH_MAX];
-    struct stat st;
+    struct given found;
+    int r = given_resolve(given, false, &found, gathering->err);
 
-    for (size_t size = path ? strlen(path) : 0; size > 1 && path[size - 1] == '/';)
+    if (r < 0 || !path)
+        return r ?: error_sys(gathering->err, ENOMEM, "--in %s", given);
+    for (size_t size = strlen(path); size > 1 && path[size - 1] == '/';)
         path[--size] = '\0';
-    if (!path || lstat(path, &st) < 0)
-        return error_sys(gathering->err, errno, "--in %s", given);
-    if (S_ISLNK(st.st_mode))
-        return error_set(gathering->err, ELOOP, "--in %s is a link: name what it leads to", given);
-    if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+
+    mode_t mode = found.st.st_mode;
+    if (!S_ISREG(mode) && !S_ISDIR(mode))
         return error_set(gathering->err, EINVAL, "--in %s is not a regular file or a folder",
                          given);
-    if (!realpath(path, source))
-        return error_sys(gathering->err, errno, "--in %s", given);
 
     const char *name = place_name(path);
-    gathering->source = source;
+    gathering->source = found.real;
     gathering->name = strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ? "" : name;
 
-    int r = *gathering->name ? add_input(gathering, "", st.st_mode) : 0;
-    if (r == 0 && S_ISDIR(st.st_mode))
+    r = *gathering->name ? add_input(gathering, "", mode) : 0;
+    if (r == 0 && S_ISDIR(mode))
         r = gather_folder(gathering);
     gathering->source = gathering->name = NULL;
     return r;
@@ -192,6 +186,7 @@ int inputs_gather(struct transfer *transfer, const struct transfer_order *order,
 
 void inputs_free(struct transfer *transfer)
 {
+    HASH_CLEAR(hh, transfer->inputs_by_path);
     for (struct input *input; (input = transfer->inputs);) {
         transfer->inputs = input->next;
         free(input->source);
@@ -200,6 +195,8 @@ void inputs_free(struct transfer *transfer)
     }
     file_list_free(&transfer->input_list);
     free(transfer->admitted);
+    file_list_free(&transfer->rest);
+    buf_free(&transfer->rest_lines);
 }
 
 /* The rule that keeps the task from the file itself, or from where its copy would be. */
@@ -251,7 +248,7 @@ static int admit(struct transfer *transfer, struct error *err)
         if (!denial && input->file)
             transfer->admitted[count++] = input->file;
     }
-    return 0;
+    return inputs_fit(transfer, err);
 }
 
 void inputs_describe(struct transfer *transfer, Tt__TaskStart *start)

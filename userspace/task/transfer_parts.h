@@ -1,6 +1,10 @@
 /* What the files behind transfer.h share. */
 #pragma once
 
+#include <limits.h>
+#include <sys/stat.h>
+#include <uthash.h>
+
 #include "collectors/redact/search.h"
 #include "userspace/base/digest.h"
 #include "userspace/task/transfer.h"
@@ -18,6 +22,8 @@ struct file_list {
     size_t bytes;
 };
 
+/* What a file takes of LIST_MAX_BYTES. */
+size_t file_list_cost(const Tt__File *file);
 /* Appends a copy. */
 int file_list_add(struct file_list *list, const Tt__File *file);
 void file_list_free(struct file_list *list);
@@ -32,16 +38,20 @@ struct input {
     Tt__File *file;
     bool is_left_out;
     struct input *prev, *next;
+    UT_hash_handle hh;
 };
 
 struct transfer {
     struct porter porter;
     const struct policy *policy;
 
-    struct input *inputs;
+    struct input *inputs, *inputs_by_path;
     struct file_list input_list;
     /* Those of the list that the policy lets the task have. */
     Tt__File **admitted;
+    /* The lines for those that task_start has no room for, and the entry that stands for them. */
+    struct buf rest_lines;
+    struct file_list rest;
     /* What describing the inputs met with, which only the next step can return. */
     int problem;
     struct error problem_words;
@@ -57,6 +67,15 @@ struct transfer {
     struct file_list outputs;
     bool has_withheld;
 };
+
+struct given {
+    /* Absolute, and without links. */
+    char real[PATH_MAX];
+    struct stat st;
+};
+
+/* Resolves the path of --in or --out, and refuses links. For --out it makes missing folders. */
+int given_resolve(const char *given, bool is_out, struct given *out, struct error *err);
 
 /* Where there is none, what is made belongs to its maker. */
 struct owner {
@@ -84,6 +103,8 @@ int place_copy(int folder_fd, const char *name, const struct copy *copy);
 
 int inputs_gather(struct transfer *transfer, const struct transfer_order *order, struct error *err);
 void inputs_free(struct transfer *transfer);
+/* Cuts `admitted` to what one record can name, and puts the others into `rest`. */
+int inputs_fit(struct transfer *transfer, struct error *err);
 void inputs_describe(struct transfer *transfer, Tt__TaskStart *start);
 int inputs_bring(struct transfer *transfer, struct watch *watch, const struct plan *plan,
                  struct error *err);

@@ -9,6 +9,11 @@
 /* A list's member has a tag and a length. */
 #define MEMBER_OVERHEAD 3
 
+size_t file_list_cost(const Tt__File *file)
+{
+    return tt__file__get_packed_size(file) + MEMBER_OVERHEAD;
+}
+
 int file_list_add(struct file_list *list, const Tt__File *file)
 {
     CLEANUP(buf_free) struct buf packed = {0};
@@ -26,7 +31,7 @@ int file_list_add(struct file_list *list, const Tt__File *file)
         !(list->files[list->count] = tt__file__unpack(NULL, packed.size, (uint8_t *)packed.data)))
         return -ENOMEM;
     list->count++;
-    list->bytes += packed.size + MEMBER_OVERHEAD;
+    list->bytes += file_list_cost(file);
     return 0;
 }
 
