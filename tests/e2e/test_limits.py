@@ -213,7 +213,7 @@ def test_a_collector_alone_in_its_cgroup_applies_limits_and_tidies_up(service, n
 
 
 @pytest.mark.kernel
-def test_a_limit_that_cannot_be_applied_is_refused(service, new_trail):
+def test_a_limit_that_cannot_be_applied_is_refused(home, service, new_trail):
     """Under v1 the hierarchy is read-only. Under v2 the collector shares its cgroup with `run`."""
     own = new_trail()
     policy = own.dir.with_name("policy.yaml")
@@ -232,3 +232,13 @@ def test_a_limit_that_cannot_be_applied_is_refused(service, new_trail):
     assert "pids" not in doctor["can_limit"] and remedy in doctor["pids_problem"]
     assert (service / "cgroup.subtree_control").read_text().strip() == ""
     own.stop()
+
+    parent = home.with_name(f"{home.name}-remedy")
+    parent.mkdir()
+    try:
+        own.configure(cgroup_parent=str(parent.relative_to(cgroup_mount())))
+        again = inside(service, own.argv("run", "--policy", policy, "--", "echo", "ran"))
+        assert subprocess.check_output(again, stdin=subprocess.DEVNULL) == b"ran\n"
+    finally:
+        own.stop()
+        parent.rmdir()

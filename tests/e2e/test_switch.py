@@ -5,10 +5,13 @@ import signal
 import stat
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from harness import PYTHON, end_of, select, wait_for
+from relay_servers import Server, sink
+from servers import addresses
 from test_collector import cgroup_mount, cgroup_of, has_ended
 
 pytest_plugins = ["stage"]
@@ -87,7 +90,55 @@ def test_a_task_is_frozen_with_its_gateway_thawed_and_killed(own, home):
     ]
     errors = run.communicate()[1]
     assert run.returncode == 137 and "killed by root" in errors and "incident 7" in errors
-    assert [gap["reason"] for gap in select(events, kind="gap")] == ["gateway_died"]
+    assert select(events, kind="gap") == []
+    own.cli("verify")
+
+
+# The second line is written while the gateway stands still, and so waits in its socket.
+SEND = """
+import socket, sys
+with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as far:
+    far.sendall(b"\\0before")
+    print("ready", flush=True)
+    input()
+    far.sendall(b"\\0after")
+    print("sent", flush=True)
+    input()
+"""
+FAR = "192.0.2.77"
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+def test_a_killed_tasks_gateway_reports_and_forwards_nothing_more(own, home, ending):
+    with addresses(FAR), closing(Server(sink)) as server:
+        policy = {"network": {"allow": [f"{FAR}:*"]}}
+        task, run = start(own, PYTHON, "-c", SEND, FAR, str(server.port), policy=policy)
+        wait_for(lambda: server.visits and server.visits[0].received, "the first bytes")
+        [freezer] = home.glob("*/gateway-*/cgroup.freeze")
+        freezer.write_text("1")
+        wait_for(lambda: frozen(home, "gateway") == [True], "the gateway to stand still")
+        print(file=run.stdin, flush=True)
+        assert run.stdout.readline() == "sent\n"
+        if ending == "kill":
+            own.cli("kill", task)
+        else:
+            freezer.write_text("0")
+        run.communicate("\n")
+        [visit] = server.finished()
+    assert visit.received == (b"\0before" if ending == "kill" else b"\0before\0after")
+    flows = select(own.events(task), kind="flow")
+    assert sum(flow["bytes_out"] for flow in flows) == len(visit.received) and flows[-1]["end"]
+    own.cli("verify")
+
+
+def test_a_gateway_that_cannot_end_is_killed_and_leaves_a_gap(own, home):
+    task, run = start(own, "sh", "-c", f"{EMIT}; echo ready; cat")
+    [procs] = home.glob("*/gateway-*/cgroup.procs")
+    stop(int(procs.read_text()))
+    own.cli("kill", task)
+    assert processes(home) == []
+    run.communicate()
+    assert [gap["reason"] for gap in select(own.events(task), kind="gap")] == ["gateway_died"]
 
 
 def test_filters_choose_and_the_others_are_unharmed(own):
@@ -221,6 +272,30 @@ def test_a_hold_refuses_tasks_until_it_is_lifted_and_none_slips_past(own, home):
     own.cli("thaw", "--all")
     assert not own.status()["held"]
     own.run("true")
+
+
+def test_a_hold_and_its_lifting_are_in_the_hosts_stream_once(own):
+    own.run("true")
+    host = "@" + own.events()[0]["host"]
+    own.cli("thaw", "--all")
+    end_collector(own.status()["pid"])
+    own.cli("freeze", "--all", "--hold", "--reason", "drill")
+    [spooled] = (own.dir / "actions").iterdir()
+    content = spooled.read_bytes()
+    own.cli("run", "--", "true", check=False)
+    wait_for(lambda: not spooled.exists(), "the record")
+    # As if it had died between its commit and the removal.
+    end_collector(own.status()["pid"])
+    spooled.write_bytes(content)
+    own.cli("run", "--", "true", check=False)
+    own.cli("thaw", "--all")
+    done = select(own.events(host), kind="action")
+    assert [(e["action"], e.get("reason"), e["caller"]["uid"]) for e in done] == [
+        ("hold", "drill", 0),
+        ("lift_hold", None, 0),
+    ]
+    own.stop()
+    own.cli("verify")
 
 
 MAKE_FILES = """

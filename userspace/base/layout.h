@@ -37,3 +37,5 @@
 
 /* The descriptor on which a gateway talks to its supervisor. */
 #define GATEWAY_CHANNEL_FD 3
+/* Has a gateway deliver its records and end, without forwarding more. One just starting dies. */
+#define GATEWAY_SILENCE_SIGNAL SIGUSR1

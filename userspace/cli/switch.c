@@ -23,6 +23,8 @@ struct pull {
     Tt__Caller caller;
     /* "by root (uid 0, pid 7): the reason" */
     struct buf words;
+    /* The action that set or lifted the hold, if any. */
+    const char *hold_change;
     int spool_fd;
     bool has_failed;
     bool has_lost_record;
@@ -63,7 +65,7 @@ static void describe_caller(struct pull *pull)
     buf_printf(&pull->words, ")%s%s", pull->order->reason ? ": " : "", pull->order->reason ?: "");
 }
 
-static void record(struct pull *pull, const struct target *target, const char *what)
+static void record(struct pull *pull, const char *task, const char *what)
 {
     Tt__Action action = TT__ACTION__INIT;
     Tt__Event event = TT__EVENT__INIT;
@@ -72,7 +74,7 @@ static void record(struct pull *pull, const struct target *target, const char *w
     action.action = (char *)what;
     action.caller = &pull->caller;
     action.reason = (char *)(pull->order->reason ?: "");
-    event.task = target->id;
+    event.task = (char *)task;
     event.time = clock_ns(CLOCK_REALTIME);
     event.kind_case = TT__EVENT__KIND_ACTION;
     event.action = &action;
@@ -108,7 +110,7 @@ static void freeze_all(struct pull *pull, bool records)
     }
     for (size_t i = 0; records && i < pull->targets.count; i++) {
         if (list[i].is_changed)
-            record(pull, &list[i], "freeze");
+            record(pull, list[i].id, "freeze");
     }
 }
 
@@ -120,7 +122,7 @@ static void thaw_all(struct pull *pull)
 
         if (!brake_is_frozen(target->cgroup_fd) || brake_is_condemned(target->cgroup_fd, NULL))
             continue;
-        record(pull, target, "thaw");
+        record(pull, target->id, "thaw");
         target->is_changed = has_worked(
             pull, target, "thaw", brake_set_frozen(target->cgroup_fd, target->gateway_fd, false));
     }
@@ -160,7 +162,7 @@ static void kill_all(struct pull *pull)
         target->is_changed = !keeps || keep(pull, target);
         if (!target->is_changed)
             continue;
-        record(pull, target, "kill");
+        record(pull, target->id, "kill");
         has_worked(pull, target, "mark",
                    brake_condemn(target->cgroup_fd, target->gateway_fd, pull->words.data ?: ""));
     }
@@ -197,16 +199,16 @@ static void act(struct pull *pull)
 
     size_t changed = print_changed(pull);
     set_urgent(false);
-    if (!changed) {
-        if (!pull->has_failed && !pull->targets.are_incomplete)
-            report("%s", !pull->targets.count  ? "no running task matches"
-                         : verb == SWITCH_THAW ? "nothing was frozen"
-                                               : "already frozen");
-    } else if (verb == SWITCH_KILL) {
+    if (pull->hold_change)
+        record(pull, SPOOL_HOST, pull->hold_change);
+    if (!changed && !pull->has_failed && !pull->targets.are_incomplete)
+        report("%s", !pull->targets.count  ? "no running task matches"
+                     : verb == SWITCH_THAW ? "nothing was frozen"
+                                           : "already frozen");
+    if (changed && verb == SWITCH_KILL)
         switch_wait_sealed(&pull->targets);
-    } else if (!pull->has_lost_record) {
+    else if ((changed || pull->hold_change) && !pull->has_lost_record)
         switch_wait_recorded(&pull->targets);
-    }
 }
 
 static void set_or_lift_hold(struct pull *pull)
@@ -215,11 +217,15 @@ static void set_or_lift_hold(struct pull *pull)
     struct error err;
     int r = 0;
 
-    if (order->holds && (r = hold_set(pull->state_dir, pull->words.data ?: "", &err)) == 0)
+    if (order->holds && (r = hold_set(pull->state_dir, pull->words.data ?: "", &err)) == 0) {
         report("new tasks are refused until `tasktrail thaw --all`");
+        pull->hold_change = "hold";
+    }
     if (order->verb == SWITCH_THAW && !*order->ids && !order->filter &&
-        (r = hold_lift(pull->state_dir, &err)) > 0)
+        (r = hold_lift(pull->state_dir, &err)) > 0) {
         report("new tasks can start again");
+        pull->hold_change = "lift_hold";
+    }
     if (r < 0)
         fail(pull, &err);
 }

@@ -11,6 +11,8 @@
 
 /* A process in the kernel, waiting for a disk or a server, can be neither frozen nor killed. */
 #define PROCESSES_MS 10000
+/* For the gateways to deliver their records, since the last one that did. */
+#define GATEWAY_MS 3000
 /* For a collector that may be stuck. */
 #define RECORD_MS 2000
 /* The same, since the last history that it sealed. */
@@ -41,7 +43,7 @@ static bool kill_any(int cgroup_fd)
 
 static bool is_dead(const struct target *target)
 {
-    return !target->is_changed || kill_any(target->cgroup_fd) + kill_any(target->gateway_fd) == 0;
+    return !target->is_changed || !kill_any(target->cgroup_fd);
 }
 
 static bool wait_for_all(const struct targets *targets, bool (*is_done)(const struct target *),
@@ -68,10 +70,39 @@ bool switch_wait_frozen(const struct targets *targets)
                         "has a process that freezes only once its system call returns");
 }
 
+static bool is_gateway_dead(const struct target *target)
+{
+    return !target->is_changed || !kill_any(target->gateway_fd);
+}
+
+/* Each stays frozen until its supervisor has silenced it, and then ends by itself. */
+static void let_gateways_end(const struct targets *targets)
+{
+    size_t before = SIZE_MAX;
+
+    for (uint64_t deadline = UINT64_MAX; clock_ms() < deadline; usleep(STEP_US)) {
+        size_t left = 0;
+
+        for (size_t i = 0; i < targets->count; i++) {
+            const struct target *target = &targets->list[i];
+
+            left += target->is_changed && target->gateway_fd >= 0 &&
+                    cgroup_is_populated(target->gateway_fd, ".");
+        }
+        if (!left)
+            return;
+        if (left < TAKE_VALUE(before, left))
+            deadline = clock_ms() + GATEWAY_MS;
+    }
+}
+
 bool switch_wait_dead(const struct targets *targets)
 {
-    return wait_for_all(targets, is_dead,
-                        "has a process that dies only once its system call returns");
+    bool are_dead =
+        wait_for_all(targets, is_dead, "has a process that dies only once its system call returns");
+
+    let_gateways_end(targets);
+    return wait_for_all(targets, is_gateway_dead, "has a gateway that does not die") && are_dead;
 }
 
 /* The answer comes after a commit. */

@@ -27,6 +27,35 @@ static bool is_taken(const struct buf *taken, const char *name)
     return false;
 }
 
+struct search {
+    const char *name;
+    bool found;
+};
+
+static void compare_name(const Tt__Event *event, void *context)
+{
+    struct search *search = context;
+    char name[NAME_MAX + 1];
+
+    if (event->kind_case != TT__EVENT__KIND_ACTION || !event->action->caller)
+        return;
+    spool_name(SPOOL_HOST, event, name);
+    search->found |= strcmp(name, search->name) == 0;
+}
+
+/* The host's stream is long and these are rare, so it is searched now and not at each start. */
+static int append_to_host(struct daemon *daemon, Tt__Event *event, const char *name)
+{
+    struct search search = {.name = name};
+    struct error ignored;
+
+    if (!daemon->host_stream)
+        return -EAGAIN;
+    journal_replay(daemon->host_stream, EVENT_KIND_BIT(TT__EVENT__KIND_ACTION), compare_name,
+                   &search, &ignored);
+    return search.found ? 0 : journal_append(daemon->host_stream, event);
+}
+
 /* Fails where it is worth another try. */
 static int append_spooled(struct daemon *daemon, int spool_fd, const char *name)
 {
@@ -38,6 +67,11 @@ static int append_spooled(struct daemon *daemon, int spool_fd, const char *name)
         report("the action %s is damaged, and cannot be recorded", name);
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
+    event.time = spooled->time;
+    event.kind_case = TT__EVENT__KIND_ACTION;
+    event.action = spooled->action;
+    if (strcmp(spooled->task, SPOOL_HOST) == 0)
+        return append_to_host(daemon, &event, name);
 
     struct task *task = task_find(daemon, spooled->task);
     if (!task) {
@@ -45,9 +79,6 @@ static int append_spooled(struct daemon *daemon, int spool_fd, const char *name)
                spooled->action->action, spooled->action->caller->uid);
         return 0;
     }
-    event.time = spooled->time;
-    event.kind_case = TT__EVENT__KIND_ACTION;
-    event.action = spooled->action;
     return task_append(task, &event);
 }
 
@@ -129,7 +160,7 @@ bool actions_enforce_kill(struct task *task)
     if (task->phase != TASK_RUNNING || !task->slot || !actions_was_killed(task))
         return false;
     /* `kill` may itself have been killed, or the task's first process may have come after it. */
-    task_kill_processes(task);
+    cgroup_kill(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK));
     if (!is_stopped(task->supervisor ? task->supervisor->peer.pid : task->caller_pid))
         return false;
     /* What its gateway last said may still be with the supervisor. */

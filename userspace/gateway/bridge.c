@@ -264,7 +264,7 @@ static void on_ready(int fd, short what, void *context)
             bridge_close(bridge, false, NULL);
         return;
     }
-    if (backlog_is_full(&bridge->owner->backlog)) {
+    if (backlog_is_full(&bridge->owner->backlog) || bridge->owner->gateway->is_silenced) {
         pause_side(side);
         return;
     }
@@ -339,7 +339,8 @@ void bridge_proceed(struct bridge *bridge)
 {
     struct bridges *owner = bridge->owner;
 
-    if (backlog_is_full(&owner->backlog) || bridge->dial || bridge->lingering)
+    if (backlog_is_full(&owner->backlog) || bridge->dial || bridge->lingering ||
+        owner->gateway->is_silenced)
         return;
     if (bridge->far.fd >= 0) {
         resume_side(&bridge->task);

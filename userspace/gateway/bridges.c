@@ -45,9 +45,13 @@ bool bridges_flush(struct bridges *bridges, bool all)
     bridges->flushing = true;
     backlog_end(&bridges->backlog);
     for (struct bridge *bridge = bridges->all, *next; bridge; bridge = next) {
+        /* A reset also discards what the far socket still holds. */
+        bool resets =
+            bridges->gateway->is_silenced || (bridge->far.fd >= 0 && !bridge->task.delivered);
+
         next = bridge->next;
         if (all || bridge_is_flushed(bridge))
-            bridge_close(bridge, bridge->far.fd >= 0 && !bridge->task.delivered, "task_ended");
+            bridge_close(bridge, resets, "task_ended");
     }
     return !bridges->all;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <signal.h>
 
 #include "control.pb-c.h"
 #include "userspace/policy/policy.h"
@@ -15,6 +16,8 @@ struct gateway {
     /* See budget.h. */
     uint64_t charged;
     bool is_capped;
+    /* The task was killed, and nothing more of it may leave. */
+    volatile sig_atomic_t is_silenced;
 };
 
 static inline struct timeval gateway_interval(unsigned ms)

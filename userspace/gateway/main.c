@@ -1,6 +1,7 @@
 /* `tasktrail-gateway`: all that one task can send bytes to. Its supervisor starts it. */
 #include <jansson.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 
 #include "userspace/base/clock.h"
@@ -35,14 +36,21 @@ struct process {
     struct emit *emit;
     struct otlp *otlp;
     struct event *flush_timer;
+    /* 0 while the task runs. */
     uint64_t flush_deadline;
+    struct event *silence;
+    int silence_fd;
 };
+
+static struct process self;
 
 static void on_flush_timer(int fd, short what, void *context)
 {
     struct process *process = context;
-    bool is_relayed = relay_flush(process->relay, clock_ms() >= process->flush_deadline);
-    bool is_brokered = brokers_flush(process->brokers, clock_ms() >= process->flush_deadline);
+    bool gives_up = process->gateway.is_silenced || clock_ms() >= process->flush_deadline;
+    bool is_relayed = relay_flush(process->relay, gives_up);
+    bool is_brokered = brokers_flush(process->brokers, gives_up);
+    /* Spans go only into the history, so even a killed task's are waited for. */
     bool is_received = otlp_flush(process->otlp, clock_ms() >= process->flush_deadline);
     bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
@@ -58,9 +66,41 @@ static void on_task_over(void *context)
 {
     struct process *process = context;
 
-    process->flush_deadline = clock_ms() + FLUSH_MS;
-    resolver_end(process->resolver);
+    if (!process->flush_deadline) {
+        process->flush_deadline = clock_ms() + FLUSH_MS;
+        resolver_end(process->resolver);
+    }
     on_flush_timer(-1, 0, process);
+}
+
+static void on_silence_signal(int number)
+{
+    int saved = errno;
+
+    (void)number;
+    self.gateway.is_silenced = true;
+    eventfd_write(self.silence_fd, 1);
+    errno = saved;
+}
+
+static void on_silenced(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    on_task_over(context);
+}
+
+/* It goes before whatever else became ready while the gateway was frozen. */
+static int await_silence(struct process *process)
+{
+    if ((process->silence_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return -errno;
+    process->silence =
+        event_new(process->gateway.base, process->silence_fd, EV_READ, on_silenced, process);
+    if (!process->silence || event_priority_set(process->silence, 0) < 0 ||
+        event_add(process->silence, NULL) < 0)
+        return -ENOMEM;
+    signal(GATEWAY_SILENCE_SIGNAL, on_silence_signal);
+    return 0;
 }
 
 static int read_setup(struct gateway *gateway, struct error *err)
@@ -86,11 +126,11 @@ static int open_loop(struct process *process)
     gateway->names = &process->names;
     budget_open(gateway);
     gateway->base = event_base_new();
-    if (!gateway->base)
+    if (!gateway->base || event_base_priority_init(gateway->base, 2) < 0)
         return -ENOMEM;
     process->flush_timer = evtimer_new(gateway->base, on_flush_timer, process);
     gateway->channel = channel_open(gateway->base, GATEWAY_CHANNEL_FD, on_task_over, process);
-    return process->flush_timer && gateway->channel ? 0 : -ENOMEM;
+    return process->flush_timer && gateway->channel ? await_silence(process) : -ENOMEM;
 }
 
 static int start_servers(struct process *process, struct error *err)
@@ -116,16 +156,15 @@ static int start_servers(struct process *process, struct error *err)
 
 int main(void)
 {
-    static struct process process;
     struct error err;
 
     signal(SIGPIPE, SIG_IGN);
     /* Now, because jansson opens /dev/urandom for it. */
     json_object_seed(0);
-    if (read_setup(&process.gateway, &err) < 0 || start_servers(&process, &err) < 0 ||
+    if (read_setup(&self.gateway, &err) < 0 || start_servers(&self, &err) < 0 ||
         confine_process(&err) < 0) {
         report("gateway: %s", err.text);
         return EXIT_FAILURE;
     }
-    return event_base_dispatch(process.gateway.base) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return event_base_dispatch(self.gateway.base) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

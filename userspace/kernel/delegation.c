@@ -10,9 +10,9 @@
 #include "userspace/kernel/cgroup.h"
 
 #define LIST_LIMIT (16U << 20)
-#define REMEDY                                                                                    \
-    "run `tasktrail collector` as a service with Delegate=yes, or set cgroup_parent to an empty " \
-    "cgroup that has the controller, after `tasktrail stop`"
+#define REMEDY                                                                                     \
+    "run `tasktrail stop`; then run `tasktrail collector` as a service with Delegate=yes, or set " \
+    "cgroup_parent to an empty cgroup that has the controller"
 
 struct parent {
     int fd;

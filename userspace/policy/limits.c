@@ -34,7 +34,7 @@ static const struct {
     /* The kernel hands out no less than a millisecond in each tenth of a second. */
     [LIMIT_CPU] = {processors, "a number of processors such as 0.5 or 2", 10, 8192000,
                    "0.01 to 8192"},
-    /* The sandbox's first process and the command; the kernel's PID_MAX_LIMIT. */
+    /* The command and one child, since init is not counted; the kernel's PID_MAX_LIMIT. */
     [LIMIT_PIDS] = {processes, "a whole number such as 512", 2, 4194304, "2 to 4194304"},
     [LIMIT_DISK] = {field_sizes, "a size such as 512MiB or 2GiB", 64 << 10, 1ULL << 50,
                     "64KiB to 1024TiB"},

@@ -6,6 +6,9 @@
 #include "userspace/base/error.h"
 #include "userspace/base/event.h"
 
+/* In place of a task, for an action that belongs in the host's stream. */
+#define SPOOL_HOST "@"
+
 /* Opens the spool's folder, which is made where it is missing. */
 int spool_open(const char *state_dir, struct error *err);
 

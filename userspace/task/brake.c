@@ -124,6 +124,13 @@ int brake_condemn(int cgroup_fd, int gateway_fd, const char *words)
     return apply(cgroup_fd, gateway_fd);
 }
 
+void brake_release_gateway(int cgroup_fd, int gateway_fd)
+{
+    __attribute__((unused)) CLEANUP(unlock) int lock_fd = lock(cgroup_fd);
+
+    write_freeze(gateway_fd, false);
+}
+
 bool brake_is_condemned(int cgroup_fd, char words[BRAKE_WORDS_SIZE])
 {
     ssize_t size = fgetxattr(cgroup_fd, KILLED, words, words ? BRAKE_WORDS_SIZE - 1 : 0);

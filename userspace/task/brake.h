@@ -17,6 +17,8 @@ void brake_set_paused(int cgroup_fd, bool is_paused);
 
 /* Stops the task for good, so that it can be killed at leisure. `words` say by whom. */
 int brake_condemn(int cgroup_fd, int gateway_fd, const char *words);
+/* Once the task is dead and its gateway silenced. */
+void brake_release_gateway(int cgroup_fd, int gateway_fd);
 /* `words` may be null. */
 bool brake_is_condemned(int cgroup_fd, char words[BRAKE_WORDS_SIZE]);
 

@@ -24,6 +24,14 @@ static bool is_judging(const struct watch *watch)
     return watch->sandbox.init && !*watch->end.reason;
 }
 
+/* A thaw in the middle of a reading can set the clock back a little. */
+static uint64_t used_ms(const struct watch *watch)
+{
+    uint64_t now = brake_clock_ms(watch->cgroup_fd);
+
+    return now > watch->referee.started_ms ? now - watch->referee.started_ms : 0;
+}
+
 /* -1 where there is no time limit. */
 static int time_left_ms(const struct watch *watch)
 {
@@ -32,7 +40,7 @@ static int time_left_ms(const struct watch *watch)
     if (!allowed)
         return -1;
 
-    uint64_t used = brake_clock_ms(watch->cgroup_fd) - watch->referee.started_ms;
+    uint64_t used = used_ms(watch);
     return used >= allowed ? 0 : allowed - used > INT_MAX ? INT_MAX : (int)(allowed - used);
 }
 
@@ -73,7 +81,7 @@ void referee_finish(struct watch *watch)
 {
     enum limit_kind kind = limits_reached(&watch->limits);
 
-    watch->referee.wall_ms = brake_clock_ms(watch->cgroup_fd) - watch->referee.started_ms;
+    watch->referee.wall_ms = used_ms(watch);
     if (kind != LIMIT_KINDS && !*watch->end.reason)
         blame(watch, kind);
 }

@@ -7,12 +7,15 @@
 #include <sys/wait.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/layout.h"
 #include "userspace/task/brake.h"
 
 /* A gateway that keeps dying must not keep a core busy. */
 #define RESTART_MS 250
 /* It takes two seconds at most to deliver what its task last wrote. */
 #define DISMISSAL_MS 5000
+/* Nothing tells a supervisor of a freeze or a kill that comes after its task's end. */
+#define HELD_CHECK_MS 100
 #define NO_COLLECTOR_MS 30000
 /* They come once a second. */
 #define MAX_NOTICES 5
@@ -162,7 +165,14 @@ static void note_unheard(struct watch *watch)
     watch->warden.stale_replies++;
 }
 
-/* What the task sent just before it ended is still delivered, and its look-ups recorded. */
+/* The signal comes first, so that it is the first thing that the gateway meets. */
+static void silence_gateway(const struct watch *watch)
+{
+    if (kill(watch->warden.pid, GATEWAY_SILENCE_SIGNAL) == 0)
+        brake_release_gateway(watch->cgroup_fd, watch->warden.cgroup_fd);
+}
+
+/* What the task sent just before it ended is still recorded, and delivered unless it was held. */
 static int see_gateway_off(struct watch *watch, struct error *err)
 {
     struct pollfd listeners[LISTENER_COUNT];
@@ -177,8 +187,11 @@ static int see_gateway_off(struct watch *watch, struct error *err)
             note_unheard(watch);
     }
     warden_dismiss(&watch->warden);
-    while (r == 0 && watch->warden.pid && ms_until(deadline) && !is_held_still(watch))
-        r = take_turn(watch, ms_until(deadline), &turn, err);
+    while (r == 0 && watch->warden.pid && ms_until(deadline)) {
+        if (is_held_still(watch))
+            silence_gateway(watch);
+        r = take_turn(watch, HELD_CHECK_MS, &turn, err);
+    }
     warden_kill(&watch->warden, &watch->uplink);
     return r;
 }
