@@ -4,12 +4,13 @@ import os
 import signal
 import stat
 import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, end_of, select, wait_for
+from harness import PYTHON, ROOT, end_of, select, wait_for
 from relay_servers import Server, sink
 from servers import addresses
 from test_collector import cgroup_mount, cgroup_of, has_ended
@@ -274,7 +275,7 @@ def test_a_hold_refuses_tasks_until_it_is_lifted_and_none_slips_past(own, home):
     own.run("true")
 
 
-def test_a_hold_and_its_lifting_are_in_the_hosts_stream_once(own):
+def test_a_hold_and_its_lifting_are_in_the_hosts_stream_once(own, place):
     own.run("true")
     host = "@" + own.events()[0]["host"]
     own.cli("thaw", "--all")
@@ -296,6 +297,10 @@ def test_a_hold_and_its_lifting_are_in_the_hosts_stream_once(own):
     ]
     own.stop()
     own.cli("verify")
+    own.cli("export", "-o", place / "bundle")
+    (place / "trust").write_text(own.cli("key").stdout)
+    verifier = [sys.executable, ROOT / "tools/verify_bundle.py", place / "bundle", place / "trust"]
+    subprocess.run(verifier, check=True)
 
 
 MAKE_FILES = """

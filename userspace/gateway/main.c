@@ -79,8 +79,8 @@ static void on_silence_signal(int number)
 
     (void)number;
     self.gateway.is_silenced = true;
-    eventfd_write(self.silence_fd, 1);
-    errno = saved;
+    if (write(self.silence_fd, &(uint64_t){1}, sizeof(uint64_t)) < 0)
+        errno = saved;
 }
 
 static void on_silenced(int fd, short what, void *context)
