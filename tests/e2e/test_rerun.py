@@ -67,9 +67,8 @@ def test_the_record_has_the_environment_image_and_programs(trail):
         cd /tmp; printf '#!/bin/sh\\n' > script; chmod +x script; ./script
         for name in kept gone changed; do cp /bin/true $name; ./$name; done
         rm gone; cp /bin/false changed; env -0"""
-    policy = {"env": {"set": {"PLAIN": "yes"}, "pass": ["DB_PASSWORD"]}}
-    given = os.environ | {"DB_PASSWORD": "hunter2-hunter2"}
-    task = trail.run("sh", "-c", steps, policy=policy, env=given)
+    policy = {"env": {"set": {"PLAIN": "yes", "DB_PASSWORD": "hunter2-hunter2"}}}
+    task = trail.run("sh", "-c", steps, policy=policy)
     start = task.one(kind="task_start")
     seen = set(task.stdout.split("\0"))
     (hidden,) = set(start["env"]) - seen
@@ -117,6 +116,36 @@ def test_a_changed_tool_is_the_only_difference(trail, place):
     assert Rerun(trail, task.id, "--policy", policy).differences == {
         ("program", "changed", str(tool))
     }
+
+
+@pytest.mark.parametrize("words", [("bash", "-eo", "pipefail"), (PYTHON, "-W", "ignore", "-u")])
+def test_a_script_is_found_behind_an_options_value(trail, place, words):
+    (file := place / "script").write_text("# one")
+    task = trail.run(*words, "script", workdir=place)
+    file.write_text("# two")
+    found = Rerun(trail, task.id, "--workdir", place).differences
+    assert found == {("program", "changed", str(file))}
+
+
+def test_a_callers_value_is_not_kept_and_a_rerun_misses_it(trail, place):
+    rules = {"env": {"pass": ["DSN", "LC_TIME"], "set": {"DB_PASSWORD": "hunter2-hunter2"}}}
+    (policy := place / "policy").write_text(json.dumps(rules))
+    given = os.environ | {"DSN": "plain-looking-words", "LC_TIME": "C"}
+    task = trail.run("env", policy=policy, env=given)
+    assert "DSN=plain-looking-words" in task.stdout and "plain-looking" not in str(task.events)
+    assert {"DSN=[REDACTED:passed]", "LC_TIME=C"} <= set(task.one(kind="task_start")["env"])
+
+    bare = Rerun(trail, task.id, env=given)
+    assert bare.differences == {("env", "missing", "DSN"), ("env", "missing", "DB_PASSWORD")}
+    assert "LC_TIME=C" in bare.stderr and "REDACTED" not in bare.stderr
+    granted = Rerun(trail, task.id, "--policy", policy, env=given)
+    assert not granted.differences and "DSN is redacted" in granted.notes
+    assert "plain-looking" not in str(trail.events(granted.id))
+
+
+def test_a_redacted_word_of_the_command_is_a_difference(trail):
+    task = trail.run("true", "--password=hunter2-hunter2")
+    assert ("command", "missing", "word 2") in Rerun(trail, task.id).differences
 
 
 def test_what_always_differs_is_ignored_and_the_rest_is_not(trail, place):
@@ -203,29 +232,59 @@ def test_a_record_grants_nothing(trail, place, listener):
     (note := folder(place / "host") / "note").write_text("from the host")
     asked = {
         "files": {"read": [str(note)], "read_only": [str(note.parent)]},
-        "env": {"pass": ["COLOUR"]},
+        "env": {"pass": ["TZ"]},
         "network": {"allow": [f"127.0.0.1:{listener}"]},
     }
     (policy := place / "policy").write_text(json.dumps(asked))
-    steps = f"cat {note}; echo colour=$COLOUR; echo > /dev/tcp/127.0.0.1/{listener} && echo reached"
-    red, blue = os.environ | {"COLOUR": "red"}, os.environ | {"COLOUR": "blue"}
-    task = trail.run("bash", "-c", steps, policy=policy, workdir=place, flags=["--audit"], env=red)
+    steps = f"cat {note}; echo zone=$TZ; echo > /dev/tcp/127.0.0.1/{listener} && echo reached"
+    first, other = os.environ | {"TZ": "UTC"}, os.environ | {"TZ": "CET"}
+    task = trail.run(
+        "bash", "-c", steps, policy=policy, workdir=place, flags=["--audit"], env=first
+    )
     assert "from the host" in task.stdout and "reached" in task.stdout
 
-    bare = Rerun(trail, task.id, env=blue)
-    assert "from the host" not in bare.stderr and "colour=red" in bare.stderr
+    bare = Rerun(trail, task.id, env=other)
+    assert "from the host" not in bare.stderr and "zone=UTC" in bare.stderr
     assert bare.refused == {
         ("workdir", str(place)),
         ("mode", "audit"),
         ("files.read", str(note)),
         ("files.read_only", str(note.parent)),
-        ("env.pass", "COLOUR"),
+        ("env.pass", "TZ"),
         ("network.allow", f"127.0.0.1:{listener}"),
     }
-    granted = Rerun(trail, task.id, "--policy", policy, env=blue)
-    assert "from the host" in granted.stderr and "colour=blue" in granted.stderr
-    assert ("env", "changed", "COLOUR") in granted.differences
+    granted = Rerun(trail, task.id, "--policy", policy, env=other)
+    assert "from the host" in granted.stderr and "zone=CET" in granted.stderr
+    assert ("env", "changed", "TZ") in granted.differences
     assert "reached" not in bare.stderr + granted.stderr
+
+
+def without_seals(records):
+    """Nothing then shows that they were changed."""
+    unsealed, at = b"", 0
+    while at < len(records):
+        start, size, shift = at, 0, 0
+        while True:
+            size, shift, at = size | (records[at] & 127) << shift, shift + 7, at + 1
+            if records[at - 1] < 128:
+                break
+        at += size
+        if records[at - 132 : at - 128] != b"\xfa\x07\x80\x01":
+            unsealed += records[start:at]
+    return unsealed
+
+
+def test_a_task_from_another_sandbox_is_refused(trail, place):
+    task = trail.run("true")
+    trail.cli("export", task.id, "-o", place / "bundle")
+    records = without_seals(gzip.decompress((place / "bundle").read_bytes()))
+    for name in ("cgroup", "container", "gvisor"):
+        # A padded length keeps the record's size.
+        length = bytes([len(name) | 128, *[128] * (9 - len(name)), 0])
+        changed = records.replace(b"\x0anamespaces", length + name.encode())
+        (place / "other").write_bytes(gzip.compress(changed))
+        done = trail.cli("rerun", task.id, "--bundle", place / "other", check=False)
+        assert done.returncode == 1 and f"did not make (isolation: {name})" in done.stderr
 
 
 def test_a_forged_bundle_is_refused_or_kept_inside(trail, place):
@@ -239,18 +298,7 @@ def test_a_forged_bundle_is_refused_or_kept_inside(trail, place):
     done = trail.cli("rerun", task.id, "--bundle", place / "forged", check=False)
     assert done.returncode == 1 and "tampered" in done.stderr
 
-    # Without its seals, nothing shows that it was changed.
-    unsealed, at = b"", 0
-    while at < len(records):
-        start, size, shift = at, 0, 0
-        while True:
-            size, shift, at = size | (records[at] & 127) << shift, shift + 7, at + 1
-            if records[at - 1] < 128:
-                break
-        at += size
-        if records[at - 132 : at - 128] != b"\xfa\x07\x80\x01":
-            unsealed += records[start:at]
-    (place / "forged").write_bytes(gzip.compress(unsealed))
+    (place / "forged").write_bytes(gzip.compress(without_seals(records)))
     stage = os.environ | {"TMPDIR": str(folder(place / "stage"))}
     forged = Rerun(trail, task.id, "--bundle", place / "forged", env=stage)
     assert ("input", "missing", "../escape") in forged.differences

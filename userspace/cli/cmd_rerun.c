@@ -101,6 +101,20 @@ static int hold_piped_bundle(struct command *command, struct error *err)
     return command->bundle_fd;
 }
 
+static int check_isolation(const struct history *record, struct error *err)
+{
+    CLEANUP(buf_free) struct buf name = {0};
+    const char *isolation = record->start->task_start->isolation;
+
+    if (strcmp(isolation, "namespaces") == 0)
+        return 0;
+    words_add(&name, bytes_of_text(isolation), 0);
+    return error_set(err, ENOTSUP,
+                     "task %s ran in a sandbox that tasktrail did not make (isolation: %.40s), "
+                     "and cannot make again",
+                     record->task, name.size ? name.data : "unknown");
+}
+
 static int take_command(struct command *command, struct error *err)
 {
     const Tt__Event *event = command->rerun.record.start;
@@ -145,7 +159,7 @@ static int prepare(struct command *command, struct error *err)
         return r;
     if ((r = hold_piped_bundle(command, err)) < 0 || (r = rerun_verify(rerun, err)) < 0 ||
         (r = history_read(&rerun->record, &rerun->reading.query, err)) < 0 ||
-        (r = take_command(command, err)) < 0 ||
+        (r = check_isolation(&rerun->record, err)) < 0 || (r = take_command(command, err)) < 0 ||
         (r = rerun_make_policy(rerun, &command->policy, err)) < 0 ||
         (r = rerun_gather_inputs(rerun, command->policy, &command->transfer, err)) < 0)
         return r;
@@ -187,6 +201,7 @@ static int run_again(struct command *command, struct error *err)
     int r = run_aside(command, err);
     if (r < 0)
         return r;
+    rerun->again.is_rerun = true;
     r = history_read(&rerun->again,
                      &(struct reader_query){.state_dir = order->state_dir, .task = order->id}, err);
     if (r == 0 && (r = rerun_compare(rerun)) < 0)

@@ -8,6 +8,9 @@
 #include "userspace/policy/policy.h"
 #include "userspace/task/transfer.h"
 
+/* How each marker of a redacted text begins. */
+#define REDACTED_MARK "[REDACTED:"
+
 /* In the order in which differences are printed: causes before their effects. */
 enum topic {
     TOPIC_IMAGE,
@@ -45,7 +48,7 @@ struct history {
     const char *task;
     /* Null where the history lacks it. */
     Tt__Event *start;
-    bool has_ended, wrote_outputs;
+    bool is_rerun, has_ended, wrote_outputs;
     uint64_t last_seq;
     struct fact *facts[TOPICS];
     /* The names of files that the task made, and of those among them that were temporary. */

@@ -30,7 +30,7 @@ static bool starts_with(ProtobufCBinaryData text, const char *start)
 
 static bool is_redacted(ProtobufCBinaryData text)
 {
-    return text.len && memmem(text.data, text.len, "[REDACTED:", strlen("[REDACTED:"));
+    return text.len && memmem(text.data, text.len, REDACTED_MARK, strlen(REDACTED_MARK));
 }
 
 static bool is_brokered(const Tt__Event *event)
@@ -113,9 +113,14 @@ static void take_variable(struct history *history, ProtobufCBinaryData pair, str
 
 static void take_start(struct history *history, const Tt__TaskStart *start, struct draft *draft)
 {
-    for (size_t i = 0; i < start->n_argv; i++) {
-        if (is_redacted(start->argv[i]))
-            history_remark(history, "word %zu of the command is redacted", i + 1);
+    /* A rerun gets the marker for such a word, which its own history cannot tell from the word. */
+    for (size_t i = 0; !history->is_rerun && i < start->n_argv; i++) {
+        if (!is_redacted(start->argv[i]))
+            continue;
+        history_remark(history, "word %zu of the command is redacted", i + 1);
+        buf_printf(&draft->what, "word %zu", i + 1);
+        words_add_quoted(&draft->detail, start->argv[i], 0);
+        add_fact(history, TOPIC_COMMAND, draft);
     }
     for (size_t i = 0; i < start->n_env; i++)
         take_variable(history, start->env[i], draft);

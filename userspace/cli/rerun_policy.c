@@ -147,6 +147,20 @@ static void sift(const struct sieve *sieve, json_t *root)
     }
 }
 
+/* A marker is no value, and would compare equal to the one that it stands for. */
+static void drop_redacted(json_t *variables)
+{
+    const char *name;
+    json_t *value;
+    void *next;
+
+    json_object_foreach_safe(variables, next, name, value)
+    {
+        if (strstr(json_string_value(value) ?: "", REDACTED_MARK))
+            json_object_del(variables, name);
+    }
+}
+
 static int load_recorded(const struct sieve *sieve, struct policy **out, struct error *err)
 {
     const Tt__Content *content = sieve->rerun->record.start->task_start->policy;
@@ -159,6 +173,7 @@ static int load_recorded(const struct sieve *sieve, struct policy **out, struct 
     if (!json_is_object(root))
         return error_set(err, EBADMSG, "the record has no policy that can be read");
     sift(sieve, root);
+    drop_redacted(json_object_get(json_object_get(root, "env"), "set"));
 
     AUTO_FREE char *dumped = json_dumps(root, JSON_ENSURE_ASCII);
     buf_add_text(&text, dumped ?: "");
@@ -225,11 +240,17 @@ static int restore_variable(struct rerun *rerun, struct policy *policy, char *co
     if (!name)
         return -ENOMEM;
     if (!*name || !strchr(pair, '=') || strncmp(name, "TASKTRAIL_", strlen("TASKTRAIL_")) == 0 ||
-        is_brokers_key(policy, name) || (variables_has(policy->env_pass, name) && getenv(name)))
+        is_brokers_key(policy, name))
         return 0;
-    if (strstr(pair, "[REDACTED:") && !(rerun->policy_file && variables_has(policy->env_set, name)))
-        history_remark(&rerun->record, "the value of %s is redacted", name);
-    if (is_listed(given, pair) || variables_has(policy->env_set, name))
+
+    bool is_given = is_listed(given, pair) || variables_has(policy->env_set, name) ||
+                    (variables_has(policy->env_pass, name) && getenv(name));
+    bool is_redacted = strstr(pair, REDACTED_MARK);
+    if (is_redacted)
+        history_remark(&rerun->record, "the value of %s is redacted: %s", name,
+                       is_given ? "yours cannot be compared with it"
+                                : "give it by `env` in a --policy of your own");
+    if (is_given || is_redacted)
         return 0;
     /* Each task gets that folder anew. */
     if (strncmp(pair, BIN_PREFIX, strlen(BIN_PREFIX)) == 0)

@@ -44,34 +44,52 @@ static ProtobufCBinaryData last_name(ProtobufCBinaryData path)
     return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
 }
 
-static bool is_interpreter(ProtobufCBinaryData path)
+/* The letters of an interpreter's options that take the next word. Null for any other program. */
+static const char *options_with_values(ProtobufCBinaryData path)
 {
-    static const char *const patterns[] = {"sh",   "[bd]ash", "[kz]sh", "python*", "perl*",
-                                           "node", "nodejs",  "ruby*",  "php*",    "lua*"};
+    static const char *const interpreters[][2] = {
+        {"sh", "oO"},  {"[bd]ash", "oO"}, {"[kz]sh", "o"}, {"python*", "WX"}, {"perl*", "I"},
+        {"node", "r"}, {"nodejs", "r"},   {"ruby*", "Ir"}, {"php*", "d"},     {"lua*", "l"}};
     ProtobufCBinaryData last = last_name(path);
     AUTO_FREE char *name = last.len ? strndup((const char *)last.data, last.len) : NULL;
 
-    for (size_t i = 0; name && i < ARRAY_SIZE(patterns); i++) {
-        if (fnmatch(patterns[i], name, 0) == 0)
-            return true;
+    for (size_t i = 0; name && i < ARRAY_SIZE(interpreters); i++) {
+        if (fnmatch(interpreters[i][0], name, 0) == 0)
+            return interpreters[i][1];
     }
-    return false;
+    return NULL;
+}
+
+/* The first operand, or none where the code is on the command line. */
+static ProtobufCBinaryData first_operand(const Tt__Exec *exec, const char *letters)
+{
+    for (size_t at = 1; at < exec->n_argv; at++) {
+        ProtobufCBinaryData word = exec->argv[at];
+        size_t end = 1;
+
+        if (word.len < 2 || word.data[0] != '-')
+            return word;
+        if (word.data[1] == '-')
+            continue;
+        while (end < word.len && !strchr(letters, word.data[end]))
+            end++;
+        if (end == word.len && word.data[end - 1] == 'c')
+            break;
+        at += end == word.len - 1;
+    }
+    return bytes_of(NULL, 0);
 }
 
 /* The kernel names only the interpreter. Its first operand is a script if it then opens that. */
 static void await_script(struct programs *programs, const Tt__Event *event)
 {
-    const Tt__Exec *exec = event->exec;
-    size_t at = 1;
+    const char *letters = options_with_values(event->exec->path);
 
-    while (at < exec->n_argv && exec->argv[at].len > 1 && exec->argv[at].data[0] == '-') {
-        if (exec->argv[at].data[1] != '-' && exec->argv[at].data[exec->argv[at].len - 1] == 'c')
-            return;
-        at++;
-    }
+    if (!letters)
+        return;
 
-    ProtobufCBinaryData name = at < exec->n_argv ? last_name(exec->argv[at]) : bytes_of(NULL, 0);
-    if (!name.len || name.len > NAME_MAX || !is_interpreter(exec->path))
+    ProtobufCBinaryData name = last_name(first_operand(event->exec, letters));
+    if (!name.len || name.len > NAME_MAX)
         return;
 
     struct awaited_script *script = &programs->awaited[programs->next_awaited++ % PROGRAMS_AWAITED];

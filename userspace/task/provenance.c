@@ -1,10 +1,13 @@
 #include "userspace/task/provenance.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "userspace/base/io.h"
 #include "userspace/policy/strings.h"
+#include "userspace/policy/variables.h"
 #include "userspace/task/environment.h"
 
 /* `task_start` must fit one record, beside its command line, policy and inputs. */
@@ -13,6 +16,7 @@
 #define MAX_RELEASE_FILE (64U << 10)
 /* Half a value could be half a secret, which no pattern finds. */
 #define TOO_LONG "[REDACTED:too_long]"
+#define PASSED "[REDACTED:passed]"
 
 /* Appends the value of one line of os-release(5), after a space where there is text already. */
 static void add_release_value(struct buf *out, const char *text, const char *key)
@@ -45,6 +49,32 @@ static void name_image(struct buf *name)
     add_release_value(name, text.data, "\nIMAGE_VERSION=");
 }
 
+static bool is_harmless(const char *name)
+{
+    static const char *const patterns[] = {"LANG", "LANGUAGE", "LC_*", "TZ",   "TERM",   "NO_COLOR",
+                                           "CI",   "PATH",     "HOME", "USER", "LOGNAME"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* `env.pass` is how secrets get in, and neither their names nor their shapes need show it. */
+static int hide_passed(const struct policy *policy, char **pair)
+{
+    AUTO_FREE char *name = strndup(*pair, strcspn(*pair, "="));
+    char *hidden;
+
+    if (name && (!variables_has(policy->env_pass, name) || is_harmless(name)))
+        return 0;
+    if (!name || asprintf(&hidden, "%s=" PASSED, name) < 0)
+        return -ENOMEM;
+    free(TAKE_VALUE(*pair, hidden));
+    return 0;
+}
+
 static void fit_pair(char *pair, size_t *used)
 {
     char *value = pair + strcspn(pair, "=") + 1;
@@ -65,6 +95,8 @@ int provenance_describe(struct provenance *provenance, const struct policy *poli
     if (r < 0 || !provenance->env || provenance->name.failed)
         return -ENOMEM;
     for (size_t i = 0; i < count; i++) {
+        if (hide_passed(policy, &provenance->pairs[i]) < 0)
+            return -ENOMEM;
         fit_pair(provenance->pairs[i], &used);
         provenance->env[i] = bytes_of_text(provenance->pairs[i]);
     }
