@@ -99,8 +99,9 @@ static int await_silence(struct process *process)
     if (!process->silence || event_priority_set(process->silence, 0) < 0 ||
         event_add(process->silence, NULL) < 0)
         return -ENOMEM;
-    signal(GATEWAY_SILENCE_SIGNAL, on_silence_signal);
-    return 0;
+
+    struct sigaction action = {.sa_handler = on_silence_signal, .sa_flags = SA_RESTART};
+    return sigaction(GATEWAY_SILENCE_SIGNAL, &action, NULL) < 0 ? -errno : 0;
 }
 
 static int read_setup(struct gateway *gateway, struct error *err)
