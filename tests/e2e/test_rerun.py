@@ -81,6 +81,13 @@ def test_the_record_has_the_environment_image_and_programs(trail):
     assert (programs["/tmp/gone"], programs["/tmp/changed"]) == ("gone", "changed since it ran")
 
 
+def test_a_script_that_changes_as_it_runs_has_no_sure_digest(trail):
+    task = trail.run("sh", "-c", "exec 3>/tmp/s; echo : >&3; sh /tmp/s; echo '#' >&3")
+    notes = {p["path"]: p.get("note") for p in task.end["programs"]}
+    assert "changed" in notes["/tmp/s"] and not notes[os.path.realpath("/bin/sh")]
+    assert "/tmp/s" in Rerun(trail, task.id).notes
+
+
 def test_the_demo_reruns_from_a_bundle_and_shows_a_changed_input(trail, new_trail, place):
     def workdir(name):
         plant_secret(folder(place / name))
@@ -157,6 +164,8 @@ def test_what_always_differs_is_ignored_and_the_rest_is_not(trail, place):
     missing = Rerun(trail, task.id, "--dry-run")
     assert missing.differences == {("input", "missing", "name")} and not missing.id
     assert "input name is not kept" in missing.notes
+    name.chmod(0o755)
+    assert Rerun(trail, task.id, "--in", name).differences == {("input", "changed", "name")}
     name.write_text("two")
     found = Rerun(trail, task.id, "--in", name).differences
     assert {d for d in found if d[0] != "file"} == {

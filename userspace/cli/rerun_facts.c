@@ -88,12 +88,17 @@ void facts_take_files(struct history *history, enum topic topic, Tt__File **file
         words_add_quoted(&draft.what, file->path, 0);
         buf_add_text(&draft.detail, *file->sha256 ? "sha256 " : "no digest: ");
         words_add(&draft.detail, bytes_of_text(*file->sha256 ? file->sha256 : file->note), 0);
+        if (topic == TOPIC_INPUT && file->executable)
+            buf_add_text(&draft.detail, ", executable");
         if (*file->withheld) {
             buf_add_text(&draft.detail, ", withheld: ");
             words_add(&draft.detail, bytes_of_text(file->withheld), 0);
         }
         if (!*file->sha256 && !draft.what.failed)
             history_remark(history, "%s has no digest to compare: %s", draft.what.data, file->note);
+        else if (topic == TOPIC_PROGRAM && *file->note && !draft.what.failed)
+            history_remark(history, "the digest of %s is in doubt: %s", draft.what.data,
+                           file->note);
         add_fact(history, topic, &draft);
     }
 }

@@ -22,6 +22,8 @@
 #define CACHE_SIZE 1024
 /* A file that changed this recently could change again within the same tick of its clock. */
 #define SETTLED_NS (2 * NS_PER_SECOND)
+/* The clock of files lags that of events by a few ticks. */
+#define LAG_NS (NS_PER_SECOND / 20)
 
 struct version {
     uint64_t device, inode, size, modified, changed;
@@ -55,6 +57,14 @@ static struct version version_of(const struct stat *st)
 static struct cached *place_of(const struct version *version)
 {
     return &cache[(version->inode ^ version->device) % CACHE_SIZE];
+}
+
+/* A write through a descriptor that was open already is no event. */
+static const char *doubt_digest(const struct survey *survey, const struct program *program)
+{
+    return survey->version.changed + LAG_NS > program->time
+               ? "it last changed about when it ran, and perhaps after"
+               : NULL;
 }
 
 /* The result of these three is the program's note, or null. */
@@ -97,7 +107,7 @@ static const char *begin_program(struct survey *survey, struct program *program)
     if (memcmp(&cached->version, &survey->version, sizeof(cached->version)) != 0)
         return open_content(survey, fd);
     program->file.sha256 = memcpy(program->digest, cached->digest, DIGEST_TEXT_SIZE);
-    return NULL;
+    return doubt_digest(survey, program);
 }
 
 static const char *end_program(struct survey *survey, struct program *program)
@@ -119,7 +129,7 @@ static const char *end_program(struct survey *survey, struct program *program)
         cached->version = now;
         memcpy(cached->digest, program->digest, DIGEST_TEXT_SIZE);
     }
-    return NULL;
+    return doubt_digest(survey, program);
 }
 
 /* Returns whether there is more of it to read. */
