@@ -178,6 +178,17 @@ def test_what_always_differs_is_ignored_and_the_rest_is_not(trail, place):
     assert files == {("missing", "one"), ("new", "two")}
 
 
+def test_inputs_that_are_only_listed_are_asked_for(trail, place):
+    tree = folder(place / "tree")
+    for number in range(2500):
+        (tree / f"{number:0200}").touch()
+    task = trail.run("true", flags=["--in", tree])
+    assert "only listed" in Rerun(trail, task.id, "--dry-run").notes
+    (place / "link").symlink_to(folder(place / "stage"))
+    linked = os.environ | {"TMPDIR": str(place / "link")}
+    assert not Rerun(trail, task.id, "--in", tree, env=linked).differences
+
+
 def test_answers_come_again_in_every_form_until_they_run_out(trail, place):
     def reply(results):
         if len(model.exchanges) == 6:

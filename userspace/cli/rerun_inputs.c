@@ -66,6 +66,8 @@ static void stage_input(struct history *record, int stage_fd, const Tt__File *fi
 
     if (!path)
         record->failed = true;
+    else if (strcmp(path, ".") == 0)
+        history_remark(record, "more inputs are only listed, and must come from --in");
     else if (strlen(path) != file->path.len || !is_plain_path(path))
         history_remark(record, "input %s is left out: it is no name within a folder", path);
     else if (!blob)
@@ -87,8 +89,11 @@ static int stage_inputs(struct rerun *rerun, const struct transfer *callers, str
 
     for (size_t i = transfer_inputs(callers, &files); i > 0; i--)
         history_enter(&given, &given.made, first_name(files[i - 1]->path));
-    snprintf(rerun->stage, sizeof(rerun->stage), "%s/tasktrail-rerun-XXXXXX",
-             getenv("TMPDIR") ?: "/tmp");
+
+    /* No input may come through a link. */
+    const char *folder = getenv("TMPDIR") ?: "/tmp";
+    AUTO_FREE char *real = realpath(folder, NULL);
+    snprintf(rerun->stage, sizeof(rerun->stage), "%s/tasktrail-rerun-XXXXXX", real ?: folder);
 
     AUTO_CLOSE int fd = mkdtemp(rerun->stage) ? open(rerun->stage, O_PATH | O_CLOEXEC) : -1;
     if (fd < 0) {
