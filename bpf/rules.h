@@ -36,6 +36,8 @@ enum tt_reason {
     TT_RULE_EXPIRED,
     /* The task has as many direct connections as can be counted. */
     TT_RULE_TOO_MANY_FLOWS,
+    /* A mount would give files new paths. */
+    TT_RULE_MOUNT,
 };
 
 /*

@@ -1,12 +1,16 @@
 /*
  * The layouts that the kernel programs share with user space. The maps are pinned and outlive the
- * collector, so any change here needs a new TT_LAYOUT_VERSION.
+ * collector, so any change here needs a new TT_LAYOUT_VERSION. A collector also serves the programs
+ * of each version from TT_LAYOUT_OLDEST, so that tasks outlast an upgrade: only add, in spare room.
  */
 #pragma once
 
 #include "bpf/rules.h"
 
-#define TT_LAYOUT_VERSION 2
+#define TT_LAYOUT_VERSION 3
+#define TT_LAYOUT_OLDEST 2
+/* The first whose programs know attached tasks. */
+#define TT_LAYOUT_ATTACHES 3
 
 #define TT_MAX_TASKS 1024
 #define TT_RING_SIZE (32U << 20)
@@ -30,30 +34,52 @@
 /* By IPv4 alone. fetch() refuses many lower ports. */
 #define TT_BROKER_PORT 800
 #define TT_OTLP_PORT 801
-/* Where the OTLP receiver really is in the host's network, on whichever port is free. */
+/* Where those two really are in a network that is not ours, on whichever port is free. */
 #define TT_OTLP_DIRECT_V4 0x7f000036
+#define TT_BROKER_DIRECT_V4 0x7f000037
 
 /* Direct connections that are counted at once: of one task, and of all. */
 #define TT_TASK_FLOWS 8192
 #define TT_MAX_FLOWS (32 * TT_TASK_FLOWS)
 
-#define TT_MAX_LEVELS 4
+#define TT_MAX_LEVELS 8
+/* No cgroup is this deep. Closing the gap instead could hide a level from a program midway. */
+#define TT_LEVEL_FREE 255
+/* The processes of all attached tasks. */
+#define TT_MAX_RESIDENTS 65536
 
 /* The one value of the `control` map. */
 struct tt_control {
     __u32 version;
     __u32 generation;
     /* The depths at which tasks have cgroups, ending in 0. */
-    __u32 levels[TT_MAX_LEVELS];
+    __u8 levels[TT_MAX_LEVELS];
+    /* How many tasks are attached. */
+    __u32 attached;
+    __u32 reserved;
     /* The rest is for the next collector. */
     char cgroup_root[1024];
     char lsm_problem[256];
 };
 
+enum tt_member_role {
+    TT_MEMBER_OWN,
+    TT_MEMBER_GATEWAY,
+    /* Someone else's. The task's own cgroup then serves only to make the gateway's listeners. */
+    TT_MEMBER_ATTACHED,
+};
+
 /* The value of `members`, whose key is a cgroup's ID. */
 struct tt_member {
     __u32 slot;
-    __u32 is_gateway;
+    __u32 role;
+};
+
+/* The value of `residents`, whose key is the PID of a process in an attached task. */
+struct tt_resident {
+    __u32 serial;
+    /* It is a container's runtime at work, until it runs a program. */
+    __u32 is_runtime;
 };
 
 enum tt_task_flag {
@@ -68,6 +94,13 @@ enum tt_task_flag {
     TT_TASK_DIRECT = 1 << 5,
     /* Its last flows have been reported, so its leftover sockets may send no more. */
     TT_TASK_OVER = 1 << 6,
+    TT_TASK_ATTACHED = 1 << 7,
+    /* A process that comes from outside is the runtime's. */
+    TT_TASK_CONTAINER = 1 << 8,
+    /* Its processes are another kernel's, such as gVisor's: only their sockets are the task's. */
+    TT_TASK_OPAQUE = 1 << 9,
+    /* For its supervisor: it was let go. */
+    TT_TASK_DETACHED = 1 << 10,
 };
 
 /* The value of `tasks`, which the collector and the supervisors map into memory. */
@@ -86,7 +119,8 @@ struct tt_task {
     __u64 flows;
     __u16 dns_ports[2][2];
     __u16 otlp_port;
-    __u16 reserved[3];
+    __u16 broker_port;
+    __u16 reserved[2];
     /* Names the task in records and keys. The slot is serial % TT_MAX_TASKS; 0 is a free slot. */
     __u32 serial;
     __u32 flags;
@@ -177,6 +211,15 @@ enum tt_kind {
     TT_FLOW,
     /* The byte cap was reached. */
     TT_CAPPED,
+    /* A process joins an attached task. Parts: struct tt_parent, program. Detail: enum tt_entry. */
+    TT_ENTER,
+    TT_LEAVE,
+};
+
+enum tt_entry {
+    TT_ENTRY_FOUND,
+    TT_ENTRY_MOVED,
+    TT_ENTRY_RUNTIME,
 };
 
 /* These two have the schema's numbers. */
@@ -191,6 +234,7 @@ enum tt_op {
     TT_OP_TRUNCATE,
     TT_OP_CHMOD,
     TT_OP_CHOWN,
+    TT_OP_MOUNT,
 };
 
 enum tt_protocol {

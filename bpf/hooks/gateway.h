@@ -85,7 +85,7 @@ SEC("cgroup/getsockopt")
 int on_getsockopt(struct bpf_sockopt *ctx)
 {
     struct tt_member *member = ctx->level == TT_SOL ? member_current() : NULL;
-    struct tt_task *task = member && member->is_gateway ? task_of(member) : NULL;
+    struct tt_task *task = member && member->role == TT_MEMBER_GATEWAY ? task_of(member) : NULL;
     int size = task ? answer(ctx, task) : 0;
 
     /* A length of 0 leaves the kernel's own answer as it is, however long. */

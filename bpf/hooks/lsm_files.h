@@ -205,3 +205,38 @@ int BPF_PROG(lsm_path_symlink, const struct path *dir, struct dentry *entry, con
     record_judge(s, tt_judge_name(&s->state, task_audits(task)));
     return lsm_conclude(task, s);
 }
+
+/* Only an attached task can get this far. */
+TT_INLINE int judge_mount(const struct path *place)
+{
+    struct tt_task *task = lsm_task(false);
+
+    if (!task)
+        return 0;
+
+    struct scratch *s = record_begin(task, TT_CHANGE);
+    if (!s)
+        return -EACCES;
+    s->record.detail = TT_OP_MOUNT;
+    path_add(s, 0, place->mnt, place->dentry);
+    record_judge(s, tt_refuse(TT_RULE_MOUNT, task_audits(task)));
+    return lsm_conclude(task, s);
+}
+
+SEC("lsm/sb_mount")
+int BPF_PROG(lsm_mount, const char *source, const struct path *place)
+{
+    return judge_mount(place);
+}
+
+SEC("lsm/move_mount")
+int BPF_PROG(lsm_move_mount, const struct path *source, const struct path *place)
+{
+    return judge_mount(place);
+}
+
+SEC("lsm/sb_pivotroot")
+int BPF_PROG(lsm_pivot_root, const struct path *old_root, const struct path *new_root)
+{
+    return judge_mount(new_root);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/lib/destination.h"
+#include "bpf/lib/protocols.h"
 
 TT_INLINE int judge_address(struct socket *socket, const void *address, bool is_send)
 {
@@ -43,4 +44,16 @@ SEC("lsm/socket_sendmsg")
 int BPF_PROG(lsm_sendmsg, struct socket *socket, struct msghdr *message)
 {
     return judge_address(socket, BPF_CORE_READ(message, msg_name), true);
+}
+
+/* The call's exit records this. */
+SEC("lsm/socket_create")
+int BPF_PROG(lsm_socket_create, int family, int type, int protocol, int is_kernels)
+{
+    struct tt_task *task =
+        is_kernels || socket_can_be_judged(family, type, protocol) ? NULL : lsm_task(false);
+
+    if (task && task_is_attached(task) && !task_audits(task))
+        return -EPERM;
+    return 0;
 }

@@ -66,7 +66,7 @@ TT_INLINE int judge_unix(struct sock *sock, struct sock *peer)
 {
     struct tt_task *task = task_current(false);
     bool is_abstract = unix_is_abstract(peer);
-    struct tt_task *owner = task || is_abstract ? unix_owner(peer) : NULL;
+    struct tt_task *owner = task || is_abstract ? task_of_socket(peer) : NULL;
 
     if (task_is(task, owner))
         return 0;

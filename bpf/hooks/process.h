@@ -1,7 +1,7 @@
 /* Fork, exec and exit, for both engines. */
 #pragma once
 
-#include "bpf/lib/path.h"
+#include "bpf/lib/resident.h"
 
 /* Processes whose exit has been sent: two threads can each find that they are the last. */
 struct {
@@ -16,11 +16,6 @@ struct long_exec {
     char args[TT_ARGS_REPORTED];
 };
 
-TT_INLINE struct tt_parent process_key(struct task_struct *thread)
-{
-    return (struct tt_parent){.start = thread->group_leader->start_time, .pid = thread->tgid};
-}
-
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
@@ -33,6 +28,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
         record_set_part(s, key);
         record_submit(task, s);
     }
+    if (child->pid == child->tgid && any_is_attached())
+        resident_forked(parent, child);
     return 0;
 }
 
@@ -83,7 +80,7 @@ int BPF_PROG(on_exec, struct task_struct *thread, int old_pid, struct linux_binp
 
     if (!s) {
         /* A program that can be neither judged nor recorded does not run. */
-        if (task)
+        if (task && task_binds_files(task))
             bpf_send_signal(SIGKILL);
         return 0;
     }
@@ -92,7 +89,8 @@ int BPF_PROG(on_exec, struct task_struct *thread, int old_pid, struct linux_binp
      * Landlock lets through a memory file, the dynamic loader, and a later match of a glob. The
      * signal arrives before the program's first instruction.
      */
-    if (path_judge(task, s, TT_MAY_EXEC) == TT_DENIED && bpf_send_signal(SIGKILL) < 0)
+    if (path_judge(task, s, TT_MAY_EXEC) == TT_DENIED &&
+        (!task_binds_files(task) || bpf_send_signal(SIGKILL) < 0))
         s->record.verdict = TT_WOULD_DENY;
     path_add_cwd(s, 1);
     exec_submit(task, s, thread->mm);
@@ -130,11 +128,16 @@ TT_INLINE struct tt_exit exit_of(struct task_struct *thread)
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_exit, struct task_struct *thread)
 {
-    struct tt_task *task = thread->signal->live.counter == 0 ? task_current(false) : NULL;
+    if (thread->signal->live.counter != 0)
+        return 0;
+
+    struct tt_task *task = task_current(false);
     __u8 unused = 0;
 
+    if (any_is_attached())
+        resident_remove(thread->tgid);
     /* The sandbox's init is ours, not the task's. */
-    if (!task || process_ns_pid(thread->group_leader) == 1)
+    if (!task || (!task_is_attached(task) && process_ns_pid(thread->group_leader) == 1))
         return 0;
 
     struct tt_parent key = process_key(thread);

@@ -6,23 +6,49 @@
 
 #include "bpf/hooks/gateway.h"
 #include "bpf/lib/flow.h"
+#include "bpf/lib/protocols.h"
 
-/* These programs see only our own cgroups, so a process without a task has outlived it. */
+/* Whether an attached cgroup's process is not the task's yet. */
+TT_INLINE bool is_exempt(const struct tt_member *member, struct tt_task *task)
+{
+    return member->role == TT_MEMBER_ATTACHED && !attached_is_armed(task, false);
+}
+
+TT_INLINE struct socket_state *state_begin(void *sock, const struct tt_member *member,
+                                           const struct tt_task *task)
+{
+    struct socket_state *state =
+        bpf_sk_storage_get(&socket_states, sock, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+    if (!state)
+        return NULL;
+    __builtin_memset(state, 0, sizeof(*state));
+    state->actor = actor_current();
+    state->serial = task->serial;
+    state->is_direct = task_is_direct(task);
+    state->is_attached = member->role == TT_MEMBER_ATTACHED;
+    if (member->role == TT_MEMBER_GATEWAY)
+        state->role = ROLE_GATEWAY;
+    else
+        state->role = task->armed ? ROLE_TASK : ROLE_SERVICE;
+    return state;
+}
+
+/* These programs see only tasks' cgroups, so a process without a task has outlived it. */
 SEC("cgroup/sock_create")
 int on_socket_create(struct bpf_sock *ctx)
 {
     struct tt_member *member = member_current();
     struct tt_task *task = member ? task_of(member) : NULL;
-    struct socket_state *state =
-        task ? bpf_sk_storage_get(&socket_states, ctx, NULL, BPF_SK_STORAGE_GET_F_CREATE) : NULL;
 
-    if (!state)
+    if (!task)
         return 0;
-    state->actor = actor_current();
-    state->serial = task->serial;
-    state->is_direct = task_is_direct(task);
-    state->role = member->is_gateway ? ROLE_GATEWAY : task->armed ? ROLE_TASK : ROLE_SERVICE;
-    return 1;
+    if (is_exempt(member, task))
+        return 1;
+    if (member->role == TT_MEMBER_ATTACHED && !task_audits(task) &&
+        !socket_can_be_judged((int)ctx->family, (int)ctx->type, (int)ctx->protocol))
+        return 0;
+    return state_begin(ctx, member, task) ? 1 : 0;
 }
 
 SEC("cgroup/sock_release")
@@ -45,6 +71,8 @@ TT_INLINE int note_listener(struct bpf_sock *ctx, bool is_v6)
 
     if (task && !is_v6 && ctx->src_ip4 == bpf_htonl(TT_OTLP_DIRECT_V4))
         task->otlp_port = ctx->src_port;
+    else if (task && !is_v6 && ctx->src_ip4 == bpf_htonl(TT_BROKER_DIRECT_V4))
+        task->broker_port = ctx->src_port;
     else if (task && ctx->protocol == IPPROTO_TCP)
         task->dns_ports[is_v6][1] = ctx->src_port;
     else if (task)
@@ -93,6 +121,9 @@ TT_INLINE struct tt_destination gateway_for(const struct tt_task *task,
     bool is_v4 = tt_address_is_v4(&attempt->to.address);
     const __u16 *ports = is_v4 ? task->dns_ports[0] : task->dns_ports[1];
 
+    if (attempt->way == WAY_SERVICE && task_is_direct(task) && attempt->to.port == TT_BROKER_PORT)
+        return (struct tt_destination){tt_address_v4(bpf_htonl(TT_BROKER_DIRECT_V4)),
+                                       task->broker_port};
     if (attempt->way == WAY_SERVICE && task_is_direct(task))
         return (struct tt_destination){tt_address_v4(bpf_htonl(TT_OTLP_DIRECT_V4)),
                                        task->otlp_port};
@@ -163,9 +194,13 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
         .is_send = is_send,
     };
 
+    if (!state && (!task || is_exempt(member, task)))
+        return 1;
+    if (!state && member->role == TT_MEMBER_ATTACHED)
+        state = state_begin(ctx->sk, member, task);
     if (!task || !state || state->serial != task->serial)
         return 0;
-    if (member->is_gateway)
+    if (member->role == TT_MEMBER_GATEWAY)
         return gateway_may(task, state, &attempt) ? 1 : 0;
     attempt_judge(task, &attempt);
     if (attempt.judgement.rule == TT_RULE_OWN_LOOPBACK && attempt.protocol == TT_TCP &&

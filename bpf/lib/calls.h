@@ -117,6 +117,14 @@ TT_INLINE __u64 call_arg(const struct scratch *s, __u8 place)
     return s->args[place & 7];
 }
 
+/* A 32-bit call has other numbers. Seccomp refuses those, but not in an attached task. */
+TT_INLINE bool call_is_foreign(void)
+{
+    const __u32 compat = 0x2;
+
+    return bpf_get_current_task_btf()->thread_info.status & compat;
+}
+
 /* Null for a call that is not watched. */
 TT_INLINE const struct call *call_of(const struct pt_regs *regs)
 {
@@ -127,7 +135,7 @@ TT_INLINE const struct call *call_of(const struct pt_regs *regs)
     barrier_var(number);
 
     const struct call *call = &calls[number & (MAX_CALL - 1)];
-    return call->kind ? call : NULL;
+    return call->kind && !call_is_foreign() ? call : NULL;
 }
 
 /* The kind of the watched call that this thread is in, whose exit will be seen; or 0. */

@@ -159,7 +159,7 @@ TT_INLINE bool attempt_is_for_service(const struct tt_task *task, const struct a
     return attempt->protocol == TT_TCP &&
            tt_address_is(&attempt->to.address, 0, 0, 0xffff, TT_GATEWAY_V4) &&
            (attempt->to.port == TT_OTLP_PORT ||
-            (attempt->to.port == TT_BROKER_PORT && !task_is_direct(task)));
+            (attempt->to.port == TT_BROKER_PORT && (!task_is_direct(task) || task->broker_port)));
 }
 
 /* Chooses the way. Leaves the verdict 0 where there is nothing to record. */

@@ -121,6 +121,7 @@ struct fs_struct {
 struct mm_struct {
     unsigned long arg_start;
     unsigned long arg_end;
+    struct file *exe_file;
 };
 
 struct cred {
@@ -157,11 +158,25 @@ struct sched_entity {
 
 struct net;
 
+struct mnt_namespace {
+    struct mount *root;
+};
+
 struct nsproxy {
+    struct mnt_namespace *mnt_ns;
     struct net *net_ns;
 };
 
+struct thread_info {
+    __u32 status;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+
 struct task_struct {
+    struct thread_info thread_info;
     unsigned int flags;
     struct sched_entity se;
     struct mm_struct *mm;
@@ -169,6 +184,8 @@ struct task_struct {
     int pid;
     int tgid;
     struct task_struct *group_leader;
+    struct task_struct *real_parent;
+    struct css_set *cgroups;
     struct pid *thread_pid;
     __u64 start_time;
     const struct cred *real_cred;
@@ -178,6 +195,10 @@ struct task_struct {
     struct nsproxy *nsproxy;
     struct signal_struct *signal;
     struct task_io_accounting ioac;
+};
+
+struct bpf_iter__task {
+    struct task_struct *task;
 };
 
 struct linux_binprm {

@@ -20,6 +20,9 @@ struct scratch {
     __u64 busy;
     struct {
         struct vfsmount *start;
+        struct task_struct *thread;
+        /* Paths start at the mount namespace's root, since the process may be able to chroot. */
+        __u64 is_attached;
         struct dentry *dentry, *root_dentry;
         struct mount *mount, *root_mount;
     } walk;
@@ -58,7 +61,8 @@ struct scratch {
 
 MAP(control, BPF_MAP_TYPE_ARRAY, 1, BPF_F_MMAPABLE, __u32, struct tt_control);
 MAP(tasks, BPF_MAP_TYPE_ARRAY, TT_MAX_TASKS, BPF_F_MMAPABLE, __u32, struct tt_task);
-MAP(members, BPF_MAP_TYPE_HASH, 2 * TT_MAX_TASKS, 0, __u64, struct tt_member);
+MAP(members, BPF_MAP_TYPE_HASH, 3 * TT_MAX_TASKS, 0, __u64, struct tt_member);
+MAP(residents, BPF_MAP_TYPE_HASH, TT_MAX_RESIDENTS, BPF_F_NO_PREALLOC, __u32, struct tt_resident);
 MAP(pages, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_page_key, struct tt_page);
 MAP(ranges, BPF_MAP_TYPE_LPM_TRIE, 1 << 24, BPF_F_NO_PREALLOC, struct tt_range_key,
     struct tt_range);

@@ -92,10 +92,26 @@ TT_INLINE void path_name_object(struct scratch *s, struct dentry *dentry)
     bpf_probe_read_kernel(s->path + masked(s->path_start, PATH_MASK), size, spare);
 }
 
+TT_INLINE void path_find_root(struct scratch *s)
+{
+    struct task_struct *thread = s->walk.thread;
+
+    if (s->walk.is_attached) {
+        struct mount *root = BPF_CORE_READ(thread, nsproxy, mnt_ns, root);
+
+        s->walk.root_mount = root;
+        s->walk.root_dentry = BPF_CORE_READ(root, mnt.mnt_root);
+    } else {
+        struct fs_struct *fs = BPF_CORE_READ(thread, fs);
+
+        s->walk.root_mount = mount_of(BPF_CORE_READ(fs, root.mnt));
+        s->walk.root_dentry = BPF_CORE_READ(fs, root.dentry);
+    }
+}
+
 /* Global, like the others here, so that each program's verification passes through it once. */
 __noinline int path_walk(struct scratch *s)
 {
-    struct task_struct *thread = bpf_get_current_task_btf();
     struct path_loop loop = {.s = s};
 
     if (!s)
@@ -110,8 +126,7 @@ __noinline int path_walk(struct scratch *s)
         return 0;
     }
     s->walk.mount = mount_of(mnt);
-    s->walk.root_dentry = BPF_CORE_READ(thread, fs, root.dentry);
-    s->walk.root_mount = mount_of(BPF_CORE_READ(thread, fs, root.mnt));
+    path_find_root(s);
     bpf_loop(WALK_STEPS, path_step, &loop, 0);
     if (!s->path_full_size) {
         s->path[TT_PATH_JUDGED - 1] = '/';

@@ -71,6 +71,8 @@ static __noinline struct scratch *record_begin_for(struct tt_task *task, struct 
         return NULL;
     }
     s->used = 0;
+    s->walk.thread = thread;
+    s->walk.is_attached = task_is_attached(task);
     s->record = (struct tt_record){
         .time = bpf_ktime_get_tai_ns(),
         .start = thread->group_leader->start_time,

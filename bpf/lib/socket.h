@@ -37,6 +37,7 @@ struct socket_state {
     __u32 serial;
     __u8 role;
     __u8 is_direct;
+    __u8 is_attached;
     /* Of a gateway's. */
     struct progress sent;
     /* Of a direct one without connections: the flow that it last began. */
@@ -50,18 +51,12 @@ struct {
     __type(value, struct socket_state);
 } socket_states SEC(".maps");
 
+/* An attached task's socket has none where it is older than the task, or has outlived it. */
 TT_INLINE struct socket_state *state_of(void *sock)
 {
-    return bpf_sk_storage_get(&socket_states, sock, NULL, 0);
-}
+    struct socket_state *state = bpf_sk_storage_get(&socket_states, sock, NULL, 0);
 
-/* Null once the task has gone, which its sockets can outlast. */
-TT_INLINE struct tt_task *task_by_serial(__u32 serial)
-{
-    __u32 slot = serial % TT_MAX_TASKS;
-    struct tt_task *task = bpf_map_lookup_elem(&tasks, &slot);
-
-    return task && task->serial == serial ? task : NULL;
+    return state && state->is_attached && !task_by_serial(state->serial) ? NULL : state;
 }
 
 TT_INLINE struct tt_actor actor_current(void)
@@ -122,6 +117,17 @@ enum owner {
     OWNER_OTHER,
 };
 
+/* The serial of the task in whose cgroup a socket was made. The copy makes its address a number. */
+TT_INLINE __u32 socket_serial(struct bpf_sock *found)
+{
+    struct sock *sock = NULL;
+
+    bpf_probe_read_kernel(&sock, sizeof(struct sock *), &found);
+
+    const struct tt_task *task = task_of_socket(sock);
+    return task ? task->serial : 0;
+}
+
 /* Whose socket the far end is, on the host's loopback. `ctx` is the calling program's. */
 TT_INLINE enum owner peer_owner(void *ctx, const struct tuple *ends)
 {
@@ -152,6 +158,8 @@ TT_INLINE enum owner peer_owner(void *ctx, const struct tuple *ends)
 
     const struct socket_state *state = state_of(found);
     bool is_own = state && state->serial == ends->serial && state->role != ROLE_GATEWAY;
+    if (!state && any_is_attached())
+        is_own = socket_serial(found) == ends->serial;
     bpf_sk_release(found);
     return is_own ? OWNER_TASK : OWNER_OTHER;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bpf/lib/calls.h"
+#include "bpf/lib/protocols.h"
 #include "bpf/lib/unix.h"
 
 /* How struct msghdr and struct mmsghdr begin in the task's memory. */
@@ -30,32 +31,31 @@ TT_INLINE __u16 family_of(struct sock *sock)
 /* Ordinary programs try these and do without. None leads anywhere that the rules do not judge. */
 TT_INLINE bool is_mere_probe(int family, int type, int protocol, long ret)
 {
-    if (family != AF_INET && family != AF_INET6)
-        return family == AF_UNIX || family == AF_NETLINK || family == AF_ALG;
-    return ret == -EAFNOSUPPORT ||
-           (type == SOCK_STREAM &&
-            (!protocol || protocol == IPPROTO_TCP || protocol == IPPROTO_MPTCP)) ||
-           (type == SOCK_DGRAM && (!protocol || protocol == IPPROTO_UDP));
+    if (family_is_ip(family) && ret < 0 &&
+        (ret == -EAFNOSUPPORT || (type == SOCK_STREAM && protocol == IPPROTO_MPTCP)))
+        return true;
+    return socket_can_be_judged(family, type, protocol) &&
+           (ret >= 0 || !protocol_is_icmp(family, protocol));
 }
 
 TT_INLINE void observe_socket(struct tt_task *task, const struct pt_regs *regs, long ret)
 {
     int family = (int)call_first_arg(regs), protocol = (int)call_third_arg(regs);
+    bool is_refused = ret == -EAFNOSUPPORT || ret == -EPROTONOSUPPORT || ret == -ESOCKTNOSUPPORT ||
+                      ret == -EPERM || ret == -EACCES;
 
-    if ((ret != -EAFNOSUPPORT && ret != -EPROTONOSUPPORT && ret != -ESOCKTNOSUPPORT &&
-         ret != -EPERM && ret != -EACCES) ||
+    if (!(is_refused || (ret >= 0 && task_is_attached(task))) ||
         is_mere_probe(family, (int)call_second_arg(regs) & SOCK_TYPE_MASK, protocol, ret))
         return;
 
+    /* Without the LSM hooks, nothing could refuse it sooner. */
+    bool has_passed = !is_refused && (task_audits(task) || bpf_send_signal(SIGKILL) < 0);
     struct scratch *s = record_begin(task, TT_CONNECT);
     if (!s)
         return;
-    s->record.detail = (family == AF_INET && protocol == IPPROTO_ICMP) ||
-                               (family == AF_INET6 && protocol == IPPROTO_ICMPV6)
-                           ? TT_ICMP
-                           : TT_OTHER;
-    s->record.error = -ret;
-    record_judge(s, tt_refuse(TT_RULE_PROTOCOL, false));
+    s->record.detail = protocol_is_icmp(family, protocol) ? TT_ICMP : TT_OTHER;
+    s->record.error = is_refused ? -ret : 0;
+    record_judge(s, tt_refuse(TT_RULE_PROTOCOL, has_passed));
     record_submit(task, s);
 }
 
@@ -117,7 +117,7 @@ TT_INLINE void observe_unix_peer(struct tt_task *task, struct sock *sock)
 {
     struct sock *peer = unix_peer_of(sock);
 
-    if (!peer || (task_is(task, unix_owner(peer)) && !listener_is_foreign(sock)))
+    if (!peer || (task_is(task, task_of_socket(peer)) && !listener_is_foreign(sock)))
         return;
 
     struct scratch *s = record_begin(task, TT_CONNECT);

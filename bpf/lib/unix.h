@@ -6,30 +6,6 @@
 #define SUN_PATH_START __builtin_offsetof(struct sockaddr_un, sun_path)
 #define SUN_PATH_SIZE (sizeof(struct sockaddr_un) - SUN_PATH_START)
 
-/* The task in whose cgroups a socket was made, or null. Network namespaces can be shared. */
-static __noinline struct tt_task *unix_owner(struct sock *sock)
-{
-    struct cgroup *cgroup = BPF_CORE_READ(sock, sk_cgrp_data.cgroup);
-    struct cgroup **ancestors =
-        (struct cgroup **)((char *)cgroup + bpf_core_field_offset(struct cgroup, ancestors));
-    __u32 zero = 0, depth = BPF_CORE_READ(cgroup, level);
-    struct tt_control *settings = bpf_map_lookup_elem(&control, &zero);
-
-    for (int i = 0; settings && i < TT_MAX_LEVELS && settings->levels[i]; i++) {
-        struct cgroup *ancestor = NULL;
-
-        if (settings->levels[i] > depth)
-            continue;
-        bpf_probe_read_kernel(&ancestor, sizeof(struct cgroup *), ancestors + settings->levels[i]);
-
-        __u64 id = BPF_CORE_READ(ancestor, kn, id);
-        struct tt_member *member = bpf_map_lookup_elem(&members, &id);
-        if (member)
-            return task_of(member);
-    }
-    return NULL;
-}
-
 TT_INLINE bool task_is(const struct tt_task *task, const struct tt_task *other)
 {
     return task && other && task->serial == other->serial;

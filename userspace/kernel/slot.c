@@ -40,7 +40,8 @@ void slot_leave(struct slot *slot)
 static int add_cgroup(const struct slot *slot, enum slot_role role)
 {
     const struct kernel *kernel = slot->kernel;
-    struct tt_member member = {slot->serial % TT_MAX_TASKS, role == SLOT_GATEWAY};
+    struct tt_member member = {slot->serial % TT_MAX_TASKS,
+                               role == SLOT_GATEWAY ? TT_MEMBER_GATEWAY : TT_MEMBER_OWN};
     AUTO_CLOSE int fd = cgroup_make(kernel->cgroup_fd, slot->cgroups[role]);
     uint64_t id;
     int r = fd < 0 ? fd : cgroup_id(kernel->cgroup_fd, slot->cgroups[role], &id);
