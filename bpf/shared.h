@@ -120,7 +120,9 @@ struct tt_task {
     __u16 dns_ports[2][2];
     __u16 otlp_port;
     __u16 broker_port;
-    __u16 reserved[2];
+    /* The depth of its attached cgroup, while it has one. */
+    __u8 attached_level;
+    __u8 reserved[3];
     /* Names the task in records and keys. The slot is serial % TT_MAX_TASKS; 0 is a free slot. */
     __u32 serial;
     __u32 flags;

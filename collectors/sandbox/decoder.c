@@ -180,7 +180,7 @@ static int find_process(struct draft *draft, struct process *stranger)
     const struct tt_record *record = draft->record;
     struct processes *processes = &draft->decoder->processes;
 
-    if (record->kind < TT_CONNECT) {
+    if (record->kind < TT_CONNECT || record->kind >= TT_ENTER) {
         draft->process = processes_get(processes, record->pid, record->start);
         return draft->process ? 0 : -ENOMEM;
     }
@@ -197,6 +197,7 @@ int decoder_feed(struct decoder *decoder, const struct tt_record *record, size_t
         [TT_FORK] = decode_fork,      [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
         [TT_OPEN] = decode_open,      [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
         [TT_LISTEN] = decode_connect, [TT_FLOW] = decode_flow,     [TT_CAPPED] = decode_capped,
+        [TT_ENTER] = decode_enter,    [TT_LEAVE] = decode_leave,
     };
     char paths[2][PART_PATH_MAX];
     struct process stranger;

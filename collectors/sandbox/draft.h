@@ -31,3 +31,5 @@ bool draft_judge(struct draft *draft);
 int decode_connect(struct draft *draft);
 int decode_flow(struct draft *draft);
 int decode_capped(struct draft *draft);
+int decode_enter(struct draft *draft);
+int decode_leave(struct draft *draft);

@@ -36,6 +36,12 @@ size_t outcome_guess_path(char *path, size_t size)
     return simplify(path, size, true);
 }
 
+/* Without the LSM hooks, nothing holds an attached task to its file rules. */
+static bool only_observes_files(const struct task_rules *rules)
+{
+    return rules->policy->is_attached && !rules->is_lsm;
+}
+
 static struct tt_state look_up(const struct task_rules *rules, ProtobufCBinaryData words)
 {
     const __u16 none = TT_RULE_NO_FILE;
@@ -72,7 +78,8 @@ static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
     if (rule >= 1 && rule <= policy->rule_count)
         return policy->rules[rule - 1].origin == ORIGIN_FIXED;
     return rule == TT_RULE_NOT_RELAYED || rule == TT_RULE_PATH_TOO_LONG ||
-           rule == TT_RULE_NO_ROOM || rule == TT_RULE_PROTOCOL || rule == TT_RULE_TOO_MANY_FLOWS;
+           rule == TT_RULE_NO_ROOM || rule == TT_RULE_PROTOCOL || rule == TT_RULE_TOO_MANY_FLOWS ||
+           rule == TT_RULE_MOUNT;
 }
 
 /* A restriction is a mount there, which a later match of a glob or a replaced file lacks. */
@@ -88,7 +95,8 @@ static Tt__DeniedBy other_cause(const struct task_rules *rules, const struct tt_
     if (record->error == EROFS || record->error == EBUSY || (record->flags & TT_SETID))
         return TT__DENIED_BY__DENIED_BY_SANDBOX;
     /* Landlock says EACCES too, and the words may have led through a symlink to another file. */
-    if (record->error == EACCES && !rules->is_lsm && !rules->policy->audit)
+    if (record->error == EACCES && !rules->is_lsm && !rules->policy->audit &&
+        !only_observes_files(rules))
         return TT__DENIED_BY__DENIED_BY_UNKNOWN;
     return TT__DENIED_BY__DENIED_BY_PERMISSIONS;
 }
@@ -101,6 +109,9 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
 
     if (is_guess)
         judgement = judge_words(rules, record, paths);
+    if (judgement.verdict == TT_DENIED && only_observes_files(rules) &&
+        (record->kind != TT_CONNECT || record->detail == TT_UNIX))
+        judgement.verdict = TT_WOULD_DENY;
     event->error_number = record->error;
     if (record->error && judgement.verdict != TT_DENIED) {
         event->verdict = TT__VERDICT__VERDICT_DENIED;

@@ -122,6 +122,7 @@ void processes_exit(struct processes *processes, struct process *process, const 
 {
     if (usage->max_rss_bytes > processes->max_rss_bytes)
         processes->max_rss_bytes = usage->max_rss_bytes;
+    processes->cpu_ms += usage->cpu_ms;
     processes->read_bytes += usage->read_bytes;
     processes->written_bytes += usage->written_bytes;
     retire(processes, process);
@@ -130,6 +131,12 @@ void processes_exit(struct processes *processes, struct process *process, const 
 void processes_replay(struct processes *processes, const Tt__Event *event)
 {
     const Tt__Process *stored = event->process;
+    const char *action = event->kind_case == TT__EVENT__KIND_ACTION ? event->action->action : NULL;
+    bool leaves = action && !strcmp(action, ACTION_LEAVE);
+
+    if (action && !leaves && strcmp(action, ACTION_ENTER) != 0)
+        return;
+
     struct process *process =
         stored ? processes_get(processes, stored->pid, process_id_start(stored->id)) : NULL;
 
@@ -139,7 +146,9 @@ void processes_replay(struct processes *processes, const Tt__Event *event)
     process->uid = stored->uid;
     snprintf(process->parent_id, sizeof(process->parent_id), "%s", stored->parent_id);
     process_set_exe(process, stored->exe);
-    if (event->kind_case == TT__EVENT__KIND_EXIT && event->exit->usage)
+    if (leaves)
+        retire(processes, process);
+    else if (event->kind_case == TT__EVENT__KIND_EXIT && event->exit->usage)
         processes_exit(processes, process, event->exit->usage);
 }
 

@@ -9,6 +9,10 @@
 /* "PID:START" */
 #define PROCESS_ID_SIZE 32
 
+/* The actions by which a process joins and leaves an attached task. */
+#define ACTION_ENTER "enter"
+#define ACTION_LEAVE "leave"
+
 struct process {
     uint32_t pid;
     uint32_t ns_pid;
@@ -27,6 +31,7 @@ struct processes {
     /* The latest to end, by ID: a connection can outlast the process that made it. */
     struct process *departed;
     /* Over the processes that have ended. */
+    uint64_t cpu_ms;
     uint64_t max_rss_bytes;
     uint64_t read_bytes;
     uint64_t written_bytes;

@@ -64,7 +64,9 @@ struct cli_command {
 int cli_find_command(int argc, char **argv);
 
 int cmd_alert(int argc, char **argv);
+int cmd_attach(int argc, char **argv);
 int cmd_collector(int argc, char **argv);
+int cmd_detach(int argc, char **argv);
 int cmd_doctor(int argc, char **argv);
 /* Inside a task. Returns CMD_HAND_OVER where `emit --task` needs the full executable. */
 int cmd_emit(int argc, char **argv);
@@ -80,6 +82,7 @@ int cmd_log(int argc, char **argv);
 /* Inside a task, like cmd_emit(). */
 int cmd_mcp(int argc, char **argv);
 int cmd_mcp_outside(int argc, char **argv);
+int cmd_oci_hook(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
 int cmd_replay(int argc, char **argv);
 int cmd_rerun(int argc, char **argv);

@@ -88,9 +88,11 @@ static void add_coverage(struct facts *facts, bool is_lsm, int landlock_abi)
 {
     CLEANUP(coverage_free) Tt__Coverage coverage = TT__COVERAGE__INIT;
     const struct policy plain = {0};
+    Ctl__Register request = CTL__REGISTER__INIT;
 
-    facts->out.failed |=
-        coverage_describe(is_lsm, is_lsm ? 0 : landlock_abi, &plain, NULL, 0, &coverage) < 0;
+    request.lsm = is_lsm;
+    request.landlock = is_lsm ? 0 : landlock_abi;
+    facts->out.failed |= coverage_describe(&request, &plain, &coverage) < 0;
     facts_list(facts, "enforced", coverage.enforced, coverage.n_enforced);
     facts_list(facts, "observed", coverage.observed, coverage.n_observed);
     facts_list(facts, "unseen", coverage.unseen, coverage.n_unseen);

@@ -30,6 +30,9 @@ static const struct cli_command commands[] = {
     {"kill", cmd_kill},
     {"selftest", cmd_selftest},
     {"rerun", cmd_rerun},
+    {"attach", cmd_attach},
+    {"detach", cmd_detach},
+    {"oci-hook", cmd_oci_hook},
     {0},
 };
 /* clang-format on */

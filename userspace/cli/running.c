@@ -29,11 +29,12 @@ static int resolve_workdir(struct run *run, struct error *err)
     return 0;
 }
 
-/* Both processes return: the caller's at the task's start, and the supervisor at its end. */
-static int supervise_detached(struct run *run, struct error *err)
+int run_detached(struct run *run, run_preparer *prepare, struct error *err)
 {
     int status, r = detach_fork(&run->detach, &status, err);
 
+    if (r > 0 && prepare)
+        r = prepare(run, err) ?: 1;
     if (r != 0)
         return r < 0 ? r : supervisor_run(&run->order.task, &run->had_denials, err);
     if (status >= 0 && WIFSIGNALED(status))
@@ -55,11 +56,13 @@ int run_task(struct run *run, struct policy *policy, struct error *err)
     if ((r = resolve_workdir(run, err)) < 0 || (r = order_complete(&run->order, err)) < 0)
         return r;
     policy->audit |= run->order.audit;
-    r = policy_resolve(policy, &(struct policy_places){order->workdir, order->state_dir}, err);
+    r = policy_resolve(
+        policy, &(struct policy_places){.workdir = order->workdir, .state_dir = order->state_dir},
+        err);
     if (r < 0)
         return r;
     order->policy = policy;
-    r = order->detach ? supervise_detached(run, err)
+    r = order->detach ? run_detached(run, NULL, err)
                       : supervisor_run(order, &run->had_denials, err);
     order->policy = NULL;
     return r;

@@ -13,3 +13,11 @@ struct run {
 
 /* Resolves the policy, which is as it was loaded. Returns the command's wait status. */
 int run_task(struct run *run, struct policy *policy, struct error *err);
+
+/*
+ * For an order that is complete. Both processes return: the caller's at the task's start, having
+ * printed its ID, and the supervisor at its end. That inherits no descriptor, and first calls
+ * `prepare` unless it is null.
+ */
+typedef int run_preparer(struct run *run, struct error *err);
+int run_detached(struct run *run, run_preparer *prepare, struct error *err);

@@ -7,6 +7,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/tether.h"
 #include "userspace/task/launch.h"
 
 /* A process in the kernel, waiting for a disk or a server, can be neither frozen nor killed. */
@@ -29,7 +30,9 @@ static bool stands_still(int cgroup_fd)
 
 static bool is_frozen(const struct target *target)
 {
-    return stands_still(target->cgroup_fd) &&
+    AUTO_CLOSE int fd = tether_open(target->cgroup_fd);
+
+    return (fd < 0 || stands_still(fd)) &&
            (target->gateway_fd < 0 || stands_still(target->gateway_fd));
 }
 
@@ -43,7 +46,9 @@ static bool kill_any(int cgroup_fd)
 
 static bool is_dead(const struct target *target)
 {
-    return !target->is_changed || !kill_any(target->cgroup_fd);
+    AUTO_CLOSE int fd = tether_open(target->cgroup_fd);
+
+    return !target->is_changed || kill_any(fd) + kill_any(target->cgroup_fd) == 0;
 }
 
 static bool wait_for_all(const struct targets *targets, bool (*is_done)(const struct target *),

@@ -43,6 +43,7 @@ int adopt_keep_processes(struct task *task)
         described = process_describe(process, process->pid);
         r = record_pack(&run, &event, RECORD_MAX_SIZE);
     }
+    usage.cpu_ms = processes->cpu_ms;
     usage.max_rss_bytes = processes->max_rss_bytes;
     usage.read_bytes = processes->read_bytes;
     usage.written_bytes = processes->written_bytes;
@@ -63,6 +64,7 @@ static void remember_totals(struct task *task, const Tt__Event *note)
 
     if (!usage)
         return;
+    processes->cpu_ms = usage->cpu_ms;
     processes->max_rss_bytes = usage->max_rss_bytes;
     processes->read_bytes = usage->read_bytes;
     processes->written_bytes = usage->written_bytes;
@@ -75,6 +77,8 @@ static void remember(const Tt__Event *event, void *context)
 
     links_replay(&task->links, event);
     programs_note(task, event);
+    if (event->kind_case == TT__EVENT__KIND_ACTION)
+        actions_replay(task, event);
     if (event->layer == TT__LAYER__LAYER_AGENT)
         echoes_note(&task->echoes, event);
     else if (event->kind_case == TT__EVENT__KIND_DNS)
@@ -83,8 +87,6 @@ static void remember(const Tt__Event *event, void *context)
         task->caller_pid = event->task_start->caller ? (pid_t)event->task_start->caller->pid : 0;
     else if (event->kind_case == TT__EVENT__KIND_EXIT && !event->process)
         remember_totals(task, event);
-    else if (event->kind_case == TT__EVENT__KIND_ACTION)
-        actions_replay(task, event);
     else if (event->seq > task->noted_seq)
         processes_replay(&task->decoder.processes, event);
 }

@@ -2,11 +2,13 @@
 
 #include "collectors/redact/redact.h"
 #include "userspace/base/state.h"
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/caller.h"
 #include "userspace/daemon/coverage.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/task.h"
+#include "userspace/kernel/attachment.h"
 #include "userspace/kernel/controllers.h"
 #include "userspace/policy/strings.h"
 #include "userspace/task/hold.h"
@@ -88,8 +90,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     AUTO_MESSAGE Tt__TaskStart *told =
         tt__task_start__unpack(NULL, request->start.len, request->start.data);
     if (!told || !argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
-        coverage_describe(request->lsm, request->landlock, task->policy, request->limits,
-                          request->n_limits, &coverage) < 0)
+        coverage_describe(request, task->policy, &coverage) < 0)
         return -ENOMEM;
     start.argv = argv;
     cut.key = "argv";
@@ -103,7 +104,8 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     start.policy = &policy;
     start.caller = &caller;
     start.engine = request->lsm ? "lsm" : "landlock";
-    start.isolation = "namespaces";
+    start.isolation = *told->isolation ? told->isolation : "namespaces";
+    start.cgroup = told->cgroup;
     start.coverage = &coverage;
     start.cwd = request->workdir;
     start.image = told->image;
@@ -140,13 +142,14 @@ static int open_stream(struct task *task, const Ctl__Register *request, struct e
                          err);
 }
 
-static int install(struct task *task, bool is_lsm, struct error *err)
+static int install(struct task *task, const Ctl__Register *request, struct error *err)
 {
     struct daemon *daemon = task->daemon;
-    uint32_t flags = (is_lsm ? TT_TASK_LSM : 0) | (task->policy->audit ? TT_TASK_AUDIT : 0) |
+    uint32_t flags = attached_flags(request->attachment) | (request->lsm ? TT_TASK_LSM : 0) |
+                     (task->policy->audit ? TT_TASK_AUDIT : 0) |
                      (task->policy->exec_allowlist ? TT_TASK_LISTS_EXEC : 0) |
                      (task->policy->drops ? TT_TASK_DROPS : 0) |
-                     (task->policy->host_network ? TT_TASK_DIRECT : 0);
+                     (policy_is_direct(task->policy) ? TT_TASK_DIRECT : 0);
     struct slot *slot;
     int r = slot_open(daemon->kernel, flags, &slot, err);
 
@@ -187,8 +190,11 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
                          daemon_journal_problem(daemon));
     if (request->lsm && *daemon->kernel->control->lsm_problem)
         return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
+    if (request->attachment &&
+        (r = attachment_check(daemon->kernel, request->attachment->cgroup_id, err)) < 0)
+        return r;
     if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
-        (r = install(task, request->lsm, err)) < 0 || (r = apply_limits(task, err)) < 0 ||
+        (r = install(task, request, err)) < 0 || (r = apply_limits(task, err)) < 0 ||
         (r = open_stream(task, request, err)) < 0)
         return r;
     r = append_start(task, request, caller);

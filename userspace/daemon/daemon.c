@@ -127,15 +127,6 @@ static int serve(struct daemon *daemon, void (*ready)(void), struct error *err)
     return r < 0 ? r : pump_flush(daemon, err);
 }
 
-static bool kernel_has_tasks(const struct kernel *kernel)
-{
-    for (size_t i = 0; i < TT_MAX_TASKS; i++) {
-        if (kernel->tasks[i].serial)
-            return true;
-    }
-    return false;
-}
-
 /* Running tasks keep their programs, and their records wait in the ring for the next collector. */
 static int finish(struct daemon *daemon, int r, struct error *err)
 {

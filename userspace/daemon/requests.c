@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "userspace/base/layout.h"
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/begin.h"
 #include "userspace/daemon/entry.h"
 #include "userspace/daemon/intake.h"
@@ -200,6 +201,31 @@ static int serve_finish(struct client *client, const Ctl__Finish *request, struc
     return 0;
 }
 
+static int serve_attach(struct client *client, const Ctl__Attachment *request, struct error *err)
+{
+    Ctl__Reply reply = CTL__REPLY__INIT;
+    int r = client->task ? attached_begin(client->task, request, err)
+                         : error_set(err, ENOENT, "this connection has no task");
+
+    if (r == 0)
+        client_reply(client, &reply, false);
+    return r;
+}
+
+static int serve_detach(struct client *client, const Ctl__Detach *request, struct error *err)
+{
+    struct task *task = task_find(client->daemon, request->task);
+
+    if (!task)
+        return no_such_task(request->task, err);
+    if (*client->daemon->journal_problem.text)
+        return error_set(err, EIO, "it could not be recorded: %s",
+                         client->daemon->journal_problem.text);
+
+    int r = attached_let_go(task, &client->peer, err);
+    return r < 0 ? r : reply_after_commit(client);
+}
+
 static int serve_stop(struct client *client, struct error *err)
 {
     struct daemon *daemon = client->daemon;
@@ -240,6 +266,10 @@ static int serve(struct client *client, const Ctl__Request *request, struct erro
         return serve_enter(client, request->enter, err);
     case CTL__REQUEST__KIND_SETTLE:
         return serve_settle(client, request->settle, err);
+    case CTL__REQUEST__KIND_ATTACH:
+        return serve_attach(client, request->attach, err);
+    case CTL__REQUEST__KIND_DETACH:
+        return serve_detach(client, request->detach, err);
     case CTL__REQUEST__KIND_STOP:
         return serve_stop(client, err);
     default:

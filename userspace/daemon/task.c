@@ -10,6 +10,7 @@
 #include "collectors/redact/redact.h"
 #include "userspace/base/clock.h"
 #include "userspace/daemon/actions.h"
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/server.h"
@@ -248,15 +249,18 @@ int task_end(struct task *task, const char *reason)
     }
     programs_describe(task, &end);
     if (task->slot) {
-        usage.cpu_ms =
-            cgroup_cpu_ms(task->daemon->kernel->cgroup_fd, slot_cgroup(task->slot, SLOT_TASK));
+        usage.cpu_ms = task->policy->is_attached
+                           ? processes->cpu_ms
+                           : cgroup_cpu_ms(task->daemon->kernel->cgroup_fd,
+                                           slot_cgroup(task->slot, SLOT_TASK));
         end.sent_case = TT__TASK_END__SENT_BYTES_OUT;
         end.bytes_out = slot_task(task->slot)->bytes_out;
     }
     usage.max_rss_bytes = processes->max_rss_bytes;
     usage.read_bytes = processes->read_bytes;
     usage.written_bytes = processes->written_bytes;
-    if (task->finish)
+    /* No one process stands for an attached task. */
+    if (task->finish && !task->policy->is_attached)
         describe_status(task->finish, &end);
     end.reason = (char *)reason;
     end.usage = &usage;
@@ -279,6 +283,8 @@ static const char *end_reason(const struct task *task)
 {
     const Ctl__Finish *finish = task->finish;
 
+    if (attached_was_let_go(task))
+        return "detached";
     if (task->told_end && *task->told_end->reason)
         return task->told_end->reason;
     if (!finish && actions_was_killed(task))
@@ -312,7 +318,7 @@ static bool awaits_start(const struct task *task)
 bool task_kill_processes(const struct task *task)
 {
     int root_fd = task->daemon->kernel->cgroup_fd;
-    bool were_any = false;
+    bool were_any = attached_kill(task);
 
     for (enum slot_role role = 0; role < SLOT_ROLES; role++) {
         if (cgroup_is_populated(root_fd, slot_cgroup(task->slot, role))) {
@@ -340,6 +346,7 @@ bool task_advance(struct task *task)
         !has_supervisor(task))
         task->phase = TASK_DYING;
     if (task->phase == TASK_DYING && !task_kill_processes(task) && end_flows(task)) {
+        attached_end(task);
         task->phase = TASK_DRAINING;
         task->end_position = ring_end(&task->daemon->ring);
     }

@@ -26,7 +26,7 @@ size_t budget_allow(struct gateway *gateway, size_t size, bool whole)
     if (!policy->cap_label || policy->audit || !size)
         return size;
     /* There the task's own sockets draw on the same bytes. */
-    if (policy->host_network)
+    if (policy_is_direct(policy))
         ask_kernel(gateway, TT_SO_CHARGED);
 
     uint64_t left = policy->max_bytes_out - MIN(gateway->charged, policy->max_bytes_out);

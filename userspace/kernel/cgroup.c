@@ -11,6 +11,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/kernel/companion.h"
+#include "userspace/kernel/tether.h"
 
 #define PROC_FILE_LIMIT (16U << 20)
 #define CONTROL_FILE_LIMIT 65536
@@ -100,13 +101,21 @@ int cgroup_open(const char *path, struct error *err)
 
 int cgroup_own_path(char path[PATH_MAX], struct error *err)
 {
-    CLEANUP(buf_free) struct buf lines = {0};
+    return cgroup_path_of(getpid(), path, err);
+}
 
+int cgroup_path_of(pid_t pid, char path[PATH_MAX], struct error *err)
+{
+    CLEANUP(buf_free) struct buf lines = {0};
+    char file[32] = "/proc/self/cgroup";
+
+    if (pid != getpid())
+        snprintf(file, sizeof(file), "/proc/%d/cgroup", pid);
     buf_add_text(&lines, "\n");
 
-    int r = io_read_file(AT_FDCWD, "/proc/self/cgroup", PROC_FILE_LIMIT, &lines);
+    int r = io_read_file(AT_FDCWD, file, PROC_FILE_LIMIT, &lines);
     if (r < 0)
-        return error_sys(err, r, "cannot read /proc/self/cgroup");
+        return error_sys(err, r, "cannot read %s", file);
 
     /* The line is missing until the hierarchy has been mounted once. */
     const char *line = strstr(lines.data, "\n0::");
@@ -131,6 +140,15 @@ int cgroup_own_path_in(const char *controller, char path[PATH_MAX])
         }
     }
     return -ENODEV;
+}
+
+bool cgroup_holds_us(uint64_t id)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    AUTO_CLOSE int fd = cgroup_own_path(path, &ignored) < 0 ? -1 : cgroup_open(path, &ignored);
+
+    return fd >= 0 && tether_is_above(id, fd) > 0;
 }
 
 int cgroup_make(int parent_fd, const char *name)
@@ -185,6 +203,16 @@ static uint64_t read_number(int parent_fd, const char *name, const char *file, c
     snprintf(path, sizeof(path), "%s/%s", name, file);
     cgroup_read_number(parent_fd, path, key, &number);
     return number;
+}
+
+bool cgroup_holds_only(int fd, pid_t pid)
+{
+    CLEANUP(buf_free) struct buf pids = {0};
+    char expected[16];
+
+    snprintf(expected, sizeof(expected), "%d\n", pid);
+    return io_read_file(fd, "cgroup.procs", sizeof(expected), &pids) == 0 && pids.size &&
+           !strcmp(pids.data, expected);
 }
 
 bool cgroup_is_populated(int parent_fd, const char *name)

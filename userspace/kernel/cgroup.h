@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "userspace/base/error.h"
 
@@ -11,6 +12,11 @@
 int cgroup_open(const char *path, struct error *err);
 
 int cgroup_own_path(char path[PATH_MAX], struct error *err);
+int cgroup_path_of(pid_t pid, char path[PATH_MAX], struct error *err);
+/* Whether this process is in the cgroup with that ID, or beneath it. */
+bool cgroup_holds_us(uint64_t id);
+/* Whether that is the one process of an open cgroup, leaving aside those beneath it. */
+bool cgroup_holds_only(int fd, pid_t pid);
 
 /* The same two in a controller's v1 hierarchy; -ENODEV where there is none. */
 int cgroup_open_in(const char *controller, const char *path);

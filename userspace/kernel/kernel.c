@@ -19,7 +19,7 @@
 
 #define TASKS_SIZE (TT_MAX_TASKS * sizeof(struct tt_task))
 
-static int open_pin(const struct kernel *kernel, const char *name)
+int kernel_open_pin(const struct kernel *kernel, const char *name)
 {
     char path[PATH_MAX];
 
@@ -29,7 +29,7 @@ static int open_pin(const struct kernel *kernel, const char *name)
 
 static void *map_pin(const struct kernel *kernel, const char *name, size_t size)
 {
-    AUTO_CLOSE int fd = open_pin(kernel, name);
+    AUTO_CLOSE int fd = kernel_open_pin(kernel, name);
     void *memory =
         fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
@@ -54,11 +54,11 @@ int kernel_open_maps(struct kernel *kernel, struct error *err)
     close_maps(kernel);
     kernel->control = map_pin(kernel, "control", sizeof(struct tt_control));
     kernel->tasks = map_pin(kernel, "tasks", TASKS_SIZE);
-    kernel->members_fd = open_pin(kernel, "members");
-    kernel->pages_fd = open_pin(kernel, "pages");
-    kernel->ranges_fd = open_pin(kernel, "ranges");
-    kernel->unix_rules_fd = open_pin(kernel, "unix_rules");
-    kernel->records_fd = open_pin(kernel, "records");
+    kernel->members_fd = kernel_open_pin(kernel, "members");
+    kernel->pages_fd = kernel_open_pin(kernel, "pages");
+    kernel->ranges_fd = kernel_open_pin(kernel, "ranges");
+    kernel->unix_rules_fd = kernel_open_pin(kernel, "unix_rules");
+    kernel->records_fd = kernel_open_pin(kernel, "records");
     if (!kernel->control || !kernel->tasks || kernel->members_fd < 0 || kernel->pages_fd < 0 ||
         kernel->ranges_fd < 0 || kernel->unix_rules_fd < 0 || kernel->records_fd < 0)
         return error_sys(err, errno, "cannot open the maps in %s", kernel->pins);
@@ -69,9 +69,18 @@ int kernel_sweep_flows(const struct kernel *kernel, uint32_t serial, enum tt_swe
 {
     uint64_t arguments[] = {serial, kind};
     LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
-    AUTO_CLOSE int fd = open_pin(kernel, "sweep_flows");
+    AUTO_CLOSE int fd = kernel_open_pin(kernel, "sweep_flows");
 
     return fd < 0 ? fd : bpf_prog_test_run_opts(fd, &run);
+}
+
+bool kernel_has_tasks(const struct kernel *kernel)
+{
+    for (size_t i = 0; i < TT_MAX_TASKS; i++) {
+        if (kernel->tasks[i].serial)
+            return true;
+    }
+    return false;
 }
 
 static bool is_mounted(const char *pins)
@@ -171,12 +180,13 @@ static int adopt(struct kernel *kernel, struct error *err)
     int r = kernel_open_maps(kernel, err);
     uint32_t version = kernel->control ? kernel->control->version : 0;
 
-    if (version && version != TT_LAYOUT_VERSION)
+    if (version && (version < TT_LAYOUT_OLDEST || version > TT_LAYOUT_VERSION))
         return error_set(err, EPROTO,
                          "%s holds the programs of another version of tasktrail (layout %u): run "
                          "that version's `tasktrail stop` first",
                          kernel->pins, version);
-    if (r == 0 && version) {
+    /* An earlier release's programs stay for as long as they have tasks. */
+    if (r == 0 && version && (version == TT_LAYOUT_VERSION || kernel_has_tasks(kernel))) {
         kernel->cgroup_fd = cgroup_open(kernel->control->cgroup_root, err);
         if (kernel->cgroup_fd != -ENOENT)
             return kernel->cgroup_fd < 0 ? kernel->cgroup_fd : 1;

@@ -35,6 +35,11 @@ DEFINE_CLEANUP(struct kernel *, kernel_close)
 /* Removes the programs, their mount and the cgroups. kernel_close() must still follow. */
 int kernel_unload(struct kernel *kernel, struct error *err);
 
+bool kernel_has_tasks(const struct kernel *kernel);
+
+/* Opens a pinned map, program or link. */
+int kernel_open_pin(const struct kernel *kernel, const char *name);
+
 /* Has the kernel put a task's direct flows into the ring. */
 int kernel_sweep_flows(const struct kernel *kernel, uint32_t serial, enum tt_sweep kind);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "userspace/kernel/attachment.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/slot_parts.h"
 
@@ -25,7 +26,7 @@ static struct slot *slot_new(struct kernel *kernel, uint32_t serial)
         return NULL;
     slot->kernel = kernel;
     slot->serial = serial;
-    snprintf(slot->cgroups[SLOT_TASK], sizeof(slot->cgroups[0]), "task-%u", serial);
+    snprintf(slot->cgroups[SLOT_TASK], sizeof(slot->cgroups[0]), SLOT_TASK_NAME, serial);
     snprintf(slot->cgroups[SLOT_GATEWAY], sizeof(slot->cgroups[0]), "gateway-%u", serial);
     return slot;
 }
@@ -133,6 +134,7 @@ bool slot_sweep_flows(const struct slot *slot, enum tt_sweep kind)
 
 void slot_release(struct slot *slot)
 {
+    attachment_remove(slot);
     if (remove_cgroup(slot, SLOT_TASK) == 0 && remove_cgroup(slot, SLOT_GATEWAY) == 0) {
         slot_sweep_flows(slot, TT_SWEEP_END);
         slot_remove_rules(slot);

@@ -3,6 +3,8 @@
 
 #include "userspace/kernel/slot.h"
 
+#define SLOT_TASK_NAME "task-%u"
+
 struct slot {
     struct kernel *kernel;
     uint32_t serial;

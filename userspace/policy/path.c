@@ -30,6 +30,7 @@ bool policy_path_is_private(const char *path)
 }
 
 struct walk {
+    const char *root;
     /* Empty for the root. */
     char done[PATH_MAX];
     unsigned link_count;
@@ -48,12 +49,13 @@ static int follow(struct walk *walk, const char *path);
 
 static int follow_if_link(struct walk *walk)
 {
-    char target[PATH_MAX];
+    char link[2 * PATH_MAX], target[PATH_MAX];
 
     if (policy_path_is_private(walk->done))
         return 0;
+    snprintf(link, sizeof(link), "%s%s", walk->root, walk->done);
 
-    ssize_t size = readlink(walk->done, target, sizeof(target) - 1);
+    ssize_t size = readlink(link, target, sizeof(target) - 1);
     /* Root resolves a task's rules; a user who checks them may not be able to search a folder. */
     if (size < 0)
         return errno == EINVAL || errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0
@@ -91,7 +93,20 @@ static int follow(struct walk *walk, const char *path)
 
 int path_resolve(const char *base, const char *path, char **out, char ***links)
 {
-    struct walk walk = {.links = links};
+    return path_resolve_in(NULL, base, path, out, links);
+}
+
+bool path_exists_in(const char *root, const char *path)
+{
+    char whole[2 * PATH_MAX];
+
+    snprintf(whole, sizeof(whole), "%s%s", root ?: "", path);
+    return access(whole, F_OK) == 0;
+}
+
+int path_resolve_in(const char *root, const char *base, const char *path, char **out, char ***links)
+{
+    struct walk walk = {.root = root ?: "", .links = links};
 
     if (snprintf(walk.done, sizeof(walk.done), "%s", strcmp(base, "/") ? base : "") >= PATH_MAX)
         return -ENAMETOOLONG;

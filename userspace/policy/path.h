@@ -12,3 +12,8 @@ bool path_is_within(const char *path, const char *folder);
  * each symlink that was followed is added to that list of strings.
  */
 int path_resolve(const char *base, const char *path, char **out, char ***links);
+
+/* The same, in the file tree whose / is the folder `root`; null is the host's. */
+int path_resolve_in(const char *root, const char *base, const char *path, char **out,
+                    char ***links);
+bool path_exists_in(const char *root, const char *path);

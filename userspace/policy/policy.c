@@ -113,6 +113,8 @@ const char *policy_rule_label(const struct policy *policy, unsigned number)
         return "sandbox: no rule can allow this family or protocol";
     case TT_RULE_EXPIRED:
         return "network: the look-up that gave this address is too old";
+    case TT_RULE_MOUNT:
+        return "sandbox: a mount would give files new paths";
     case TT_RULE_TOO_MANY_FLOWS:
         return "sandbox: the task has too many connections";
     default:

@@ -136,11 +136,19 @@ struct policy {
     char **redact;
     /* The same, encrypted, in a policy that came from the journal. */
     struct buf locked_redact;
+    /* For someone else's cgroup; set by policy_resolve(). */
+    bool is_attached;
     /* Null until policy_resolve(). */
     char *workdir;
 };
 
 #define POLICY_CAP_PREFIX "network.max_bytes_out: "
+
+/* Whether the task's traffic leaves without a relay. */
+static inline bool policy_is_direct(const struct policy *policy)
+{
+    return policy->host_network || policy->is_attached;
+}
 
 /* The cap as it was written, or null. */
 static inline const char *policy_cap_text(const struct policy *policy)
@@ -197,6 +205,10 @@ struct policy_places {
     /* As the task sees it; TASK_FRESH_WORKDIR, which the host does not have, by default. */
     const char *workdir;
     const char *state_dir;
+    /* For an attached task: the folder that is its /, in which its file rules are resolved. */
+    const char *root;
+    /* For an attached task: its home, or null. Neither this nor `workdir` grants anything as /. */
+    const char *home;
 };
 
 /* Adds the baseline and the fixed rules, and fills in each file rule's `path` and `glob`. */

@@ -16,13 +16,16 @@ enum {
     VERSION_NETWORK,
     VERSION_BROKERS,
     VERSION_LIMITS,
-    PACK_VERSION = VERSION_LIMITS
+    VERSION_ATTACHED,
+    PACK_VERSION = VERSION_ATTACHED
 };
 
 static unsigned version_needed(const struct policy *policy)
 {
     bool has_unix_rules = false, has_limits = false;
 
+    if (policy->is_attached)
+        return VERSION_ATTACHED;
     for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
         has_limits |= policy->limits[kind].value != 0;
     if (has_limits || transfer_is_given(&policy->transfer) || policy->answers_file)
@@ -164,6 +167,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.version = version_needed(policy);
     message.file = bytes_of_text(policy->file);
     message.audit = policy->audit;
+    message.is_attached = policy->is_attached;
     message.n_rules = policy->rule_count;
     message.rules = pointers;
     message.exec_allowlist = policy->exec_allowlist;
@@ -326,6 +330,7 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->max_bytes_out = message->max_bytes_out;
     policy->host_network = message->host_network;
     policy->audit = message->audit;
+    policy->is_attached = message->is_attached;
     policy->hashes_content = message->hashes_content;
     policy->drops = message->drops;
     policy->exec_allowlist = message->exec_allowlist;

@@ -49,26 +49,26 @@ static int add_builtin(struct policy *policy, enum rule_kind kind, enum rule_ori
     return rule && (rule->path = strdup(path)) ? 0 : -ENOMEM;
 }
 
-static int add_baseline_paths(struct policy *policy, enum rule_kind kind, const char *const *paths,
-                              size_t count)
+static int add_baseline_paths(struct policy *policy, const char *root, enum rule_kind kind,
+                              const char *const *paths, size_t count)
 {
     int r = 0;
 
     for (size_t i = 0; r == 0 && i < count; i++) {
         AUTO_FREE char *path = NULL;
 
-        r = path_resolve("/", paths[i], &path, NULL);
-        if (r == 0 && (policy_path_is_private(path) || access(path, F_OK) == 0))
+        r = path_resolve_in(root, "/", paths[i], &path, NULL);
+        if (r == 0 && (policy_path_is_private(path) || path_exists_in(root, path)))
             r = add_builtin(policy, kind, ORIGIN_BASELINE, paths[i], path);
     }
     return r;
 }
 
 /* Under systemd-resolved, /etc/resolv.conf leads into /run, where the sandbox puts its own. */
-static int add_resolver_file(struct policy *policy)
+static int add_resolver_file(struct policy *policy, const char *root)
 {
     AUTO_FREE char *path = NULL;
-    int r = path_resolve("/", "/etc/resolv.conf", &path, NULL);
+    int r = path_resolve_in(root, "/", "/etc/resolv.conf", &path, NULL);
 
     if (r < 0 || path_is_within(path, "/etc"))
         return r;
@@ -81,14 +81,31 @@ static int add_resolver_file(struct policy *policy)
     return 0;
 }
 
-static int add_baseline(struct policy *policy)
+/* An image chooses these, so / must not make everything writable. */
+static int add_own_folder(struct policy *policy, const char *root, const char *text,
+                          const char *folder)
 {
-    int r = add_baseline_paths(policy, RULE_READ, baseline_read, ARRAY_SIZE(baseline_read));
+    AUTO_FREE char *path = NULL;
+    int r = folder ? path_resolve_in(root, "/", folder, &path, NULL) : 0;
+
+    return r < 0 || !path || !strcmp(path, "/")
+               ? r
+               : add_builtin(policy, RULE_WRITE, ORIGIN_BASELINE, text, path);
+}
+
+static int add_baseline(struct policy *policy, const struct policy_places *places)
+{
+    const char *root = places->root;
+    int r = add_baseline_paths(policy, root, RULE_READ, baseline_read, ARRAY_SIZE(baseline_read));
 
     if (r == 0)
-        r = add_resolver_file(policy);
+        r = add_resolver_file(policy, root);
     if (r == 0)
-        r = add_baseline_paths(policy, RULE_WRITE, baseline_write, ARRAY_SIZE(baseline_write));
+        r = add_baseline_paths(policy, root, RULE_WRITE, baseline_write,
+                               ARRAY_SIZE(baseline_write));
+    if (r == 0 && root)
+        return add_own_folder(policy, root, "the working folder", policy->workdir)
+                   ?: add_own_folder(policy, root, "the home folder", places->home);
     if (r == 0)
         r = add_builtin(policy, RULE_WRITE, ORIGIN_BASELINE, "the working folder", policy->workdir);
     if (r == 0 && policy->exec_allowlist)
@@ -133,8 +150,8 @@ static int add_secrets(struct policy *policy, char ***links, struct error *err)
     return 0;
 }
 
-static int resolve_rule(const struct policy *policy, struct rule *rule, char ***links,
-                        struct error *err)
+static int resolve_rule(const struct policy *policy, const char *root, struct rule *rule,
+                        char ***links, struct error *err)
 {
     CLEANUP(buf_free) struct buf literal = {0};
     CLEANUP(buf_free) struct buf glob = {0};
@@ -142,7 +159,7 @@ static int resolve_rule(const struct policy *policy, struct rule *rule, char ***
 
     glob_split(rule->text, &literal, &glob);
     if (!literal.failed && !glob.failed)
-        r = path_resolve(policy->workdir, literal.data, &rule->path, links);
+        r = path_resolve_in(root, policy->workdir, literal.data, &rule->path, links);
     if (r < 0)
         return policy_fail(policy, rule, err, "cannot resolve the path: %s", strerror(-r));
     rule->glob = TAKE(glob.data);
@@ -159,7 +176,7 @@ static int check_grant(const struct policy *policy, const struct rule *rule, str
     bool everything =
         !strcmp(rule->path, "/") && (!rule->glob || !rule->glob[strspn(rule->glob, "*/")]);
 
-    if (rule->kind == RULE_WRITE && everything)
+    if (rule->kind == RULE_WRITE && everything && !policy->is_attached)
         return policy_fail(policy, rule, err,
                            "a task may not write to the whole host: name the folders it needs");
     for (size_t i = policy->rule_count; i-- > 0 && policy->rules[i].origin == ORIGIN_FIXED;) {
@@ -292,13 +309,13 @@ static int check_secret_links(const struct policy *policy, char **const *links, 
     return 0;
 }
 
-static int resolve_all(struct policy *policy, const char *state_dir, char ***links,
+static int resolve_all(struct policy *policy, const struct policy_places *places, char ***links,
                        struct error *err)
 {
     size_t count = policy->rule_count;
-    int r = add_baseline(policy);
+    int r = add_baseline(policy, places);
 
-    if (r < 0 || (r = add_fixed(policy, state_dir)) < 0)
+    if (r < 0 || (r = add_fixed(policy, places->state_dir)) < 0)
         return error_sys(err, r, "cannot resolve the policy's baseline");
     if ((r = add_secrets(policy, links + count, err)) < 0)
         return r;
@@ -308,7 +325,7 @@ static int resolve_all(struct policy *policy, const char *state_dir, char ***lin
         err);
     for (size_t i = 0; r == 0 && i < count; i++) {
         if (rule_is_for_files(&policy->rules[i]))
-            r = resolve_rule(policy, &policy->rules[i], &links[i], err);
+            r = resolve_rule(policy, places->root, &policy->rules[i], &links[i], err);
         else if (rule_is_for_unix(&policy->rules[i]))
             r = unix_resolve_rule(policy, &policy->rules[i], &links[i], err);
     }
@@ -332,11 +349,12 @@ int policy_resolve(struct policy *policy, const struct policy_places *places, st
 
     if (policy->workdir)
         return error_set(err, EALREADY, "the policy is resolved already");
+    policy->is_attached = places->root != NULL;
     policy->workdir = strdup(places->workdir ? places->workdir : TASK_FRESH_WORKDIR);
     if (!links || !policy->workdir)
         return error_sys(err, ENOMEM, "cannot resolve the policy");
 
-    int r = resolve_all(policy, places->state_dir, links, err);
+    int r = resolve_all(policy, places, links, err);
     for (size_t i = 0; i < count; i++)
         strings_free(links[i]);
     return r;

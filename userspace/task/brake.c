@@ -8,6 +8,7 @@
 #include "userspace/base/cleanup.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/kernel/tether.h"
 
 #define FREEZES "trusted.tasktrail.freezes"
 #define PAUSED "trusted.tasktrail.paused"
@@ -62,9 +63,11 @@ static enum grip read_grip(int cgroup_fd)
     return fgetxattr(cgroup_fd, PAUSED, NULL, 0) >= 0 ? GRIP_TASK : GRIP_NONE;
 }
 
-static int write_freeze(int fd, bool is_frozen)
+static int write_freeze(int cgroup_fd, bool is_frozen)
 {
-    return fd < 0 ? 0 : io_write_file(fd, "cgroup.freeze", is_frozen ? "1" : "0");
+    AUTO_CLOSE int fd = cgroup_fd < 0 ? -1 : tether_open(cgroup_fd);
+
+    return cgroup_fd < 0 ? 0 : io_write_file(fd, "cgroup.freeze", is_frozen ? "1" : "0");
 }
 
 /* It looks again afterwards, since someone may have given up waiting for the lock. */

@@ -70,7 +70,7 @@ int detach_complete(struct detach *detach, struct error *err)
     if (chdir("/") < 0 || dup2(detach->log_fd, STDERR_FILENO) < 0)
         return error_sys(err, errno, "cannot detach");
     if (write(detach->ready_fd, "", 1) < 0)
-        return error_set(err, errno, "`run --detach` was ended before the task had started");
+        return error_set(err, errno, "the command was ended before the task had started");
     cleanup_close(&detach->ready_fd);
     return 0;
 }

@@ -55,7 +55,8 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if (setsid() < 0 || sethostname(TASK_HOSTNAME, strlen(TASK_HOSTNAME)) < 0)
         return error_sys(err, errno, "cannot name the task's host");
     if ((r = tree_enter(plan, &fds[INIT_SCRATCH], err)) < 0 ||
-        (r = listeners_open(plan->policy->host_network, fds, err)) < 0)
+        (r = listeners_open(plan->policy->host_network ? LISTENERS_HOST : LISTENERS_PRIVATE, fds,
+                            err)) < 0)
         return r;
     if ((fds[INIT_TERMINALS] = open("/dev/pts", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot open the task's /dev/pts");
@@ -79,7 +80,7 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     return seccomp_confine_task(plan->policy->host_network, err);
 }
 
-static int send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])
+int init_send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])
 {
     int present[INIT_FD_COUNT];
     size_t count = 0;
@@ -128,7 +129,7 @@ void init_main(const struct sandbox_spec *spec, int control_fd)
     sigset_t children;
 
     setup.result = set_up(spec, fds, &setup.err);
-    if (send_report(control_fd, &setup, fds) < 0 || setup.result < 0)
+    if (init_send_report(control_fd, &setup, fds) < 0 || setup.result < 0)
         _exit(EXIT_OWN_FAILURE);
     close_range(STREAM_COUNT, control_fd - 1, 0);
     close_range(control_fd + 1, ~0U, 0);

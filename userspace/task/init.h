@@ -24,4 +24,7 @@ enum {
     INIT_FD_COUNT
 };
 
+/* A descriptor that is -1 is left out. */
+int init_send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT]);
+
 _Noreturn void init_main(const struct sandbox_spec *spec, int control_fd);

@@ -60,21 +60,21 @@ static int listen_on_port(struct tt_address address, uint16_t port, int type, in
     return 0;
 }
 
-static int listen_for_agent(bool host_network, int fds[LISTENER_COUNT])
+static int listen_for_agent(enum listeners_network network, int fds[LISTENER_COUNT])
 {
-    struct tt_address address =
-        tt_address_v4(htonl(host_network ? TT_OTLP_DIRECT_V4 : TT_GATEWAY_V4));
-    int r =
-        listen_on_port(address, host_network ? 0 : TT_OTLP_PORT, SOCK_STREAM, &fds[LISTENER_OTLP]);
+    bool is_own = network == LISTENERS_PRIVATE;
+    int r = listen_on_port(tt_address_v4(htonl(is_own ? TT_GATEWAY_V4 : TT_OTLP_DIRECT_V4)),
+                           is_own ? TT_OTLP_PORT : 0, SOCK_STREAM, &fds[LISTENER_OTLP]);
 
-    return r < 0 || host_network
-               ? r
-               : listen_on_port(address, TT_BROKER_PORT, SOCK_STREAM, &fds[LISTENER_BROKER]);
+    if (r < 0 || network == LISTENERS_HOST)
+        return r;
+    return listen_on_port(tt_address_v4(htonl(is_own ? TT_GATEWAY_V4 : TT_BROKER_DIRECT_V4)),
+                          is_own ? TT_BROKER_PORT : 0, SOCK_STREAM, &fds[LISTENER_BROKER]);
 }
 
 /* Opens those of one family, in the order of enum listener. The kernel notes which ports are free.
  */
-static int listen_on_address(struct tt_address address, bool host_network, int *fds)
+static int listen_on_address(struct tt_address address, bool is_direct, int *fds)
 {
     static const struct {
         uint16_t port;
@@ -82,9 +82,9 @@ static int listen_on_address(struct tt_address address, bool host_network, int *
     } services[] = {
         {TT_DNS_PORT, SOCK_DGRAM}, {TT_DNS_PORT, SOCK_STREAM}, {TT_RELAY_PORT, SOCK_STREAM}};
 
-    for (size_t i = 0; i < ARRAY_SIZE(services) - host_network; i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(services) - is_direct; i++) {
         int r =
-            listen_on_port(address, host_network ? 0 : services[i].port, services[i].type, &fds[i]);
+            listen_on_port(address, is_direct ? 0 : services[i].port, services[i].type, &fds[i]);
 
         if (r < 0)
             return r;
@@ -92,24 +92,25 @@ static int listen_on_address(struct tt_address address, bool host_network, int *
     return 0;
 }
 
-int listeners_open(bool host_network, int fds[LISTENER_COUNT], struct error *err)
+int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], struct error *err)
 {
     const struct sockaddr_un emit = {AF_UNIX, TASK_EMIT_SOCKET};
-    int r = host_network ? 0 : raise_loopback();
+    bool is_direct = network != LISTENERS_PRIVATE;
+    int r = is_direct ? 0 : raise_loopback();
 
     if (r < 0)
         return error_sys(err, r, "cannot set up the task's loopback");
     for (int i = 0; i < LISTENER_COUNT; i++)
         fds[i] = -1;
-    fds[LISTENER_EMIT] = listen_at(&emit, sizeof(emit), SOCK_STREAM);
-    if (fds[LISTENER_EMIT] < 0)
+    if (network != LISTENERS_ATTACHED &&
+        (fds[LISTENER_EMIT] = listen_at(&emit, sizeof(emit), SOCK_STREAM)) < 0)
         return error_sys(err, fds[LISTENER_EMIT], "cannot listen on " TASK_EMIT_SOCKET);
-    r = listen_for_agent(host_network, fds);
+    r = listen_for_agent(network, fds);
     if (r == 0)
-        r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), host_network,
+        r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), is_direct,
                               &fds[LISTENER_DNS_UDP4]);
     if (r == 0)
-        r = listen_on_address((struct tt_address){.bytes[15] = 1}, host_network,
+        r = listen_on_address((struct tt_address){.bytes[15] = 1}, is_direct,
                               &fds[LISTENER_DNS_UDP6]);
     if (r < 0 && !(fds[LISTENER_DNS_TCP4] >= 0 && (r == -EAFNOSUPPORT || r == -EADDRNOTAVAIL)))
         return error_sys(err, r, "cannot open the gateway's listeners");

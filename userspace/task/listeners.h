@@ -6,9 +6,9 @@
 #include "userspace/base/error.h"
 
 enum listener {
+    /* Any that a network has no use for is -1. */
     LISTENER_EMIT,
     LISTENER_OTLP,
-    /* This and the relay's are -1 in the host's network. */
     LISTENER_BROKER,
     LISTENER_DNS_UDP4,
     LISTENER_DNS_TCP4,
@@ -20,5 +20,13 @@ enum listener {
     LISTENER_COUNT,
 };
 
-/* Inside the task's namespaces and file tree, as root. The host's network gets no relay. */
-int listeners_open(bool host_network, int fds[LISTENER_COUNT], struct error *err);
+enum listeners_network {
+    LISTENERS_PRIVATE,
+    /* No relay and no brokers. */
+    LISTENERS_HOST,
+    /* No relay, and no file tree of ours for the emit socket. */
+    LISTENERS_ATTACHED,
+};
+
+/* Inside the task's namespaces and file tree, as root. */
+int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], struct error *err);

@@ -6,6 +6,7 @@
 
 #include "userspace/base/spawn.h"
 #include "userspace/task/init.h"
+#include "userspace/task/keeper.h"
 #include "userspace/task/packet.h"
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
@@ -35,6 +36,13 @@ static int receive_report(struct sandbox *sandbox, struct streams *streams, stru
     return 0;
 }
 
+static uint64_t namespaces_for(const struct sandbox_spec *spec)
+{
+    if (spec->attached)
+        return 0;
+    return NAMESPACES | (spec->plan->policy->host_network ? 0 : CLONE_NEWNET);
+}
+
 int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *err)
 {
     int ends[2];
@@ -42,10 +50,11 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, stru
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_sys(err, errno, "cannot start the sandbox");
 
-    pid_t pid = spawn_into(spec->cgroup_fd,
-                           NAMESPACES | (spec->plan->policy->host_network ? 0 : CLONE_NEWNET));
+    pid_t pid = spawn_into(spec->cgroup_fd, namespaces_for(spec));
     if (pid == 0) {
         close(ends[0]);
+        if (spec->attached)
+            keeper_main(spec->attached, ends[1]);
         init_main(spec, ends[1]);
     }
     close(ends[1]);

@@ -5,12 +5,16 @@
 #include "userspace/task/plan.h"
 #include "userspace/task/streams.h"
 
+struct attached;
+
 struct sandbox_spec {
     const struct plan *plan;
     const char *task_id;
     char **argv;
     struct streams *streams;
     int cgroup_fd;
+    /* Where this is not null, a keeper stands in for init, and the plan is not used. */
+    const struct attached *attached;
 };
 
 struct sandbox {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "userspace/policy/policy.h"
+#include "userspace/task/attached.h"
 #include "userspace/task/detach.h"
 #include "userspace/task/watch.h"
 
@@ -47,6 +48,8 @@ struct task_order {
     /* Each is null for none. */
     struct porter *porter;
     const char *rerun_of;
+    /* With this there is no command to run: `argv` only describes it. It needs `detach`. */
+    struct attached *attached;
 };
 
 /*

@@ -131,7 +131,7 @@ static void queue_setup(struct warden *warden, const struct secret_files *secret
     setup.relay = relay;
     setup.n_dns_udp = setup.n_dns_tcp = families;
     setup.n_relay = warden->listeners[LISTENER_RELAY4] >= 0 ? families : 0;
-    setup.emit = FIRST_LISTENER_FD + LISTENER_EMIT;
+    setup.emit = warden->listeners[LISTENER_EMIT] >= 0 ? FIRST_LISTENER_FD + LISTENER_EMIT : 0;
     setup.otlp = FIRST_LISTENER_FD + LISTENER_OTLP;
     setup.broker =
         warden->listeners[LISTENER_BROKER] >= 0 ? FIRST_LISTENER_FD + LISTENER_BROKER : 0;

@@ -1,0 +1,99 @@
+#include "userspace/daemon/attached.h"
+
+#include "userspace/base/io.h"
+#include "userspace/daemon/caller.h"
+#include "userspace/daemon/pump.h"
+#include "userspace/daemon/task.h"
+#include "userspace/kernel/attachment.h"
+#include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/tether.h"
+#include "userspace/task/brake.h"
+
+uint32_t attached_flags(const Ctl__Attachment *attachment)
+{
+    if (!attachment)
+        return 0;
+    return TT_TASK_ATTACHED | (attachment->runtime_pid ? TT_TASK_CONTAINER : 0) |
+           (attachment->is_opaque ? TT_TASK_OPAQUE : 0);
+}
+
+int attached_begin(struct task *task, const Ctl__Attachment *attachment, struct error *err)
+{
+    const struct tt_task *state = slot_task(task->slot);
+
+    if (!(state->flags & TT_TASK_ATTACHED) || state->attached_level ||
+        task->phase != TASK_RUNNING || attached_was_let_go(task))
+        return error_set(err, EINVAL, "task %s awaits no cgroup", task->id);
+    return attachment_add(task->slot, attachment->cgroup_id, attachment->runtime_pid, err);
+}
+
+bool attached_was_let_go(const struct task *task)
+{
+    return task->slot && (slot_task(task->slot)->flags & TT_TASK_DETACHED);
+}
+
+int attached_let_go(struct task *task, const struct ucred *caller, struct error *err)
+{
+    AUTO_CLOSE int task_fd = task_open_cgroup(task);
+    struct tt_task *state = slot_task(task->slot);
+    Tt__Caller described = caller_describe(caller);
+    Tt__Action action = TT__ACTION__INIT;
+    Tt__Event event = TT__EVENT__INIT;
+
+    if (!(state->flags & TT_TASK_ATTACHED))
+        return error_set(err, EINVAL, "task %s has a sandbox of its own, which `kill` ends",
+                         task->id);
+    if (brake_is_frozen(task_fd) || brake_is_condemned(task_fd, NULL))
+        return error_set(err, EBUSY, "task %s is frozen: `thaw` or `kill` it", task->id);
+    if (attached_was_let_go(task))
+        return 0;
+    pump_catch_up(task->daemon);
+    action.action = "detach";
+    action.caller = &described;
+    event.kind_case = TT__EVENT__KIND_ACTION;
+    event.action = &action;
+
+    int r = task_append(task, &event);
+    if (r < 0)
+        return error_sys(err, r, "cannot record that");
+    __atomic_fetch_or(&state->flags, TT_TASK_DETACHED, __ATOMIC_SEQ_CST);
+    attachment_remove(task->slot);
+    cgroup_kill(task_fd, ".");
+    return 0;
+}
+
+/* Processes that were at work before a failed `attach` must not pay for it. */
+static bool is_held(const struct task *task)
+{
+    const struct tt_task *state = slot_task(task->slot);
+
+    if (!state->attached_level || attached_was_let_go(task))
+        return false;
+    return (state->flags & TT_TASK_CONTAINER) ||
+           (state->armed && !(task->finish && task->finish->setup_failed));
+}
+
+bool attached_kill(const struct task *task)
+{
+    AUTO_CLOSE int task_fd = is_held(task) ? task_open_cgroup(task) : -1;
+    AUTO_CLOSE int fd = task_fd < 0 ? -1 : tether_open(task_fd);
+
+    if (fd < 0 || !cgroup_is_populated(fd, "."))
+        return false;
+    cgroup_kill(fd, ".");
+    return true;
+}
+
+void attached_end(struct task *task)
+{
+    const struct tt_task *state = slot_task(task->slot);
+
+    if (!(state->flags & TT_TASK_ATTACHED))
+        return;
+
+    AUTO_CLOSE int task_fd = task_open_cgroup(task);
+    AUTO_CLOSE int fd = tether_open(task_fd);
+    attachment_remove(task->slot);
+    if (state->wants_pause || brake_is_frozen(task_fd) || brake_is_condemned(task_fd, NULL))
+        io_write_file(fd, "cgroup.freeze", "0");
+}
