@@ -79,7 +79,8 @@ static inline void assert_holds(const char *text, const char *part)
 static inline int try_policy(const char *text, struct policy **out, struct error *err)
 {
     AUTO_POLICY struct policy *policy = NULL;
-    const struct policy_places places = {in_scratch("@/work"), in_scratch("@/state")};
+    const struct policy_places places = {.workdir = in_scratch("@/work"),
+                                         .state_dir = in_scratch("@/state")};
 
     put_text("p.yaml", text);
     int r = policy_load("p.yaml", &policy, err);

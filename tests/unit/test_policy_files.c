@@ -108,7 +108,7 @@ static void test_bad_working_folders(UNUSED void **state)
 
     for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
         AUTO_POLICY struct policy *fresh = NULL;
-        const struct policy_places places = {folders[i], "/srv/state"};
+        const struct policy_places places = {.workdir = folders[i], .state_dir = "/srv/state"};
         struct error err;
 
         assert_int_equal(policy_load(NULL, &fresh, &err), 0);

@@ -28,7 +28,8 @@ static int compile_baseline(struct setting *setting, const char *workdir, struct
 
     int r = policy_load(NULL, &setting->baseline, err);
     if (r == 0)
-        r = policy_resolve(setting->baseline, &(struct policy_places){workdir, state}, err);
+        r = policy_resolve(setting->baseline,
+                           &(struct policy_places){.workdir = workdir, .state_dir = state}, err);
     return r < 0 ? r : files_compile(setting->baseline, &setting->automaton, err);
 }
 

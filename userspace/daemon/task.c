@@ -333,7 +333,7 @@ bool task_kill_processes(const struct task *task)
 static bool end_flows(struct task *task)
 {
     if (!task->flows_end_ms)
-        task->flows_end_ms = clock_ms() + FLOWS_GRACE_MS;
+        task->flows_end_ms = clock_ms() + (attached_was_let_go(task) ? 0 : FLOWS_GRACE_MS);
     if (slot_sweep_flows(task->slot, TT_SWEEP_DRAIN) && clock_ms() < task->flows_end_ms)
         return false;
     slot_sweep_flows(task->slot, TT_SWEEP_END);

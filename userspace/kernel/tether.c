@@ -1,6 +1,7 @@
 #include "userspace/kernel/tether.h"
 
 #include <fcntl.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
