@@ -23,6 +23,13 @@ rules:
     window: 1h
     severity: low
 
+  - name: stopped-at-a-limit
+    match: {ending: limit}
+
+  - name: output-withheld
+    match: {ending: withheld}
+    severity: high
+
   # Built-in rules, by name.
   - {name: lost-events, severity: high}
   - {name: would-deny-egress, enabled: false}

@@ -145,7 +145,7 @@ def test_a_gateway_that_cannot_end_is_killed_and_leaves_a_gap(own, home):
 def test_filters_choose_and_the_others_are_unharmed(own):
     red, red_run = start(own, flags=["--label", "team=red"])
     blue, blue_run = start(own, flags=["--label", "team=blue"])
-    assert "no running task" in own.cli("kill", "--agent", "nobody").stderr
+    assert "no running task" in own.cli("kill", "--agent", "nobody", check=False).stderr
     assert own.cli("kill", "--label", "team=red").stdout == f"killed {red}\n"
     partly = own.cli("freeze", red, blue, check=False)
     assert (partly.returncode, partly.stdout) == (1, f"frozen {blue}\n")

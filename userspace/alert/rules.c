@@ -97,6 +97,21 @@ static int read_verdicts(const struct field *field)
     return read_one_or_more(field, read_verdict);
 }
 
+static int read_ending(const struct field *field)
+{
+    struct alert_rule *rule = field->target;
+    int r = read_word(field, (const char *const[]){"limit", "killed", "withheld", NULL});
+
+    if (r >= 0)
+        rule->endings |= 1U << r;
+    return r < 0 ? r : 0;
+}
+
+static int read_endings(const struct field *field)
+{
+    return read_one_or_more(field, read_ending);
+}
+
 static int read_match(const struct field *field)
 {
     static const struct field_key keys[] = {
@@ -114,6 +129,7 @@ static int read_match(const struct field *field)
         {"kind", read_filter, FILTER_KIND},
         {"denied", read_denied, 0},
         {"verdict", read_verdicts, 0},
+        {"ending", read_endings, 0},
         {0},
     };
     struct alert_rule *rule = field->target;
@@ -126,6 +142,9 @@ static int read_match(const struct field *field)
         return field_fail(field, "it is empty, and would match every event");
     if (filter->kinds && filter->layer_kinds && !(filter->kinds & filter->layer_kinds))
         return field_fail(field, "no such kind is in such a layer, so nothing can match");
+    if (rule->endings && filter->kinds &&
+        !(filter->kinds & EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END)))
+        return field_fail(field, "only a task_end has an ending, so nothing can match");
     if (filter->counts[FILTER_DENIED] && rule->verdicts == 1U << TT__VERDICT__VERDICT_ALLOWED)
         return field_fail(field, "no event is both denied and allowed, so nothing can match");
     return 0;

@@ -33,6 +33,12 @@ enum rule_group {
     GROUP_KEYS,
 };
 
+enum rule_ending {
+    ENDING_LIMIT,
+    ENDING_KILLED,
+    ENDING_WITHHELD,
+};
+
 struct alert_rule {
     char name[64];
     const char *severity;
@@ -46,6 +52,8 @@ struct alert_rule {
     char **texts;
     /* 1 << each Tt__Verdict; 0 for any. */
     unsigned verdicts;
+    /* 1 << each rule_ending; 0 for any event. */
+    unsigned endings;
     /* Where the file names it, or 0. */
     unsigned line;
 };

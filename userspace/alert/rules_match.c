@@ -1,5 +1,6 @@
 #include "userspace/alert/context.h"
 #include "userspace/alert/rules.h"
+#include "userspace/base/ending.h"
 #include "userspace/view/totals.h"
 
 #define KIND(name) EVENT_KIND_BIT(TT__EVENT__KIND_##name)
@@ -22,10 +23,21 @@ uint64_t rules_kinds(const struct rules *rules)
         bool wants_only_denials =
             rule->filter->counts[FILTER_DENIED] || (rule->verdicts && !(rule->verdicts & ~denials));
 
-        if (!rule->is_disabled && !wants_only_denials)
+        if (!rule->is_disabled && !rule->endings && !wants_only_denials)
             kinds |= kinds_of(rule->filter);
     }
     return kinds;
+}
+
+static unsigned endings_of(const Tt__Event *event)
+{
+    if (event->kind_case != TT__EVENT__KIND_TASK_END)
+        return 0;
+
+    const Tt__TaskEnd *end = event->task_end;
+    return (ending_is_limit(end->reason) ? 1U << ENDING_LIMIT : 0) |
+           (strcmp(end->reason, "killed") == 0 ? 1U << ENDING_KILLED : 0) |
+           (ending_count_withheld(end) ? 1U << ENDING_WITHHELD : 0);
 }
 
 bool rules_match(const struct alert_rule *rule, const Tt__Event *event)
@@ -41,6 +53,7 @@ bool rules_match(const struct alert_rule *rule, const Tt__Event *event)
     };
 
     return (!rule->verdicts || (rule->verdicts & 1U << (event->verdict & 31))) &&
+           (!rule->endings || (rule->endings & endings_of(event))) &&
            filter_match_summary(rule->filter, &summary) &&
            filter_match_identity(rule->filter, &identity) &&
            filter_match_fields(rule->filter, event);

@@ -27,7 +27,7 @@ static const struct cli_syntax syntax = {
             "\n"
             "Exits with the command's code, 128+N for signal N, 125 for tasktrail's own failure\n"
             "or a task that ended first, 126 where the command cannot be run, and 127 where it\n"
-            "is not found.\n"
+            "is not found. --end exits 123 where outputs were withheld.\n"
             "\n"
             "Example:\n"
             "  task=$(sudo tasktrail run --detach)\n"
@@ -135,22 +135,29 @@ static int run_inside(const struct exec *exec, bool is_first_word)
 
 static int run_outside(struct exec *exec)
 {
+    const char *dir = exec->dir ?: state_dir(), *task = exec->order.task_id;
     uint64_t since = clock_ns(CLOCK_REALTIME);
     struct guest_outcome outcome = {0};
     struct error err;
     int status = cli_need_root("exec", &err);
 
     streams_occupy();
-    exec->order.state_dir = exec->dir ?: state_dir();
+    exec->order.state_dir = dir;
     if (status == 0)
         status = exec->ends_task ? guest_end_task(&exec->order, &err)
                                  : guest_run(&exec->order, &outcome, &err);
     if (status < 0) {
         cli_fail(&err);
+        if (outcome.has_task_ended || status == -ENOENT)
+            summary_print_ending(dir, task, false);
         return EXIT_RUN_FAILED;
     }
+    if (exec->ends_task)
+        return summary_print_ending(dir, task, true);
     if (outcome.had_denials)
-        summary_print(exec->order.state_dir, exec->order.task_id, outcome.process, since);
+        summary_print(dir, task, outcome.process, since);
+    if (outcome.has_task_ended)
+        summary_print_ending(dir, task, false);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 

@@ -61,6 +61,16 @@ static void warn_about_rule(const struct policy *policy, const struct rule *rule
                rule->label, rule->path);
 }
 
+static void warn_about_limits(const struct policy *policy)
+{
+    const struct limit *disk = &policy->limits[LIMIT_DISK], *memory = &policy->limits[LIMIT_MEMORY];
+
+    if (memory->value && disk->value >= memory->value)
+        report("%s:%u: warning: %s: scratch space counts as memory, so the task reaches %s first: "
+               "keep disk below memory",
+               policy->file, disk->line, disk->label, memory->label);
+}
+
 int cmd_policy_check(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -90,6 +100,7 @@ int cmd_policy_check(int argc, char **argv)
         if (request.policy->rules[i].origin == ORIGIN_POLICY)
             warn_about_rule(request.policy, &request.policy->rules[i]);
     }
+    warn_about_limits(request.policy);
     if (request.automaton->coarse)
         report("%s: warning: with this many paths and globs, every rule is enforced, but some "
                "events will say \"%s\" in place of the rule",

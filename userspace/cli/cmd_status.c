@@ -1,5 +1,6 @@
 /* tasktrail status */
 #include "userspace/cli/facts.h"
+#include "userspace/cli/switch_targets.h"
 #include "userspace/task/hold.h"
 #include "userspace/task/launch.h"
 
@@ -7,11 +8,23 @@ static const char help[] =
     "Usage: tasktrail status [--format text|json]\n"
     "\n"
     "Shows the collector's pid, its backlog and its losses. The counts are since it started.\n"
-    "`held` says whether new tasks are refused, and `hold` by whom.\n"
+    "`frozen` counts the tasks that wait for `thaw`. `held` says whether new tasks are\n"
+    "refused, and `hold` by whom.\n"
     "Exits 1 where no collector is running.\n"
     "\n"
     "Example:\n"
     "  sudo tasktrail status --format json\n";
+
+static void describe_frozen(struct facts *facts)
+{
+    struct error err;
+    int count = targets_count_frozen(state_dir(), &err);
+
+    if (count < 0)
+        report("warning: cannot count the frozen tasks: %s", err.text);
+    else
+        facts_number(facts, "frozen", count);
+}
 
 static void describe(struct facts *facts, const Ctl__Collector *collector)
 {
@@ -20,6 +33,7 @@ static void describe(struct facts *facts, const Ctl__Collector *collector)
     facts_text(facts, "host", collector->host);
     facts_text(facts, "engine", *collector->lsm_problem ? "landlock" : "lsm");
     facts_number(facts, "tasks", collector->running_tasks);
+    describe_frozen(facts);
     facts_number(facts, "events", collector->events);
     facts_number(facts, "denials", collector->denials);
     facts_number(facts, "lost", collector->lost);

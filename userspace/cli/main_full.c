@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "userspace/cli/cli.h"
+#include "userspace/cli/summary.h"
 
 /* clang-format off */
 static const struct cli_command commands[] = {
@@ -12,6 +13,7 @@ static const struct cli_command commands[] = {
     {"status", cmd_status},
     {"stop", cmd_stop},
     {"emit", cmd_emit_outside},
+    {"exec", cmd_exec_ending},
     {"mcp", cmd_mcp_outside},
     {"policy", cmd_policy},
     {"kafka", cmd_kafka},

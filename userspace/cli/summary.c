@@ -4,34 +4,55 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "userspace/base/spawn.h"
 #include "userspace/base/state.h"
 #include "userspace/cli/cli.h"
 
-void summary_print(const char *state_dir, const char *task, const char *process, uint64_t since)
+/* `argv` leaves its first place for the program. Returns an exit code. */
+static int ask_full(const char *question, const char **argv)
 {
-    char path[PATH_MAX], time[24];
+    char path[PATH_MAX];
     struct error err;
     sigset_t none;
 
     if (program_path("tasktrail-full", path, &err) < 0) {
-        report("cannot say what was blocked: %s", err.text);
-        return;
+        report("cannot say %s: %s", question, err.text);
+        return EXIT_RUN_FAILED;
     }
-    snprintf(time, sizeof(time), "%" PRIu64, since);
+    argv[0] = path;
+    /* A caller that ignores it would leave no status to wait for. */
+    signal(SIGCHLD, SIG_DFL);
 
     pid_t pid = fork();
     if (pid > 0) {
-        spawn_wait(pid);
-        return;
+        int status = spawn_wait(pid);
+
+        return status >= 0 && WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_RUN_FAILED;
     }
     if (pid == 0) {
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
-        execl(path, path, "--dir", state_dir, "policy", "denials", task, process, time, NULL);
+        execv(path, (char **)argv);
     }
-    report("cannot say what was blocked: %s", strerror(errno));
+    report("cannot say %s: %s", question, strerror(errno));
     if (pid == 0)
-        _exit(EXIT_FAILED);
+        _exit(EXIT_RUN_FAILED);
+    return EXIT_RUN_FAILED;
+}
+
+void summary_print(const char *state_dir, const char *task, const char *process, uint64_t since)
+{
+    char time[24];
+
+    snprintf(time, sizeof(time), "%" PRIu64, since);
+    ask_full("what was blocked", (const char *[]){NULL, "--dir", state_dir, "policy", "denials",
+                                                  task, process, time, NULL});
+}
+
+int summary_print_ending(const char *state_dir, const char *task, bool has_ended_it)
+{
+    return ask_full("how the task ended", (const char *[]){NULL, "--dir", state_dir, "exec", task,
+                                                           has_ended_it ? "--end" : NULL, NULL});
 }

@@ -1,7 +1,17 @@
-/* How `run` and `exec` say what was blocked: only the full executable can read the journal. */
+/* How `run` and `exec` say what happened: only the full executable can read the journal. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* With `process`, only of it and its descendants, whose events are all later than `since`. */
 void summary_print(const char *state_dir, const char *task, const char *process, uint64_t since);
+
+/*
+ * Names the limit or kill that ended a task, and with `has_ended_it` its withheld outputs. Returns
+ * the exit code that these call for, or 0.
+ */
+int summary_print_ending(const char *state_dir, const char *task, bool has_ended_it);
+
+/* Its other half, in the full executable. */
+int cmd_exec_ending(int argc, char **argv);

@@ -184,6 +184,21 @@ static size_t print_changed(struct pull *pull)
     return count;
 }
 
+/* A filter that matches nothing may be mistyped, while the tasks that it meant run on. */
+static void explain_no_change(struct pull *pull)
+{
+    bool thaws = pull->order->verb == SWITCH_THAW;
+
+    if (thaws && pull->hold_change)
+        return;
+    if (pull->targets.count) {
+        report("%s", thaws ? "nothing was frozen" : "already frozen");
+        return;
+    }
+    report("no running task matches");
+    pull->has_failed = pull->order->filter != NULL;
+}
+
 static void act(struct pull *pull)
 {
     enum switch_verb verb = pull->order->verb;
@@ -202,9 +217,7 @@ static void act(struct pull *pull)
     if (pull->hold_change)
         record(pull, SPOOL_HOST, pull->hold_change);
     if (!changed && !pull->has_failed && !pull->targets.are_incomplete)
-        report("%s", !pull->targets.count  ? "no running task matches"
-                     : verb == SWITCH_THAW ? "nothing was frozen"
-                                           : "already frozen");
+        explain_no_change(pull);
     if (changed && verb == SWITCH_KILL)
         switch_wait_sealed(&pull->targets);
     else if ((changed || pull->hold_change) && !pull->has_lost_record)

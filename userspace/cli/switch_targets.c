@@ -5,6 +5,7 @@
 
 #include "userspace/base/wire.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/task/brake.h"
 
 #define OPEN_TASKS                                                                                \
     "SELECT task, resume FROM open_stream JOIN stream USING (id) WHERE task NOT LIKE '@%' ORDER " \
@@ -160,6 +161,30 @@ int targets_count_unsealed(const struct targets *targets, struct error *err)
     int r = tables_open_reader(targets->state_dir, &sql, err);
 
     return r < 0 ? r : count_open(targets, sql, err);
+}
+
+static int count_frozen(struct sql *sql, struct error *err)
+{
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    int count = 0, r;
+
+    for (r = sql_query(sql, &row, OPEN_TASKS, NULL); r > 0; r = sql_next(sql, row)) {
+        CLEANUP(targets_free) struct targets one = {0};
+
+        if ((r = add_target(&one, row, err)) < 0)
+            return r;
+        count += one.count && brake_is_frozen(one.list->cgroup_fd) &&
+                 !brake_is_condemned(one.list->cgroup_fd, NULL);
+    }
+    return r < 0 ? sql_fail(sql, r, "read the journal", err) : count;
+}
+
+int targets_count_frozen(const char *state_dir, struct error *err)
+{
+    CLEANUP(sql_closep) struct sql *sql = NULL;
+    int r = tables_open_reader(state_dir, &sql, err);
+
+    return r < 0 ? r : count_frozen(sql, err);
 }
 
 int targets_workdir(const struct targets *targets, const struct target *target, struct buf *path,

@@ -27,6 +27,9 @@ int targets_find(struct targets *targets, char *const *ids, const struct filter 
 /* Returns how many of the changed ones still have an open history. */
 int targets_count_unsealed(const struct targets *targets, struct error *err);
 
+/* Returns how many running tasks wait for a `thaw`, by their cgroups. */
+int targets_count_frozen(const char *state_dir, struct error *err);
+
 /* The task's working folder, as it sees it. */
 int targets_workdir(const struct targets *targets, const struct target *target, struct buf *path,
                     struct error *err);

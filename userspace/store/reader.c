@@ -12,6 +12,7 @@
 #define END_BIT EVENT_KIND_BIT(TT__EVENT__KIND_TASK_END)
 #define SEAL_BIT EVENT_KIND_BIT(TT__EVENT__KIND_SEAL)
 #define GAP_BIT EVENT_KIND_BIT(TT__EVENT__KIND_GAP)
+#define ACTION_BIT EVENT_KIND_BIT(TT__EVENT__KIND_ACTION)
 #define BLOB_BIT EVENT_KIND_BIT(TT__EVENT__KIND_BLOB)
 #define AGENT_BITS (0xffffULL * EVENT_KIND_BIT(TT__EVENT__KIND_MODEL_CALL))
 
@@ -44,7 +45,7 @@ struct reader {
     /* For tasks: what is known of the current one. */
     Tt__Event *start, *end;
     uint64_t gaps, lost;
-    bool lost_more, matched;
+    bool lost_more, is_frozen, matched;
 };
 
 static void pass_progress(struct source_sink *sink, uint64_t done, uint64_t total)
@@ -364,9 +365,17 @@ static bool wants_for_task(struct source_sink *sink, const struct stream_info *s
 {
     struct reader *reader = (struct reader *)sink;
 
-    (void)stream;
     return (summary->kinds & (START_BIT | END_BIT | GAP_BIT)) ||
+           ((summary->kinds & ACTION_BIT) && !(stream->summary.kinds & END_BIT)) ||
            (!reader->matched && filter_match_summary(reader->filter, summary));
+}
+
+static void note_action(struct reader *reader, const char *action)
+{
+    if (strcmp(action, "freeze") == 0)
+        reader->is_frozen = true;
+    else if (strcmp(action, "thaw") == 0 || strcmp(action, "kill") == 0)
+        reader->is_frozen = false;
 }
 
 static int take_for_task(struct source_sink *sink, const struct stream_info *stream,
@@ -386,6 +395,8 @@ static int take_for_task(struct source_sink *sink, const struct stream_info *str
         reader->gaps++;
         reader->lost_more |= !event->gap->size_case;
         reader->lost += event->gap->size_case ? event->gap->lost : 0;
+    } else if (event->kind_case == TT__EVENT__KIND_ACTION) {
+        note_action(reader, event->action->action);
     } else if (event->kind_case == TT__EVENT__KIND_TASK_END && !reader->end) {
         reader->end = TAKE(event);
     } else if (event->kind_case == TT__EVENT__KIND_TASK_START && !reader->start) {
@@ -413,7 +424,7 @@ static int list_task(struct reader *reader, const struct stream_info *stream, st
     event_destroy(TAKE(reader->start));
     event_destroy(TAKE(reader->end));
     reader->gaps = reader->lost = 0;
-    reader->lost_more = false;
+    reader->lost_more = reader->is_frozen = false;
     reader->matched = !filter_picks_events(reader->filter);
 
     int r = reader->source->read(reader->source, stream, err);
@@ -423,8 +434,13 @@ static int list_task(struct reader *reader, const struct stream_info *stream, st
         !filter_match_labels(reader->filter, reader->start ? reader->start->task_start : NULL))
         return 0;
 
-    struct reader_task task = {stream,       reader->start, reader->end,
-                               reader->gaps, reader->lost,  reader->lost_more};
+    struct reader_task task = {stream,
+                               reader->start,
+                               reader->end,
+                               reader->gaps,
+                               reader->lost,
+                               reader->lost_more,
+                               reader->is_frozen && !(stream->summary.kinds & END_BIT)};
     if (task.end)
         task.lost = MAX(task.lost, task.end->task_end->lost);
     return reader->output->task(reader->output->context, &task, err);

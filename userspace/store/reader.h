@@ -47,6 +47,8 @@ struct reader_task {
     uint64_t lost;
     /* There is a gap of unknown size. */
     bool lost_more;
+    /* It has not ended, and no `thaw` or `kill` follows its last `freeze`. */
+    bool is_frozen;
 };
 
 /* Also where `end` could not be read. */

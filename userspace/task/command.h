@@ -4,9 +4,12 @@
 #include <stdbool.h>
 
 /* As env(1) has them. */
+#define EXIT_WITHHELD 123
 #define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
+/* For a command that succeeded in a task at its limit: as if the kill had come first. */
+#define EXIT_AT_LIMIT 137
 
 /* In a session of its own, with signals as a new program expects them. Returns only an errno. */
 int command_exec(char **argv, bool takes_terminal);

@@ -76,6 +76,7 @@ static int settle(struct guest *guest, bool until_end, struct error *err)
         if (r < 0)
             return error_set(err, r, "the task's events are not all stored yet: %s", err->text);
         guest->outcome.had_denials = !reply->is_running || reply->denials != guest->earlier_denials;
+        guest->outcome.has_task_ended = !reply->is_running;
         if (!until_end || !reply->is_running)
             return 0;
         if (clock_ms() > deadline)
@@ -206,6 +207,7 @@ int guest_run(const struct guest_order *order, struct guest_outcome *outcome, st
     streams_cut_off(&guest.streams);
     streams_close(&guest.streams);
     r = settle(&guest, status == -EPIPE, status < 0 ? &ignored : err);
+    outcome->has_task_ended = guest.outcome.has_task_ended;
     if (status < 0 || r < 0)
         return status < 0 ? status : r;
     *outcome = guest.outcome;

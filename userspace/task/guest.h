@@ -19,6 +19,8 @@ struct guest_outcome {
     char process[32];
     /* Something in the task was denied meanwhile, or nobody could say. */
     bool had_denials;
+    /* The task's history is complete. This is set also where guest_run() fails. */
+    bool has_task_ended;
 };
 
 /* Returns the command's wait status, once its events are in the journal. */

@@ -29,3 +29,9 @@ size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files);
 
 /* Once the task has ended: whether an output was withheld. */
 bool transfer_withheld(const struct transfer *transfer);
+
+/* Of outputs that are named on standard error. The record names the rest. */
+#define TRANSFER_MAX_REPORTS 50
+
+/* Says what became of an output that has a cause in `withheld`. */
+void transfer_report_output(const Tt__File *file);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "userspace/base/ending.h"
 #include "userspace/base/text.h"
 #include "userspace/base/walk.h"
 #include "userspace/task/transfer_left.h"
@@ -12,8 +13,6 @@
 
 /* Holes cost a task nothing, and cost us time and the host its disk. This is for all files. */
 #define MAX_HOLE_BYTES (64U << 20)
-/* The record names the rest. */
-#define MAX_REPORTS 50
 #define MAX_SPARE_NAMES 1000
 #define BLOCK_SIZE 512
 
@@ -144,8 +143,7 @@ static int copy_beside(struct output *output, int folder_fd, const struct copy *
         r = place_copy(folder_fd, name, copy);
     }
     if (r == 0)
-        withhold(output, "exists",
-                 "--out has something else of that name, so this one ends in .~%d~", number);
+        withhold(output, "exists", ENDING_RENAMED_NOTE ", so this one ends in .~%d~", number);
     return r;
 }
 
@@ -177,13 +175,22 @@ static void collect(struct fetching *fetching, struct output *output)
         deliver(fetching, output, fd);
 }
 
+void transfer_report_output(const Tt__File *file)
+{
+    bool is_renamed = ending_is_renamed(file);
+
+    report("%s %.*s%s: %s", is_renamed ? "delivered" : "withheld", (int)file->path.len,
+           file->path.len ? (const char *)file->path.data : "",
+           is_renamed ? " under another name" : "", file->note);
+}
+
 static int record(struct fetching *fetching, struct output *output, const char *path)
 {
     output->file.path = bytes_of(path, strnlen(path, LIST_MAX_PATH));
     if (*output->file.withheld) {
         fetching->transfer->has_withheld = true;
-        if (fetching->withheld_count++ < MAX_REPORTS || !output->entry)
-            report("withheld %.*s: %s", LIST_MAX_PATH, path, output->note);
+        if (fetching->withheld_count++ < TRANSFER_MAX_REPORTS || !output->entry)
+            transfer_report_output(&output->file);
     }
     return file_list_add(&fetching->transfer->outputs, &output->file);
 }
@@ -242,7 +249,7 @@ int outputs_fetch(struct transfer *transfer, struct watch *watch, struct error *
     int r = walk_outputs(&fetching, watch) ?: fetching.problem;
     watch->end.outputs = transfer->outputs.files;
     watch->end.n_outputs = transfer->outputs.count;
-    if (fetching.withheld_count > MAX_REPORTS)
+    if (fetching.withheld_count > TRANSFER_MAX_REPORTS)
         report("withheld %zu outputs in all, which the task's task_end event names",
                fetching.withheld_count);
     return r < 0 ? error_sys(err, r, "cannot collect all of the task's outputs") : 0;

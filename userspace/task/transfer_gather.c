@@ -25,8 +25,7 @@ struct gathering {
     bool has_words;
 };
 
-static void decide_keeping(struct gathering *gathering, const struct input *input, bool fits,
-                           Tt__File *file)
+static void decide_keeping(struct gathering *gathering, bool fits, Tt__File *file)
 {
     struct finding finding = searcher_finish(gathering->searcher);
 
@@ -38,7 +37,6 @@ static void decide_keeping(struct gathering *gathering, const struct input *inpu
     file->note = !fits           ? "not kept: a record keeps 8 MiB of a file, and 64 MiB in all"
                  : finding.shape ? "not kept: it holds a secret"
                                  : "not kept: it cannot be searched for secrets";
-    report("warning: the content of the input %s is %s", input->path, file->note);
 }
 
 static int hash_input(struct gathering *gathering, struct input *input)
@@ -66,7 +64,7 @@ static int hash_input(struct gathering *gathering, struct input *input)
     file.size = digest.size;
     file.executable = input->mode & S_IXUSR;
     if (gathering->searcher)
-        decide_keeping(gathering, input, fits, &file);
+        decide_keeping(gathering, fits, &file);
     if (file_list_add(list, &file) < 0)
         return error_sys(gathering->err, ENOMEM, "--in %s", input->source);
     input->file = list->files[list->count - 1];
@@ -245,8 +243,11 @@ static int admit(struct transfer *transfer, struct error *err)
         input->is_left_out = denial;
         if (denial && !(left_out && path_is_within(input->source, left_out)))
             report("warning: --in leaves out %s (%s)", left_out = input->source, denial);
-        if (!denial && input->file)
-            transfer->admitted[count++] = input->file;
+        if (denial || !input->file)
+            continue;
+        transfer->admitted[count++] = input->file;
+        if (*input->file->note)
+            report("warning: the content of the input %s is %s", input->path, input->file->note);
     }
     return inputs_fit(transfer, err);
 }

@@ -1,4 +1,5 @@
 /* The files that went into a task and came out of it. */
+#include "userspace/base/ending.h"
 #include "userspace/view/describe.h"
 
 #include "userspace/view/describe_parts.h"
@@ -11,7 +12,7 @@ void describe_files(const struct pen *pen, Tt__File *const *files, size_t count,
     size_t seen = 0;
 
     for (size_t i = 0; i < count; i++) {
-        if ((*files[i]->withheld != '\0') != withheld || (seen++ >= NAMES_LIMIT && !pen->whole))
+        if (ending_is_withheld(files[i]) != withheld || (seen++ >= NAMES_LIMIT && !pen->whole))
             continue;
         if (seen == 1)
             buf_printf(pen->out, "  (%s ", title);
@@ -32,8 +33,8 @@ void describe_file(struct buf *out, const Tt__File *file, bool is_input, bool wh
 {
     const struct pen *pen = &(struct pen){out, whole};
 
-    buf_add_text(out, is_input ? "in" : *file->withheld ? "WITHHELD as " : "out");
-    if (!is_input && *file->withheld)
+    buf_add_text(out, is_input ? "in" : ending_is_withheld(file) ? "WITHHELD as " : "out");
+    if (!is_input && ending_is_withheld(file))
         add_name(pen, bytes_of_text(file->withheld));
     if (file->size || *file->sha256) {
         buf_add_text(out, ", ");

@@ -1,5 +1,6 @@
 /* Rendered from the schema's descriptors, so that a new kind or field needs no code here. */
 #include "userspace/view/flat.h"
+#include "userspace/base/ending.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -311,6 +312,12 @@ void flat_add_task(struct buf *out, const struct reader_task *task)
         add_named(out, &task->end->task_end->base, "signal");
         add_named(out, &task->end->task_end->base, "reason");
     }
+    if (task->is_frozen) {
+        json_add_name(out, "frozen");
+        buf_add_text(out, "true");
+    }
+    if (task->end && ending_count_withheld(task->end->task_end))
+        json_add_number_member(out, "withheld", ending_count_withheld(task->end->task_end));
     json_add_number_member(out, "events", stream->summary.events);
     json_add_number_member(out, "denials", stream->summary.denied);
     json_add_number_member(out, "would_deny", stream->summary.would_deny);

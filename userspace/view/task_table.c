@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/ending.h"
 #include "userspace/view/describe.h"
 #include "userspace/view/words.h"
 
@@ -46,9 +47,13 @@ static void add_course(struct task_table *table, const struct reader_task *task)
     if (task->end) {
         words_add_duration(cell(table, ""), (MAX(task->end->time, start) - start) / NS_PER_MS);
         describe_ending(cell(table, ""), task->end->task_end);
+        if (ending_count_withheld(task->end->task_end))
+            buf_printf(&table->cells, ", %zu withheld", ending_count_withheld(task->end->task_end));
     } else {
         buf_add_text(cell(table, ""), "-");
-        buf_add_text(cell(table, STYLE_BOLD), reader_task_ended(task) ? "ended" : "running");
+        buf_add_text(cell(table, STYLE_BOLD), reader_task_ended(task) ? "ended"
+                                              : task->is_frozen       ? "frozen"
+                                                                      : "running");
     }
 }
 
