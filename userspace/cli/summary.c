@@ -21,7 +21,6 @@ static int ask_full(const char *question, const char **argv)
         report("cannot say %s: %s", question, err.text);
         return EXIT_RUN_FAILED;
     }
-    argv[0] = path;
     /* A caller that ignores it would leave no status to wait for. */
     signal(SIGCHLD, SIG_DFL);
 
@@ -34,25 +33,28 @@ static int ask_full(const char *question, const char **argv)
     if (pid == 0) {
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
+        argv[0] = path;
         execv(path, (char **)argv);
+        report("cannot say %s: %s", question, strerror(errno));
+        _exit(EXIT_RUN_FAILED);
     }
     report("cannot say %s: %s", question, strerror(errno));
-    if (pid == 0)
-        _exit(EXIT_RUN_FAILED);
     return EXIT_RUN_FAILED;
 }
 
 void summary_print(const char *state_dir, const char *task, const char *process, uint64_t since)
 {
     char time[24];
+    const char *argv[] = {NULL, "--dir", state_dir, "policy", "denials", task, process, time, NULL};
 
     snprintf(time, sizeof(time), "%" PRIu64, since);
-    ask_full("what was blocked", (const char *[]){NULL, "--dir", state_dir, "policy", "denials",
-                                                  task, process, time, NULL});
+    ask_full("what was blocked", argv);
 }
 
 int summary_print_ending(const char *state_dir, const char *task, bool has_ended_it)
 {
-    return ask_full("how the task ended", (const char *[]){NULL, "--dir", state_dir, "exec", task,
-                                                           has_ended_it ? "--end" : NULL, NULL});
+    const char *flag = has_ended_it ? "--end" : NULL;
+    const char *argv[] = {NULL, "--dir", state_dir, "exec", task, flag, NULL};
+
+    return ask_full("how the task ended", argv);
 }
