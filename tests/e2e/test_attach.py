@@ -249,3 +249,52 @@ def test_what_cannot_be_a_task_is_refused(trail, make, place):
     running.communicate()
     trail.cli("detach", task)
     assert worker.do("fetch()") == "ok"
+
+
+def test_exec_says_why_it_cannot_and_keep_still_kills(trail, make, place):
+    cgroup = make()
+    worker = make(cgroup)
+    task = attach(trail, cgroup)
+    for words in (["--", "true"], ["--end"]):
+        done = trail.cli("exec", task, *words, check=False)
+        assert done.returncode == 125 and "is attached" in done.stderr
+        assert "no task" not in done.stderr
+    done = trail.cli("kill", task, "--keep", place)
+    assert "a mount namespace of its own" in done.stderr and not list(place.iterdir())
+    assert worker.process.wait() == -signal.SIGKILL
+
+
+def test_keep_takes_no_folder_that_is_shared_with_the_host(trail, make, place):
+    cgroup = make()
+    (cgroup / "deep").mkdir()
+    worker = make(cgroup / "deep")
+    assert worker.do("import ctypes; assert ctypes.CDLL(None).unshare(0x20000) == 0") == "ok"
+    own_tmp = "mount --make-rprivate / && mount -t tmpfs own /tmp && echo mine >/tmp/note"
+    assert worker.do(f"assert os.system({own_tmp!r}) == 0") == "ok"
+    task = attach(trail, cgroup)
+    trail.cli("kill", task, "--keep", place)
+    assert sorted(os.listdir(place / task)) == ["left-out.txt", "tmp"]
+    assert (place / task / "tmp/note").read_text() == "mine\n"
+    assert (place / task / "left-out.txt").read_text() == "shm/: shared with the host\n"
+
+
+def test_readers_know_a_process_that_entered(trail, make, place):
+    cgroup = make()
+    worker = make(cgroup)
+    for number in range(30):
+        (place / str(number)).touch()
+    task = attach(trail, cgroup, "--audit")
+    assert worker.do(f"[open(f'{place}/{{n}}') for n in range(30)]; fetch()") == "ok"
+    worker.move(make())
+    trail.cli("detach", task)
+
+    (connect,) = select(trail.events(task), kind="connect")
+    why = trail.cli("why", task, str(connect["seq"])).stdout
+    assert f"{worker.pid} {os.path.realpath(PYTHON)}, enter" in why
+    replay = trail.cli("replay", task).stdout
+    assert f"(attached to {cgroup})" in replay and "leave: " in replay
+    assert len(select(trail.events(task), kind="open", verdict="would_deny")) == 30
+    assert len(trail.json("alert", "--dry-run", task)) == 1
+    lines = trail.cli("log", task, "--kind", "action", "--format", "ocsf").stdout.splitlines()
+    actors = [json.loads(line)["actor"].get("process", {}).get("pid") for line in lines]
+    assert actors == [worker.pid, worker.pid, None]

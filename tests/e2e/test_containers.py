@@ -97,6 +97,8 @@ def test_capabilities_lead_round_no_rule(runc, engine, network):
         assert runc.run("sh", "-c", script, policy={**policy, "mode": "audit"}, **options).stdout
         denied = runc.run("sh", "-c", script, policy=policy, **options)
         assert not denied.stdout and denied.select(op="mount", verdict="denied", path="/tmp")
+        assert "have the runtime make it" in runc.trail.cli("policy", "learn", denied.id).stdout
+        assert '"Mount"' in runc.trail.cli("log", denied.id, "--denied", "--format", "ocsf").stdout
 
 
 @pytest.mark.kernel
@@ -185,8 +187,39 @@ def test_a_policy_is_chosen_from_the_hosts_folder(runc, network, place):
     assert runc.run(*FETCH, **options).code == 1
 
 
-def test_the_kill_switch_reaches_a_container(runc):
+def test_the_kill_switch_reaches_a_container_and_keeps_its_files(runc, place):
     with runc.running() as name:
-        runc.trail.cli("kill", name)
+        assert runc.call("exec", name, "sh", "-c", "echo loot >/tmp/found").returncode == 0
+        runc.trail.cli("kill", name, "--keep", place)
         wait_for(lambda: runc.call("state", name).returncode, "the runtime to notice")
     assert end_of(runc.trail.events(name))["reason"] == "killed"
+    assert (place / name / "tmp/found").read_text() == "loot\n"
+    assert (place / name / "work/notes").read_text() == "public\n"
+
+
+def test_a_draft_has_the_containers_paths_and_not_the_hosts(runc, place):
+    """The host has a link and a secret at the places where the container has its own folders."""
+    (place / "link").symlink_to("/var/elsewhere")
+    (place / "data").mkdir()
+    (place / "data/id_rsa").touch()
+    inside = runc.root / place.relative_to("/")
+    (inside / "data").mkdir(parents=True)
+    (inside / "link").write_text("a file\n")
+    command = ("sh", "-c", f"cat {place}/link && ls {place}/data")
+    task = runc.run(*command, policy={"mode": "audit"})
+    draft = runc.trail.cli("policy", "learn", task.id).stdout
+    assert f"- {place}/link\n" in draft and f"- {place}/data" in draft
+    assert "elsewhere" not in draft and "id_rsa" not in draft
+
+    (place / "draft.yaml").write_text(draft)
+    notes = {"tasktrail.policy": str(place / "draft.yaml")}
+    again = runc.run(*command, notes=notes, hook=["--audit"])
+    assert (again.code, again.denials) == (0, [])
+
+
+def test_explain_resolves_paths_in_the_containers_root(runc, place):
+    (place / "policy.yaml").write_text("files: {deny: [/keys]}")
+    words = ["policy", "explain", place / "policy.yaml", "--workdir", "/app", "read"]
+    (answer,) = runc.trail.json(*words, "private/key", "--root", runc.root)
+    assert (answer["path"], answer["rule"]) == (KEY, "files.deny: /keys")
+    assert "takes a folder" in runc.trail.cli(*words, KEY, "--root", "/no", check=False).stderr

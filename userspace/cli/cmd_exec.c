@@ -147,8 +147,10 @@ static int run_outside(struct exec *exec)
         status = exec->ends_task ? guest_end_task(&exec->order, &err)
                                  : guest_run(&exec->order, &outcome, &err);
     if (status < 0) {
-        cli_fail(&err);
-        if (outcome.has_task_ended || status == -ENOENT)
+        /* An attached task has no door either, and the journal tells the two apart. */
+        if (status != -ENOENT || summary_print_ending(dir, task, false) != EXIT_CANNOT_ENTER)
+            cli_fail(&err);
+        if (outcome.has_task_ended && status != -ENOENT)
             summary_print_ending(dir, task, false);
         return EXIT_RUN_FAILED;
     }

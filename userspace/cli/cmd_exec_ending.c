@@ -12,6 +12,7 @@
 struct ending {
     bool names_outputs;
     bool is_found;
+    bool is_attached;
     int code;
 };
 
@@ -63,6 +64,30 @@ static void on_trouble(void *context, const struct trouble *trouble)
         report("%s", trouble->words);
 }
 
+static int on_start(void *context, const struct reader_event *read, struct error *err)
+{
+    struct ending *ending = context;
+
+    (void)err;
+    ending->is_attached = read->event->task_start->cgroup.len;
+    return 1;
+}
+
+static int report_attached(struct reader_query query, struct ending *ending)
+{
+    struct reader_output output = {.event = on_start, .trouble = on_trouble, .context = ending};
+    struct error ignored;
+
+    query.filter = (struct filter){0};
+    if (filter_add(&query.filter, FILTER_KIND, "task_start", 0, &ignored) < 0 ||
+        reader_events(&query, &output, &ignored) < 0 || !ending->is_attached)
+        return EXIT_OK;
+    report("task %s is attached, and `exec` enters only a sandbox that `run` made. Use its "
+           "runtime's exec, which is recorded too; `tasktrail detach` or `kill` ends it",
+           query.task);
+    return EXIT_CANNOT_ENTER;
+}
+
 int cmd_exec_ending(int argc, char **argv)
 {
     struct ending ending = {.names_outputs = argc == 3 && strcmp(argv[2], "--end") == 0};
@@ -79,7 +104,9 @@ int cmd_exec_ending(int argc, char **argv)
     if (r >= 0)
         r = reader_events(&query, &output, &err);
     /* Without --end, `exec` may have been given a task that never was. */
-    if (ending.is_found || !ending.names_outputs)
+    if (!ending.is_found && !ending.names_outputs)
+        return report_attached(query, &ending);
+    if (ending.is_found)
         return ending.code;
     report("cannot say how task %s ended: %s", argv[1],
            r < 0 ? err.text : "its end is not in the journal");

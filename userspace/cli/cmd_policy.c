@@ -52,6 +52,8 @@ int cmd_policy_options(const struct cli_syntax *syntax, int argc, char **argv,
             code = cmd_policy_take_file(syntax, optarg, request);
         else if (option == POLICY_OPTION_WORKDIR)
             request->workdir = optarg;
+        else if (option == POLICY_OPTION_ROOT)
+            request->root = optarg;
         else if (option == POLICY_OPTION_AUDIT)
             request->audit = true;
         else if (!strcmp(optarg, "json") || !strcmp(optarg, "text"))
@@ -76,6 +78,13 @@ static int find_workdir(const char *given, char **out, struct error *err)
     return 0;
 }
 
+static int find_workdir_in(const char *root, const char *given, char **out, struct error *err)
+{
+    int r = path_resolve_in(root, "/", given, out, NULL);
+
+    return r < 0 ? error_sys(err, r, "cannot use the working folder %s", given) : 0;
+}
+
 /* The folder need not exist yet, and is not made. */
 static int find_state_dir(char **out, struct error *err)
 {
@@ -91,15 +100,19 @@ int cmd_policy_prepare(struct policy_request *request, struct error *err)
     AUTO_FREE char *state = NULL;
     int r = policy_load(request->file, &request->policy, err);
 
-    if (r == 0 && request->workdir)
+    if (r == 0 && request->root)
+        r = find_workdir_in(request->root, request->workdir ?: "/", &workdir, err);
+    else if (r == 0 && request->workdir)
         r = find_workdir(request->workdir, &workdir, err);
     if (r == 0)
         r = find_state_dir(&state, err);
     if (r < 0)
         return r;
     request->policy->audit |= request->audit;
-    r = policy_resolve(request->policy,
-                       &(struct policy_places){.workdir = workdir, .state_dir = state}, err);
+    r = policy_resolve(
+        request->policy,
+        &(struct policy_places){.workdir = workdir, .state_dir = state, .root = request->root},
+        err);
     return r < 0 ? r : files_compile(request->policy, &request->automaton, err);
 }
 

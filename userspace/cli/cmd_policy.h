@@ -9,6 +9,7 @@
 enum policy_option {
     POLICY_OPTION_POLICY = 1,
     POLICY_OPTION_WORKDIR,
+    POLICY_OPTION_ROOT,
     POLICY_OPTION_AUDIT,
     POLICY_OPTION_FORMAT,
 };
@@ -16,6 +17,8 @@ enum policy_option {
 struct policy_request {
     const char *file;
     const char *workdir;
+    /* For the policy of an attached task: the folder that is its /. */
+    const char *root;
     bool audit;
     bool json;
 

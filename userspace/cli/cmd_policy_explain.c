@@ -20,6 +20,7 @@ static const char help[] =
     "\n"
     "  --policy FILE       The same as FILE; without either, the default policy\n"
     "  --workdir DIR       The working folder that relative paths start from\n"
+    "  --root DIR          As for an attached task or a container whose / is DIR\n"
     "  --audit             As under `run --audit`\n"
     "  --format text|json\n"
     "\n"
@@ -30,6 +31,7 @@ static const char help[] =
 static const struct option options[] = {
     {"policy", required_argument, NULL, POLICY_OPTION_POLICY},
     {"workdir", required_argument, NULL, POLICY_OPTION_WORKDIR},
+    {"root", required_argument, NULL, POLICY_OPTION_ROOT},
     {"audit", no_argument, NULL, POLICY_OPTION_AUDIT},
     {"format", required_argument, NULL, POLICY_OPTION_FORMAT},
     {0},
@@ -92,11 +94,11 @@ static size_t list_notes(const struct policy *policy, const struct answer *answe
         return count;
     }
     if (answer->judgement.rule == TT_RULE_OWN_LOOPBACK) {
-        if (policy->host_network)
+        if (policy_is_direct(policy))
             notes[count++] = "only where the task itself listens: the host's port needs a rule";
         return count;
     }
-    if (policy->host_network)
+    if (policy_is_direct(policy))
         notes[count++] = "for TCP and UDP; ICMP needs a rule with the port *";
     if (policy->cap_label)
         notes[count++] = "until the task has sent what network.max_bytes_out allows";
@@ -170,7 +172,8 @@ static int explain_path(const struct policy_request *request, enum access access
 {
     static const unsigned wants[] = {TT_MAY_READ, TT_MAY_WRITE, TT_MAY_EXEC};
     AUTO_FREE char *path = NULL;
-    int r = path_resolve(request->policy->workdir, target, &path, NULL), code = EXIT_OK;
+    int r = path_resolve_in(request->root, request->policy->workdir, target, &path, NULL),
+        code = EXIT_OK;
 
     if (r < 0) {
         report("cannot resolve %s: %s", target, strerror(-r));
@@ -232,7 +235,9 @@ static int explain_socket(const struct policy_request *request, const struct rul
     AUTO_FREE char *path = NULL;
     const char *name = unix_rule_name(target);
     bool is_abstract = unix_rule_is_abstract(target);
-    int r = is_abstract ? 0 : path_resolve(request->policy->workdir, name, &path, NULL);
+    int r = is_abstract
+                ? 0
+                : path_resolve_in(request->root, request->policy->workdir, name, &path, NULL);
 
     if (r < 0) {
         report("cannot resolve %s: %s", name, strerror(-r));
@@ -240,12 +245,12 @@ static int explain_socket(const struct policy_request *request, const struct rul
     }
 
     struct answer answer = {.access = ACCESS_CONNECT, .socket = path ? path : name};
-    if (path && policy_path_is_private(path))
+    if (path && !request->root && policy_path_is_private(path))
         answer.judgement = (struct tt_judgement){POLICY_RULE_OWN_SOCKET, TT_ALLOWED};
     else
         answer.judgement = unix_judge(request->policy, answer.socket);
     /* Not even audit mode leads out of a private network namespace. */
-    if (is_abstract && !request->policy->host_network)
+    if (is_abstract && !policy_is_direct(request->policy))
         answer.judgement.verdict = TT_DENIED;
     return print_answer(request, &answer);
 }
@@ -294,14 +299,14 @@ static bool looks_like_destination(const char *target)
 }
 
 /* A word with a dot could be either, so a file of that name decides. */
-static bool looks_like_name(const struct policy *policy, const char *target)
+static bool looks_like_name(const struct policy_request *request, const char *target)
 {
     CLEANUP(buf_free) struct buf path = {0};
     AUTO_FREE char *name = NULL;
     struct error err;
     struct stat st;
 
-    buf_printf(&path, "%s/%s", policy->workdir, target);
+    buf_printf(&path, "%s%s/%s", request->root ?: "", request->policy->workdir, target);
     return strchr(target, '.') && network_parse_name(target, strlen(target), &name, &err) == 0 &&
            !path.failed && lstat(path.data, &st) < 0;
 }
@@ -312,7 +317,7 @@ static int explain(const struct policy_request *request, enum access access, cha
         return explain_name(request, target);
     if (access == ACCESS_CONNECT || (access == ACCESS_ANY && looks_like_destination(target)))
         return explain_destination(request, access, target);
-    if (access == ACCESS_ANY && looks_like_name(request->policy, target)) {
+    if (access == ACCESS_ANY && looks_like_name(request, target)) {
         report("taking %s for a host name; write ./%s for a file", target, target);
         return explain_name(request, target);
     }
@@ -352,6 +357,8 @@ int cmd_policy_explain(int argc, char **argv)
         if (cmd_policy_take_file(&syntax, argv[optind + i], &request) != EXIT_OK)
             return EXIT_USAGE;
     }
+    if (request.root && !path_exists_in(request.root, "/"))
+        return cli_usage(&syntax, "--root takes a folder, not %s", request.root);
     if (cmd_policy_prepare(&request, &err) < 0)
         return cli_fail(&err);
     return explain(&request, kind, target);

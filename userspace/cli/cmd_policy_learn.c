@@ -105,6 +105,8 @@ static bool spare_python_cache(struct learn *learn, const struct remedy *remedy)
     if (remedy->kind != REMEDY_WRITE || !strstr(remedy->paths[0], "/__pycache__") ||
         !learn->setting.policy)
         return false;
+    if (learn->setting.is_attached)
+        return true;
 
     json_t *env = member(learn->setting.policy, "env"), *passed = json_object_get(env, "pass");
     for (size_t i = 0; i < json_array_size(passed); i++)
@@ -192,6 +194,11 @@ static void note_circumstances(struct lesson *lesson)
                    "INCOMPLETE: UDP and ICMP stay blocked, in audit mode and under this draft. "
                    "If the task needs them, uncomment namespace: host and their rules, run it with "
                    "--audit, and learn again.");
+    if (learn->setting.is_attached)
+        draft_note(learn, "It is for an attached task: the paths are those of its own file tree.");
+    if (learn->setting.only_observes_files)
+        draft_note(learn, "REVIEW: files could only be observed there. Use --audit, or leave out "
+                          "the rules for files, programs and unix sockets.");
     if (lesson->has_gaps)
         draft_note(learn, "INCOMPLETE: the history has gaps.");
     if (!lesson->has_ended)
@@ -213,7 +220,7 @@ static bool is_cut_short(const struct learn *learn)
 }
 
 /* The run's own rules may name what this host refuses. */
-static int check_draft(const struct buf *draft, struct error *err)
+static int check_draft(const struct buf *draft, bool is_attached, struct error *err)
 {
     CLEANUP(cmd_policy_free) struct policy_request request = {0};
     AUTO_CLOSE int fd = memfd_create("draft", MFD_CLOEXEC);
@@ -224,6 +231,7 @@ static int check_draft(const struct buf *draft, struct error *err)
         return error_sys(err, r, "cannot check the draft");
     snprintf(file, sizeof(file), "/proc/self/fd/%d", fd);
     request.file = file;
+    request.root = is_attached ? EMPTY_ROOT : NULL;
     r = cmd_policy_prepare(&request, err);
     if (r < 0)
         error_set(err, r, "the draft needs mending: draft%s",
@@ -252,7 +260,9 @@ static int print_draft(struct lesson *lesson)
     if (is_cut_short(learn))
         draft_note(learn, "INCOMPLETE: the task touched more than a draft can hold.");
     draft_write(learn, &lesson->reading.out);
-    return reading_finish(&lesson->reading, check_draft(&lesson->reading.out, &err), &err);
+    return reading_finish(&lesson->reading,
+                          check_draft(&lesson->reading.out, learn->setting.is_attached, &err),
+                          &err);
 }
 
 int cmd_policy_learn(int argc, char **argv)

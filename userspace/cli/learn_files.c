@@ -106,6 +106,9 @@ static void find_surplus(const struct learn *learn, const char *top, struct surp
     CLEANUP(tally_free) struct tally folders = {.limit = LEARN_MAX_PATHS};
 
     surplus->paths.limit = MAX_UNTOUCHED;
+    surplus->is_unknown = learn->setting.is_attached;
+    if (surplus->is_unknown)
+        return;
     tally_add(&folders, top, 0);
     TALLY_EACH (folder, &folders)
         search_folder(learn, folder->key, &folders, surplus);
@@ -191,7 +194,7 @@ static void draft_grant(struct learn *learn, const struct tally_entry *entry, en
 
     /* A run that could not write has not shown what it needs there. */
     bool denies_all = !is_write && learn->setting.audit && can_deny_all(&surplus);
-    if (is_write && surplus.is_unknown)
+    if (is_write && surplus.is_unknown && !learn->setting.is_attached)
         buf_add_text(&remark, "it must exist before the run");
     else if (surplus.is_unknown && (entry->marks & MARK_ABOVE))
         risk.words = "it grants all in that folder, which cannot be listed here";

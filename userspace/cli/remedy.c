@@ -63,7 +63,11 @@ int setting_read(struct setting *setting, const Tt__TaskStart *start, struct err
             json_loadb((char *)start->policy->json.data, start->policy->json.len, 0, NULL);
     setting->let_through.limit = MAX_LET_THROUGH;
     setting->audit = has_word(setting->policy, "mode", "audit");
+    setting->is_attached = start && start->cgroup.len;
+    setting->only_observes_files = setting->is_attached && (strcmp(start->engine, "lsm") != 0 ||
+                                                            !strcmp(start->isolation, "gvisor"));
     setting->host_network =
+        setting->is_attached ||
         has_word(json_object_get(setting->policy, "network"), "namespace", "host");
     setting->exec_allowlist = json_object_get(json_object_get(setting->policy, "exec"), "allow");
     read_destinations(setting);
@@ -197,8 +201,9 @@ static bool has_cut_path(const Tt__Event *event)
 }
 
 /* As `run` would resolve it in a rule, so that what is weighed is what would be granted. */
-static char *resolve(ProtobufCBinaryData path, bool is_entry)
+static char *resolve(const struct setting *setting, ProtobufCBinaryData path, bool is_entry)
 {
+    const char *root = setting->is_attached ? EMPTY_ROOT : NULL;
     char *resolved = NULL;
 
     if (!path.len || path.data[0] != '/' || memchr(path.data, '\0', path.len))
@@ -211,22 +216,22 @@ static char *resolve(ProtobufCBinaryData path, bool is_entry)
     /* Making or removing a name does not follow it. */
     char *last = strrchr(words, '/');
     if (!is_entry || !last[1 + strspn(last + 1, ".")])
-        return path_resolve("/", words, &resolved, NULL) < 0 ? NULL : resolved;
+        return path_resolve_in(root, "/", words, &resolved, NULL) < 0 ? NULL : resolved;
     *last = '\0';
 
     AUTO_FREE char *folder = NULL;
-    if (path_resolve("/", *words ? words : "/", &folder, NULL) < 0 ||
+    if (path_resolve_in(root, "/", *words ? words : "/", &folder, NULL) < 0 ||
         asprintf(&resolved, "%s/%s", folder[1] ? folder : "", last + 1) < 0)
         return NULL;
     return resolved;
 }
 
 /* A name is made or removed in its folder, and a rule for an absent path grants nothing. */
-static void widen_to_folder(char *path, bool is_entry)
+static void widen_to_folder(const struct setting *setting, char *path, bool is_entry)
 {
     char *slash = strrchr(path, '/');
 
-    if (slash == path || (!is_entry && access(path, F_OK) == 0))
+    if (slash == path || (!is_entry && (setting->is_attached || access(path, F_OK) == 0)))
         return;
 
     /* The folder must not hide that a start-up file or a key was meant. */
@@ -243,6 +248,9 @@ static bool rule_would_help(const struct setting *setting, const Tt__Event *even
     unsigned flags = files_look_up(setting->automaton, path, strlen(path)).cell[TT_CELL_FLAGS];
     bool is_given = flags & (kind == REMEDY_WRITE ? TT_MAY_WRITE : TT_MAY_READ);
 
+    /* No sandbox of ours stands before the rules. */
+    if (setting->is_attached)
+        return event->rule.len;
     if (flags & TT_FIXED)
         return false;
     if (kind == REMEDY_EXEC && event->rule.len)
@@ -274,14 +282,14 @@ static bool find_paths(const struct setting *setting, const Tt__Event *event,
     if (has_cut_path(event))
         return give_up(out, "the path is too long");
     for (size_t i = 0; i < 2 && (!i || paths[i].len); i++) {
-        AUTO_FREE char *path = resolve(paths[i], is_entry);
+        AUTO_FREE char *path = resolve(setting, paths[i], is_entry);
 
         if (!path)
             return give_up(out, "the path is not known");
         if (!rule_would_help(setting, event, out->kind, path))
             continue;
         if (out->kind == REMEDY_WRITE)
-            widen_to_folder(path, is_entry);
+            widen_to_folder(setting, path, is_entry);
         if (!count || strcmp(out->paths[0], path) != 0)
             out->paths[count++] = TAKE(path);
     }
@@ -311,7 +319,8 @@ static bool find_for_file(const struct setting *setting, const Tt__Event *event,
     return find_paths(setting, event, paths, is_entry, out);
 }
 
-static bool find_for_socket(const Tt__Event *event, const Tt__Connect *end, struct remedy *out)
+static bool find_for_socket(const struct setting *setting, const Tt__Event *event,
+                            const Tt__Connect *end, struct remedy *out)
 {
     ProtobufCBinaryData address = end->address;
 
@@ -319,7 +328,7 @@ static bool find_for_socket(const Tt__Event *event, const Tt__Connect *end, stru
         return give_up(out, "no rule can name this socket");
     out->kind = REMEDY_UNIX;
     out->paths[0] = address.data[0] == '@' ? strndup((char *)address.data, address.len)
-                                           : resolve(address, false);
+                                           : resolve(setting, address, false);
     return out->paths[0] || give_up(out, "the path is not known");
 }
 
@@ -329,7 +338,7 @@ static bool find_for_connection(const struct setting *setting, const Tt__Event *
     bool is_icmp = end->protocol == TT__PROTOCOL__PROTOCOL_ICMP;
 
     if (end->protocol == TT__PROTOCOL__PROTOCOL_UNIX)
-        return find_for_socket(event, end, out);
+        return find_for_socket(setting, event, end, out);
     if (address_parse((char *)end->address.data, end->address.len, &out->address) < 0)
         return give_up(out, is_icmp && !setting->host_network
                                 ? "ICMP needs network.namespace: host"
@@ -378,6 +387,8 @@ bool remedy_find(const struct setting *setting, const Tt__Event *event, struct r
          event_has_rule(event, TT_RULE_NOT_RELAYED) || needs_address_rule(event) ||
          event_has_rule(event, TT_RULE_FOREIGN_SOCKET)))
         return find_for_connection(setting, event, &end, out);
+    if (event->kind_case == TT__EVENT__KIND_CHANGE && event->change->op == TT__OP__OP_MOUNT)
+        return give_up(out, "a mount would give files new paths: have the runtime make it");
     if (!lacks_rule)
         return false;
     switch (event->kind_case) {

@@ -7,11 +7,19 @@
 #include "userspace/cli/tally.h"
 #include "userspace/policy/files.h"
 
+/* As the root of a file tree, it has no files and no symlinks. */
+#define EMPTY_ROOT "/dev/null"
+
 /* What a task's first event says about its run. Start from {0}. */
 struct setting {
     /* As in a policy file; null where the record does not have it. */
     json_t *policy;
     bool audit;
+    /* Its paths may be of another file tree than this host's, so none is looked up. */
+    bool is_attached;
+    /* File rules need audit mode there. */
+    bool only_observes_files;
+    /* Or attached, whose traffic goes direct too. */
     bool host_network;
     bool exec_allowlist;
     /* Only the names and ranges of network.allow. */

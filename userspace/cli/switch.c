@@ -130,12 +130,16 @@ static void thaw_all(struct pull *pull)
 
 static bool keep(struct pull *pull, const struct target *target)
 {
-    CLEANUP(buf_free) struct buf workdir = {0};
+    CLEANUP(whereabouts_free) struct whereabouts where = {0};
     const char *dir = pull->order->keep_dir;
     struct error err;
-    int r = targets_workdir(&pull->targets, target, &workdir, &err)
-                ?: keep_files(target->cgroup_fd, workdir.data, dir, target->id, &err);
+    int r = targets_whereabouts(&pull->targets, target, &where, &err)
+                ?: keep_files(target->cgroup_fd, &where, dir, target->id, &err);
 
+    if (r == -KEEP_HAS_NO_FILES) {
+        report("no files of task %s are kept: %s", target->id, err.text);
+        return true;
+    }
     if (r < 0) {
         error_set(&err, r, "task %s is frozen and not killed, so that its files are not lost: %s",
                   target->id, err.text);

@@ -12,6 +12,8 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
 #include "userspace/base/walk.h"
+#include "userspace/kernel/tether.h"
+#include "userspace/policy/policy.h"
 #include "userspace/task/mount.h"
 
 #define LEFT_OUT "left-out.txt"
@@ -22,6 +24,7 @@ struct keeping {
     /* Of DIR/TASK, which may lie within the working folder. */
     struct stat own;
     const char *part;
+    bool is_attached;
     /* The copy of the folder that is being walked at each depth. */
     int folders[WALK_MAX_DEPTH + 2];
     /* Files with several names. One copy of each keeps a task from filling the host's disk. */
@@ -149,6 +152,13 @@ static int keep_entry(const struct walk_entry *entry, void *context)
     return leave_out(keeping, entry->path, "not a regular file", "");
 }
 
+static bool is_same_file(const struct stat *st, const char *path)
+{
+    struct stat other;
+
+    return stat(path, &other) == 0 && other.st_dev == st->st_dev && other.st_ino == st->st_ino;
+}
+
 static int keep_part(struct keeping *keeping, int root_fd, const char *path, int top_fd)
 {
     AUTO_CLOSE int fd = mount_resolve(root_fd, path);
@@ -156,44 +166,89 @@ static int keep_part(struct keeping *keeping, int root_fd, const char *path, int
 
     if (fd < 0 || fstat(fd, &st) < 0 || !S_ISDIR(st.st_mode))
         return leave_out(keeping, "", strerror(fd < 0 ? -fd : ENOTDIR), "");
+    if (keeping->is_attached && policy_path_is_private(path) && is_same_file(&st, path))
+        return leave_out(keeping, "", "shared with the host", "");
     return make_folder(top_fd, keeping->part, keeping->folders)
                ?: walk_tree(fd, keep_entry, keeping);
 }
 
 /* A sandbox that is still being set up has the host's root, which is not the task's to keep. */
-static int open_task_root(int cgroup_fd)
+static bool is_own_root(int root_fd, const char *pid, bool is_attached)
+{
+    AUTO_CLOSE int sign_fd = is_attached ? -1 : mount_resolve(root_fd, TASK_BIN_DIR "/tasktrail");
+    char path[64];
+    struct stat st;
+
+    if (!is_attached)
+        return sign_fd >= 0;
+    snprintf(path, sizeof(path), "/proc/%s/ns/mnt", pid);
+    return stat(path, &st) == 0 && !is_same_file(&st, "/proc/self/ns/mnt") &&
+           !is_same_file(&st, "/proc/1/ns/mnt");
+}
+
+static int open_root_in(int folder_fd, const char *cgroup, bool is_attached)
 {
     CLEANUP(buf_free) struct buf pids = {0};
-    int r = io_read_file(cgroup_fd, "cgroup.procs", PROCS_LIMIT, &pids);
-    char *rest = pids.data, path[64];
+    char path[PATH_MAX];
 
+    snprintf(path, sizeof(path), "%s/cgroup.procs", cgroup);
+
+    int r = io_read_file(folder_fd, path, PROCS_LIMIT, &pids);
+    char *rest = pids.data;
     for (const char *pid; r == 0 && (pid = strsep(&rest, "\n")) && *pid;) {
         snprintf(path, sizeof(path), "/proc/%s/root", pid);
 
         AUTO_CLOSE int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        AUTO_CLOSE int sign_fd = fd < 0 ? -1 : mount_resolve(fd, TASK_BIN_DIR "/tasktrail");
-        if (sign_fd >= 0)
+        if (fd >= 0 && is_own_root(fd, pid, is_attached))
             return TAKE_FD(fd);
     }
     return r ?: -ESRCH;
 }
 
-int keep_files(int cgroup_fd, const char *workdir, const char *dir, const char *task,
+static int search_cgroup(const struct walk_entry *entry, void *context)
+{
+    int *root_fd = context;
+
+    if (S_ISDIR(entry->st.st_mode))
+        *root_fd = open_root_in(entry->folder_fd, entry->name, true);
+    return *root_fd >= 0 ? -EEXIST : 0;
+}
+
+static int open_task_root(int cgroup_fd, bool is_attached, bool is_opaque, struct error *err)
+{
+    if (is_opaque)
+        return error_set(err, KEEP_HAS_NO_FILES, "only its runtime's own kernel can reach them");
+
+    AUTO_CLOSE int fd = tether_open(cgroup_fd);
+    int root_fd = fd < 0 ? fd : open_root_in(fd, ".", is_attached);
+    if (root_fd == -ESRCH && is_attached)
+        walk_tree(fd, search_cgroup, &root_fd);
+    if (root_fd < 0 && fd >= 0 && is_attached)
+        return error_set(err, KEEP_HAS_NO_FILES,
+                         "none of its processes has a mount namespace of its own");
+    return root_fd < 0 ? error_sys(err, root_fd, "cannot reach its files") : root_fd;
+}
+
+int keep_files(int cgroup_fd, const struct whereabouts *where, const char *dir, const char *task,
                struct error *err)
 {
-    const char *const parts[][2] = {{"work", workdir},
+    const char *workdir = where->workdir.data;
+    bool is_attached = tether_id(cgroup_fd);
+    /* An image chooses its working folder, and may name all of itself, or /proc. */
+    bool skips_work = is_attached && (!workdir[1] || policy_path_is_private(workdir));
+    const char *const parts[][2] = {{"work", skips_work ? NULL : workdir},
                                     {"tmp", "/tmp"},
                                     {"shm", "/dev/shm"},
-                                    {"home", TASK_HOME},
-                                    {"out", TASK_OUT}};
-    CLEANUP(keeping_free) struct keeping keeping = {.list_fd = -1};
-    AUTO_CLOSE int root_fd = open_task_root(cgroup_fd);
+                                    {"home", is_attached ? NULL : TASK_HOME},
+                                    {"out", is_attached ? NULL : TASK_OUT}};
+    CLEANUP(keeping_free) struct keeping keeping = {.list_fd = -1, .is_attached = is_attached};
+    AUTO_CLOSE int root_fd = open_task_root(cgroup_fd, is_attached, where->is_opaque, err);
     AUTO_CLOSE int dir_fd = -1;
     AUTO_CLOSE int top_fd = -1;
 
     memset(keeping.folders, -1, sizeof(keeping.folders));
     if (root_fd < 0)
-        return error_sys(err, root_fd, "cannot reach its files");
+        return root_fd;
     if ((mkdir(dir, 0700) < 0 && errno != EEXIST) ||
         (dir_fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot use %s", dir);
@@ -205,7 +260,7 @@ int keep_files(int cgroup_fd, const char *workdir, const char *dir, const char *
         return error_sys(err, r ?: errno, "cannot make %s/%s", dir, task);
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
         keeping.part = parts[i][0];
-        if ((r = keep_part(&keeping, root_fd, parts[i][1], top_fd)) < 0)
+        if (parts[i][1] && (r = keep_part(&keeping, root_fd, parts[i][1], top_fd)) < 0)
             return error_sys(err, r, "cannot copy its %s to %s/%s", parts[i][1], dir, task);
     }
     return keeping.left_out;

@@ -13,7 +13,7 @@
 
 struct lookup {
     bool found;
-    struct buf *workdir;
+    struct whereabouts *whereabouts;
 };
 
 static int on_task(void *context, const struct reader_task *task, struct error *err)
@@ -22,9 +22,12 @@ static int on_task(void *context, const struct reader_task *task, struct error *
 
     (void)err;
     lookup->found = true;
-    if (lookup->workdir && task->start)
-        buf_add(lookup->workdir, task->start->task_start->cwd.data,
-                task->start->task_start->cwd.len);
+    if (!lookup->whereabouts || !task->start)
+        return 0;
+
+    const Tt__TaskStart *start = task->start->task_start;
+    buf_add(&lookup->whereabouts->workdir, start->cwd.data, start->cwd.len);
+    lookup->whereabouts->is_opaque = !strcmp(start->isolation, "gvisor");
     return 0;
 }
 
@@ -187,13 +190,13 @@ int targets_count_frozen(const char *state_dir, struct error *err)
     return r < 0 ? r : count_frozen(sql, err);
 }
 
-int targets_workdir(const struct targets *targets, const struct target *target, struct buf *path,
-                    struct error *err)
+int targets_whereabouts(const struct targets *targets, const struct target *target,
+                        struct whereabouts *out, struct error *err)
 {
     struct reader_query query = {.state_dir = targets->state_dir, .task = target->id};
-    int r = look_up(&query, &(struct lookup){.workdir = path}, err);
+    int r = look_up(&query, &(struct lookup){.whereabouts = out}, err);
 
-    if (r == 0 && (!path->size || path->data[0] != '/'))
+    if (r == 0 && (!out->workdir.size || out->workdir.data[0] != '/'))
         return error_set(err, ENOENT, "its history no longer names its working folder");
     return r;
 }

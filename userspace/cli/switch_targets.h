@@ -30,8 +30,20 @@ int targets_count_unsealed(const struct targets *targets, struct error *err);
 /* Returns how many running tasks wait for a `thaw`, by their cgroups. */
 int targets_count_frozen(const char *state_dir, struct error *err);
 
-/* The task's working folder, as it sees it. */
-int targets_workdir(const struct targets *targets, const struct target *target, struct buf *path,
-                    struct error *err);
+/* Where a task works. Start from {0}. */
+struct whereabouts {
+    /* As it sees it. */
+    struct buf workdir;
+    /* Its files are known only to a kernel of its own. */
+    bool is_opaque;
+};
+
+int targets_whereabouts(const struct targets *targets, const struct target *target,
+                        struct whereabouts *out, struct error *err);
+
+static inline void whereabouts_free(struct whereabouts *whereabouts)
+{
+    buf_free(&whereabouts->workdir);
+}
 
 void targets_free(struct targets *targets);

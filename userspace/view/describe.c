@@ -80,6 +80,11 @@ static void add_change(const struct pen *pen, const Tt__Change *change)
 
 static void add_origin(const struct pen *pen, const Tt__TaskStart *start)
 {
+    if (start->cgroup.len && (pen->whole || !start->image)) {
+        buf_add_text(pen->out, "  (attached to ");
+        words_add_quoted(pen->out, start->cgroup, 0);
+        buf_add_text(pen->out, ")");
+    }
     if (start->image && start->image->name.len) {
         buf_add_text(pen->out, "  (image ");
         add_name(pen, start->image->name);

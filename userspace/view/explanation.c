@@ -170,6 +170,11 @@ static void add_heading(const struct pen *pen, const struct story *story,
         add_source(pen, event);
     if (step->role == CHAIN_PROCESS && event->process)
         buf_printf(pen->out, "%" PRIu32 " ", event->process->pid);
+    if (step->role == CHAIN_PROCESS && event->process &&
+        event->kind_case == TT__EVENT__KIND_ACTION) {
+        words_add_quoted(pen->out, event->process->exe, 0);
+        buf_add_text(pen->out, ", ");
+    }
     if (step->role == CHAIN_RESULT || step->role == CHAIN_EARLIER_RESULT)
         add_result_heading(pen, story, step, event);
     else if (step->role == CHAIN_PROMPT)

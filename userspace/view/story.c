@@ -111,6 +111,14 @@ static uint64_t time_of(const Tt__Event *event, bool is_late)
                ?: event->time;
 }
 
+/* A process that enters a task brings its program along. */
+static bool begins_program(const Tt__Event *event)
+{
+    if (event->kind_case == TT__EVENT__KIND_ACTION)
+        return strcmp(event->action->action, "enter") == 0;
+    return event->kind_case == TT__EVENT__KIND_EXEC && !event->error_number;
+}
+
 int story_add(struct story *story, const Tt__Event *event)
 {
     struct story_item item = {
@@ -126,7 +134,7 @@ int story_add(struct story *story, const Tt__Event *event)
     item.time = time_of(event, item.is_late);
     if (event->process && !(item.process = get_process(story, event->process)))
         return -ENOMEM;
-    if (item.process && item.kind == TT__EVENT__KIND_EXEC && !event->error_number)
+    if (item.process && begins_program(event))
         item.process->exec_seq = event->seq;
     item.exec_seq = item.process ? item.process->exec_seq : 0;
 
