@@ -21,7 +21,7 @@ need_root = test "$$(id -u)" = 0 || { \
 	echo "make $@ loads BPF programs, which needs root. Run: sudo make $@" >&2; exit 1; }
 
 help: ## List the targets
-	@sed -n 's/^\([^ \t]*\):.*## /\1\t/p' Makefile tools/dev.mk | \
+	@sed -n 's/^\([^ \t]*\):.*## /\1\t/p' Makefile tools/*.mk | \
 		awk -F '\t' '{ sub(/\$$\(GUESTS\)/, "guest-NAME", $$1); printf "%-12s%s\n", $$1, $$2 }'
 
 demo: ## Run a task that turns hostile, and print its history (root)
@@ -45,6 +45,8 @@ $(BUILD)/bench/history: $(BUILD)/obj/tools/bench/history.o $(BUILD)/obj/libtaskt
 	@mkdir -p $(@D)
 	$(CC) $(LINK_FLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
+include tools/microvm.mk
+
 # Small programs that the end-to-end tests run inside tasks.
 E2E_HELPERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/e2e/*.c))
 $(BUILD)/e2e/%: tests/e2e/%.c
@@ -54,7 +56,7 @@ $(BUILD)/e2e/%: tests/e2e/%.c
 # Builds the product and $(1), then runs $(2): the parts that tools/run_tests.py knows.
 define run_tests
 	@tools/setup.sh test
-	+@$(SUBMAKE) all $(E2E_HELPERS) $(1)
+	+@$(SUBMAKE) all microvm $(E2E_HELPERS) $(1)
 	@$(PYTHON) -m tools.run_tests $(1) $(2) -- $(PYTEST_ARGS)
 endef
 
@@ -76,7 +78,8 @@ $(GUESTS): ## The same in one guest: 6.1, 6.12 or 6.12-nobpf
 	$(call run_tests,,$@)
 
 C_FILES = $(shell find $(wildcard bpf userspace collectors tests tools) -name '*.[ch]' | sort)
-SHELL_FILES = .ci/run $(shell find $(wildcard tests tools) -name '*.sh')
+SHELL_FILES = .ci/run $(wildcard examples/oci-hook/tasktrail-runc) \
+	$(shell find $(wildcard tests tools) -name '*.sh')
 TIDY_STAMPS = $(patsubst %.c,$(BUILD)/lint/%.tidy,$(filter %.c,$(C_FILES)))
 LINTS := lint-format lint-layers lint-shell lint-python lint-types lint-tidy
 .PHONY: $(LINTS)

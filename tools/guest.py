@@ -132,25 +132,36 @@ def command_script(options: argparse.Namespace) -> str:
     return f"cd {shlex.quote(os.getcwd())} && exec {command}\n"
 
 
+def modprobe_command(kernel: Path) -> list[str]:
+    releases = [folder.name for folder in (kernel / "lib/modules").iterdir()]
+    if len(releases) != 1:
+        raise GuestError(f"{kernel}/lib/modules must hold one release, not {len(releases)}")
+    return ["/sbin/modprobe", "-C", "/dev/null", "-d", str(kernel), "-S", releases[0]]
+
+
+def copy_modules(kernel: Path, names: list[str], folder: Path) -> None:
+    """Unpacks those modules and what they need, numbered in the order in which to load them."""
+    folder.mkdir(parents=True)
+    plan = run(*modprobe_command(kernel), "--show-depends", "--all", *names)
+    in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
+    for number, module in enumerate(map(Path, in_order)):
+        code = module.read_bytes()
+        target = folder / f"{number:02}-{module.name.removesuffix('.xz')}"
+        target.write_bytes(lzma.decompress(code) if module.suffix == ".xz" else code)
+
+
 def build_initramfs(scratch: Path, kernel: Path, options: argparse.Namespace) -> Path:
     guest = scratch / "initramfs/guest"
-    (guest / "modules").mkdir(parents=True)
+    copy_modules(kernel, BOOT_MODULES, guest / "modules")
     shutil.copy("/bin/busybox", guest)
     shutil.copy(ROOT / "tools/guest-init.sh", guest.parent / "init")
     (guest / "command").write_text(command_script(options))
     (guest / "hostname").write_text(platform.node())
     (guest / "shares").write_text("".join(f"{path}\n" for path in hidden_paths(options.share)))
 
-    release = (kernel / "release").read_text()
-    modprobe = ["/sbin/modprobe", "-C", "/dev/null", "-d", str(kernel), "-S", release]
+    modprobe = modprobe_command(kernel)
     (guest / "modprobe").write_text(f'#!/bin/sh\nexec {shlex.join(modprobe)} "$@"\n')
     (guest / "modprobe").chmod(0o755)
-    plan = run(*modprobe, "--show-depends", "--all", *BOOT_MODULES)
-    in_order = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
-    for number, module in enumerate(map(Path, in_order)):
-        code = module.read_bytes()
-        target = guest / f"modules/{number:02}-{module.name.removesuffix('.xz')}"
-        target.write_bytes(lzma.decompress(code) if module.suffix == ".xz" else code)
 
     names = "".join(f"{path.relative_to(guest.parent)}\n" for path in guest.parent.rglob("*"))
     archive = scratch / "initramfs.cpio"

@@ -111,6 +111,7 @@ class Kafka:
 
     The plain listener, `bootstrap`, is the administrator's: no ACL binds it. `users` (name to
     password) adds SASL PLAIN, and `tls` adds TLS; `client_properties` says how to reach those.
+    `guest` adds the plain listener GUEST, advertised at that address: a guest's way to loopback.
     """
 
     directory: Path
@@ -118,6 +119,7 @@ class Kafka:
     authorizer: bool = False
     users: dict[str, str] = dataclasses.field(default_factory=dict)
     tls: bool = False
+    guest: str = ""
     properties: dict[str, str] = dataclasses.field(default_factory=dict)
     ports: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
@@ -131,6 +133,7 @@ class Kafka:
             listeners += ["SASL_PLAINTEXT"] if self.users else []
             listeners += ["SSL"] if self.tls else []
             listeners += ["SASL_SSL"] if self.users and self.tls else []
+            listeners += ["GUEST"] if self.guest else []
             ports = _free_ports(len(listeners) * self.brokers)
             self.ports = {name: ports[i :: len(listeners)] for i, name in enumerate(listeners)}
 
@@ -267,9 +270,12 @@ class Kafka:
             "node.id": node,
             "log.dirs": self._file(node, "data"),
             "listeners": ",".join(listeners),
-            "advertised.listeners": ",".join(listeners),
+            "advertised.listeners": ",".join(listeners).replace(
+                f"GUEST://{HOST}", f"GUEST://{self.guest}"
+            ),
             "listener.security.protocol.map": ",".join(
-                f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in self.ports
+                f"{name}:{'PLAINTEXT' if name in ('CONTROLLER', 'GUEST') else name}"
+                for name in self.ports
             ),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),

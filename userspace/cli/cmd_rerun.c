@@ -106,7 +106,9 @@ static int check_isolation(const struct history *record, struct error *err)
     CLEANUP(buf_free) struct buf name = {0};
     const char *isolation = record->start->task_start->isolation;
 
-    if (strcmp(isolation, "namespaces") == 0)
+    /* In a microVM, only the tasks that `run` did not start name a cgroup. */
+    if (strcmp(isolation, "namespaces") == 0 ||
+        (strcmp(isolation, "microvm") == 0 && !record->start->task_start->cgroup.len))
         return 0;
     words_add(&name, bytes_of_text(isolation), 0);
     return error_set(err, ENOTSUP,

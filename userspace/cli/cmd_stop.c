@@ -16,7 +16,8 @@ static const struct cli_syntax syntax = {
     .help = "Usage: tasktrail stop\n"
             "\n"
             "Ends this state folder's collector, and removes its BPF programs, mount and cgroups.\n"
-            "It refuses while tasks run. The journal stays.\n"
+            "It refuses while tasks run. The journal stays. With kafka.wait in the settings, it\n"
+            "exits 1 unless Kafka has acknowledged every event.\n"
             "\n"
             "Example:\n"
             "  sudo tasktrail stop --dir /var/lib/tasktrail\n",

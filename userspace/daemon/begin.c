@@ -7,6 +7,7 @@
 #include "userspace/daemon/coverage.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/kept_policy.h"
+#include "userspace/daemon/microvm.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/attachment.h"
 #include "userspace/kernel/controllers.h"
@@ -74,6 +75,24 @@ static int append_and_note(struct task *task, Tt__Event event)
     return r < 0 ? r : host_note_begun(task->daemon, task->stream, event.task_start);
 }
 
+static int describe_coverage(const struct task *task, const Ctl__Register *request,
+                             Tt__Coverage *coverage)
+{
+    Ctl__Register here = *request;
+    AUTO_FREE char **limits = microvm_limits(task->daemon->settings, request, &here.n_limits);
+
+    here.limits = limits;
+    return limits ? coverage_describe(&here, task->policy, coverage) : -ENOMEM;
+}
+
+/* gVisor keeps its name in a guest too, since that says where the events come from. */
+static char *isolation_of(const struct task *task, char *told)
+{
+    if (task->daemon->settings->is_microvm && strcmp(told, "gvisor") != 0)
+        return "microvm";
+    return *told ? told : "namespaces";
+}
+
 static int append_start(struct task *task, const Ctl__Register *request, const struct ucred *peer)
 {
     CLEANUP(buf_free) struct buf policy_json = {0};
@@ -90,7 +109,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     AUTO_MESSAGE Tt__TaskStart *told =
         tt__task_start__unpack(NULL, request->start.len, request->start.data);
     if (!told || !argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
-        coverage_describe(request, task->policy, &coverage) < 0)
+        describe_coverage(task, request, &coverage) < 0)
         return -ENOMEM;
     start.argv = argv;
     cut.key = "argv";
@@ -104,7 +123,7 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     start.policy = &policy;
     start.caller = &caller;
     start.engine = request->lsm ? "lsm" : "landlock";
-    start.isolation = *told->isolation ? told->isolation : "namespaces";
+    start.isolation = isolation_of(task, told->isolation);
     start.cgroup = told->cgroup;
     start.coverage = &coverage;
     start.cwd = request->workdir;

@@ -13,6 +13,7 @@
 #include "userspace/base/state.h"
 #include "userspace/daemon/adopt.h"
 #include "userspace/daemon/host.h"
+#include "userspace/daemon/microvm.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/server.h"
 #include "userspace/daemon/status.h"
@@ -69,7 +70,8 @@ static int start(struct daemon *daemon, struct error *err)
         return r;
     daemon->settings_stamp = settings_stamp(daemon->dir);
     if ((r = settings_load(daemon->dir, &daemon->settings, err)) < 0 ||
-        (r = take_lock(daemon, err)) < 0 || (r = server_open(daemon, err)) < 0 ||
+        (r = microvm_check(daemon->settings, err)) < 0 || (r = take_lock(daemon, err)) < 0 ||
+        (r = server_open(daemon, err)) < 0 ||
         (r = journal_open(daemon->dir, &daemon->journal, err)) < 0 ||
         (r = key_open(daemon->dir, &daemon->key, err)) < 0 ||
         (r = status_serve_metrics(daemon, err)) < 0 ||
@@ -78,6 +80,8 @@ static int start(struct daemon *daemon, struct error *err)
         return r;
     if (daemon->settings->kafka.brokers)
         r = shipper_start(daemon->dir, &daemon->settings->kafka, &daemon->shipper, err);
+    if (daemon->shipper)
+        daemon->inherited_block = shipper_last_block(daemon->shipper);
     if (r == 0 && (r = upkeep_open(daemon, err)) == 0)
         pump_now(daemon);
     return r;
@@ -131,12 +135,18 @@ static int serve(struct daemon *daemon, void (*ready)(void), struct error *err)
 static int finish(struct daemon *daemon, int r, struct error *err)
 {
     struct error unload_error;
+    uint32_t wait_ms = daemon->shipper ? daemon->settings->kafka.wait_ms : 0;
     uint64_t backlog = 0;
 
     server_stop_listening(daemon);
     if (daemon->shipper)
-        backlog = shipper_stop(TAKE(daemon->shipper), LAST_SHIPMENT_MS);
-    if (backlog)
+        backlog = shipper_stop(TAKE(daemon->shipper), wait_ms ?: LAST_SHIPMENT_MS);
+    if (backlog && wait_ms && r == 0)
+        r = error_set(err, ETIMEDOUT,
+                      "the collector has stopped, but %" PRIu64 " events are not in Kafka after "
+                      "kafka.wait, so keep this machine: the next collector sends them",
+                      backlog);
+    else if (backlog)
         report("%" PRIu64 " events are not in Kafka yet; the next collector sends them", backlog);
     if (daemon->kernel && !kernel_has_tasks(daemon->kernel)) {
         int unloaded = kernel_unload(daemon->kernel, r < 0 ? &unload_error : err);

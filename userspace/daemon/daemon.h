@@ -84,6 +84,8 @@ struct daemon {
     struct key *key;
     struct journal_stream *host_stream;
     struct shipper *shipper;
+    /* The last block that earlier collectors wrote. */
+    int64_t inherited_block;
     struct kernel *kernel;
     struct ring ring;
     struct ring_mark mark;
@@ -94,6 +96,7 @@ struct daemon {
     struct event *ring_event;
     struct event *pump_event;
     struct event *tick_event;
+    struct event *receipt_event;
     struct evhttp *metrics;
     struct evconnlistener *listener;
     struct client *clients;

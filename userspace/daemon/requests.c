@@ -102,7 +102,11 @@ static int serve_resume(struct client *client, const Ctl__Resume *request, struc
 {
     struct task *task = task_find(client->daemon, request->task);
     Ctl__Reply reply = CTL__REPLY__INIT;
+    struct receipt inherited = {.block = client->daemon->inherited_block};
 
+    /* A supervisor takes "no such task" to mean that all is done, so that waits for Kafka too. */
+    if (!task && receipt_check(client->daemon, &inherited, err) < 0)
+        return -EAGAIN;
     if (!task || client->task)
         return no_such_task(request->task, err);
     supervise(client, task);
@@ -244,6 +248,10 @@ static int serve_stop(struct client *client, struct error *err)
         return error_set(err, EBUSY, "%u %s still running, such as %s: let %s end first", running,
                          running == 1 ? "task is" : "tasks are", daemon->tasks->id,
                          running == 1 ? "it" : "them");
+    for (const struct client *other = daemon->clients; other; other = other->next) {
+        if (other->receipt.deadline_ms)
+            return error_set(err, EAGAIN, "a task's history still waits for Kafka (kafka.wait)");
+    }
     daemon->stopper = client;
     event_base_loopbreak(daemon->loop);
     return 0;

@@ -13,6 +13,8 @@
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/requests.h"
 
+#define RECEIPT_CHECK_US 10000
+
 void client_forget_task(struct client *client)
 {
     client->task->supervisor = NULL;
@@ -55,8 +57,21 @@ static void answer_finish(struct client *client)
 {
     CLEANUP(stream_info_free) struct stream_info info = {0};
     Ctl__Reply reply = CTL__REPLY__INIT;
-    int r = journal_find_stream(client->daemon->journal, client->finished_stream, &info);
+    struct daemon *daemon = client->daemon;
+    struct error err;
 
+    if (!client->receipt.deadline_ms)
+        client->receipt = receipt_ask(daemon, client->finished_stream);
+
+    int r = receipt_check(daemon, &client->receipt, &err);
+    if (r == -EAGAIN) {
+        event_add(daemon->receipt_event, &(struct timeval){.tv_usec = RECEIPT_CHECK_US});
+        return;
+    }
+    reply.code = -r;
+    reply.error = r < 0 ? err.text : "";
+    client->receipt = (struct receipt){0};
+    r = journal_find_stream(daemon->journal, client->finished_stream, &info);
     reply.had_denials = r < 0 || !info.task || info.summary.denied || info.summary.would_deny;
     wire_pack(&client->held, &reply.base);
     client->owes_finish = false;
@@ -69,6 +84,21 @@ void server_release_replies(struct daemon *daemon)
             answer_finish(client);
         if ((client->held.size || client->held.failed) && !client->awaits_end)
             client_flush(client);
+    }
+}
+
+/* No commit has come with this, so only the answers that wait for Kafka may leave. */
+static void on_receipt_check(evutil_socket_t fd, short what, void *context)
+{
+    struct daemon *daemon = context;
+
+    (void)fd;
+    (void)what;
+    for (struct client *client = daemon->clients; client; client = client->next) {
+        if (client->receipt.deadline_ms) {
+            answer_finish(client);
+            client_flush(client);
+        }
     }
 }
 
@@ -173,7 +203,8 @@ int server_open(struct daemon *daemon, struct error *err)
     umask(mask);
     if (!daemon->listener)
         return error_sys(err, errno, "cannot listen on %s/" STATE_SOCKET, daemon->dir);
-    return 0;
+    daemon->receipt_event = evtimer_new(daemon->loop, on_receipt_check, daemon);
+    return daemon->receipt_event ? 0 : error_sys(err, ENOMEM, "cannot make a timer");
 }
 
 void server_stop_listening(struct daemon *daemon)
@@ -198,6 +229,8 @@ void server_close(struct daemon *daemon, int result, const struct error *err, ui
         reply.code = -result;
         reply.error = (char *)err->text;
     }
+    if (daemon->receipt_event)
+        event_free(TAKE(daemon->receipt_event));
     if (daemon->stopper)
         wire_send(bufferevent_getfd(daemon->stopper->socket), &reply.base);
     for (struct client *client = daemon->clients, *next; client; client = next) {

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "userspace/daemon/daemon.h"
+#include "userspace/daemon/receipt.h"
 
 struct client {
     struct daemon *daemon;
@@ -18,6 +18,8 @@ struct client {
     /* Finish is answered only then, from this stream's summary; 0 where it is not known. */
     bool owes_finish;
     int64_t finished_stream;
+    /* Then the answer waits for Kafka, while this has a deadline. */
+    struct receipt receipt;
     struct client *prev, *next;
 };
 

@@ -20,9 +20,12 @@ struct pruning {
     const char *reason;
 };
 
+/* A microVM may be destroyed at any moment, so there each commit is sealed. */
 static bool seal_is_due(const struct task *task, uint64_t now_ms)
 {
-    return task->stream && task->unsealed_ms && now_ms >= task->unsealed_ms + SEAL_MS;
+    uint64_t delay_ms = task->daemon->settings->is_microvm ? 0 : SEAL_MS;
+
+    return task->stream && task->unsealed_ms && now_ms >= task->unsealed_ms + delay_ms;
 }
 
 /* A seal that fails for want of memory is tried again before the next commit. */

@@ -26,6 +26,9 @@ enum {
     DEFAULT_MIN_TTL_SECONDS = 3600,
     /* Longer than any task, and far within 32 bits. */
     MAX_MIN_TTL_SECONDS = 365 * 86400,
+    MICROVM_WAIT_MS = 30000,
+    /* Far within 32 bits of milliseconds. */
+    MAX_WAIT_SECONDS = 3600,
 };
 
 static int keep(const struct field *field, const char *text, size_t size, char **out)
@@ -125,16 +128,37 @@ static int read_properties(const struct field *field)
     return field_read_pairs(field, read_property);
 }
 
+static int read_wait(const struct field *field)
+{
+    struct settings *settings = field->target;
+    uint64_t ns;
+    int r = field_expect_text(field);
+
+    if (r < 0)
+        return r;
+    if (moment_parse_length(field->node->text, &ns) < 0 || ns < NS_PER_SECOND ||
+        ns > MAX_WAIT_SECONDS * NS_PER_SECOND)
+        return field_fail(field, "expected a time from 1s to 1h, such as 30s, not \"%.80s\"",
+                          field->node->text);
+    settings->kafka.wait_ms = ns / NS_PER_MS;
+    return 0;
+}
+
 static int read_kafka(const struct field *field)
 {
     static const struct field_key keys[] = {
         {"brokers", read_brokers, 0},
         {"prefix", read_prefix, 0},
         {"properties", read_properties, 0},
+        {"wait", read_wait, 0},
         {0},
     };
+    const struct kafka_settings *kafka = &((struct settings *)field->target)->kafka;
+    int r = field_read_keys(field, keys);
 
-    return field_read_keys(field, keys);
+    if (r == 0 && kafka->wait_ms && !kafka->brokers)
+        return field_fail(field, "wait needs brokers to wait for");
+    return r;
 }
 
 static int add_upstream(struct settings *settings, const char *text)
@@ -268,8 +292,21 @@ static int read_metrics(const struct field *field)
     return r;
 }
 
+static int read_isolation(const struct field *field)
+{
+    struct settings *settings = field->target;
+    int r = field_expect_text(field);
+
+    if (r == 0 && strcmp(field->node->text, "microvm") != 0)
+        return field_fail(field, "expected microvm, not \"%.80s\"; leave the key out elsewhere",
+                          field->node->text);
+    settings->is_microvm = true;
+    return r;
+}
+
 static const struct field_key sections[] = {
     {"host", read_host, 0},
+    {"isolation", read_isolation, 0},
     {"kafka", read_kafka, 0},
     {"dns", read_dns, 0},
     {"cgroup_parent", read_cgroup_parent, 0},
@@ -311,6 +348,8 @@ static int add_defaults(struct settings *settings)
         return -ENOMEM;
     if (!settings->kafka.prefix && !(settings->kafka.prefix = strdup("tasktrail")))
         return -ENOMEM;
+    if (settings->is_microvm && settings->kafka.brokers && !settings->kafka.wait_ms)
+        settings->kafka.wait_ms = MICROVM_WAIT_MS;
     if (!settings->dns_min_ttl_seconds)
         settings->dns_min_ttl_seconds = DEFAULT_MIN_TTL_SECONDS;
     return settings->dns_upstreams ? 0 : add_default_upstreams(settings);

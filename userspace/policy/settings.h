@@ -1,6 +1,7 @@
 /* The collector's settings: config.yaml in the state folder, else in /etc/tasktrail. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,6 +15,8 @@ struct kafka_settings {
     char *prefix;
     /* librdkafka's, as NAME=VALUE. Ends in null, or is null. */
     char **properties;
+    /* How long `run` and `stop` wait for Kafka's acknowledgement, or fail; 0 for not at all. */
+    uint32_t wait_ms;
 };
 
 struct settings {
@@ -21,6 +24,8 @@ struct settings {
     char *file;
     /* Valid UTF-8; the host name by default. */
     char *host;
+    /* `isolation: microvm` */
+    bool is_microvm;
     struct kafka_settings kafka;
     /* For address_parse_endpoint(), with ports; resolv.conf's by default. Ends in null. */
     char **dns_upstreams;

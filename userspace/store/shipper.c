@@ -243,6 +243,15 @@ void shipper_status(struct shipper *shipper, struct shipper_status *status)
     status->backlog += behind;
 }
 
+int64_t shipper_last_block(struct shipper *shipper)
+{
+    int64_t block = 0;
+    int r = sql_number(shipper->journal, &block, "SELECT coalesce(max(id), ?) FROM block",
+                       SQL_VALUES(SQL_INT(0)));
+
+    return r < 0 ? INT64_MAX : block;
+}
+
 uint64_t shipper_stop(struct shipper *shipper, unsigned timeout_ms)
 {
     struct shipper_status status;

@@ -36,5 +36,8 @@ void shipper_wake(struct shipper *shipper);
 /* Counts everything committed before the call. */
 void shipper_status(struct shipper *shipper, struct shipper_status *status);
 
+/* The journal's newest block, to compare with `block` later. INT64_MAX where it cannot be read. */
+int64_t shipper_last_block(struct shipper *shipper);
+
 /* Ships for up to `timeout_ms`, then frees the shipper. Returns the backlog that is left. */
 uint64_t shipper_stop(struct shipper *shipper, unsigned timeout_ms);
