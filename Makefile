@@ -22,7 +22,8 @@ BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/incl
 
 MAINS := $(wildcard userspace/*/main*.c)
 SOURCES := $(filter-out $(MAINS),$(wildcard userspace/*/*.c collectors/*/*.c))
-PROTO_SOURCES := $(GEN)/event.pb-c.c $(GEN)/control.pb-c.c $(GEN)/policy.pb-c.c $(GEN)/otlp.pb-c.c
+PROTO_SOURCES := $(GEN)/event.pb-c.c $(GEN)/control.pb-c.c $(GEN)/policy.pb-c.c $(GEN)/otlp.pb-c.c \
+	$(GEN)/gvisor.pb-c.c
 SKELETONS := $(patsubst bpf/%.bpf.c,$(GEN)/%.skel.h,$(wildcard bpf/*.bpf.c))
 OBJECTS := $(SOURCES:.c=.o) $(notdir $(PROTO_SOURCES:.c=.o))
 PROGRAMS := $(BUILD)/tasktrail $(BUILD)/tasktrail-full \
@@ -63,6 +64,8 @@ $(GEN)/policy.pb-c.c $(GEN)/policy.pb-c.h &: schemas/internal/policy.proto
 	$(call generate_protobuf,packed)
 $(GEN)/otlp.pb-c.c $(GEN)/otlp.pb-c.h &: schemas/internal/otlp.proto
 	$(call generate_protobuf,otlp)
+$(GEN)/gvisor.pb-c.c $(GEN)/gvisor.pb-c.h &: schemas/internal/gvisor.proto
+	$(call generate_protobuf,gv)
 
 $(GEN)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*)
 	@mkdir -p $(@D)

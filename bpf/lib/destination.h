@@ -205,6 +205,7 @@ __noinline int attempt_record(struct tt_task *task, struct attempt *attempt, int
         return 0;
     s->record.detail = attempt->protocol;
     s->record.error = error;
+    s->record.pid = task_names_pid(task, s->record.pid);
     record_judge(s, attempt->judgement);
     record_set_part(s, attempt->to);
     record_submit(task, s);

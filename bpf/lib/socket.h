@@ -80,7 +80,7 @@ TT_INLINE struct tt_record record_of_actor(const struct tt_task *task, const str
         .time = bpf_ktime_get_tai_ns(),
         .start = actor->start,
         .serial = task->serial,
-        .pid = actor->pid,
+        .pid = task_names_pid(task, actor->pid),
         .tid = actor->tid,
         .ns_pid = actor->ns_pid,
         .uid = actor->uid,

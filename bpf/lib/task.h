@@ -94,6 +94,12 @@ TT_INLINE bool task_is_attached(const struct tt_task *task)
     return task->flags & TT_TASK_ATTACHED;
 }
 
+/* For a socket's record. 0 in an opaque task, whose sockets are all its kernel's. */
+TT_INLINE __u32 task_names_pid(const struct tt_task *task, __u32 pid)
+{
+    return task->flags & TT_TASK_OPAQUE ? 0 : pid;
+}
+
 /* Whether the current process of an attached task is the task's own, and no runtime's. */
 __noinline int attached_is_armed(struct tt_task *task, int is_exec)
 {

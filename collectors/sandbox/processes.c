@@ -137,16 +137,18 @@ void processes_replay(struct processes *processes, const Tt__Event *event)
     if (action && !leaves && strcmp(action, ACTION_ENTER) != 0)
         return;
 
-    struct process *process =
-        stored ? processes_get(processes, stored->pid, process_id_start(stored->id)) : NULL;
+    struct process *process = stored ? processes_get(processes, stored->pid ?: stored->ns_pid,
+                                                     process_id_start(stored->id))
+                                     : NULL;
 
     if (!process)
         return;
+    process->is_guest = !stored->pid;
     process->ns_pid = stored->ns_pid;
     process->uid = stored->uid;
     snprintf(process->parent_id, sizeof(process->parent_id), "%s", stored->parent_id);
     process_set_exe(process, stored->exe);
-    if (leaves)
+    if (leaves || (process->is_guest && event->kind_case == TT__EVENT__KIND_EXIT))
         retire(processes, process);
     else if (event->kind_case == TT__EVENT__KIND_EXIT && event->exit->usage)
         processes_exit(processes, process, event->exit->usage);
@@ -158,7 +160,7 @@ Tt__Process process_describe(struct process *process, uint32_t tid)
 
     described.id = process->id;
     described.parent_id = process->parent_id;
-    described.pid = process->pid;
+    described.pid = process->is_guest ? 0 : process->pid;
     described.ns_pid = process->ns_pid;
     described.tid = tid;
     described.uid = process->uid;

@@ -17,6 +17,8 @@ struct process {
     uint32_t pid;
     uint32_t ns_pid;
     uint32_t uid;
+    /* It is another kernel's, so `pid` is none of the host's. */
+    bool is_guest;
     /* In nanoseconds since boot, which tells a recycled PID from its earlier owner. */
     uint64_t start;
     char id[PROCESS_ID_SIZE];

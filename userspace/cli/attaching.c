@@ -60,7 +60,9 @@ static int describe_place(struct attach_order *order, struct error *err)
 
     ssize_t size = readlink(path, order->folder, PATH_MAX);
     order->attached.start.cgroup = bytes_of(order->folder, size > 0 ? size : 0);
-    snprintf(path, sizeof(path), "/proc/%d/root%s", order->pid ?: getpid(), order->root ?: "");
+    /* Another kernel's files are not in its process's tree. */
+    pid_t viewer = order->attached.attachment.is_opaque ? 0 : order->pid;
+    snprintf(path, sizeof(path), "/proc/%d/root%s", viewer ?: getpid(), order->root ?: "");
     return attached_open(&order->attached, fd, order->pid, path, err);
 }
 
@@ -73,6 +75,8 @@ static int prepare(struct run *run, struct error *err)
 
     if (r < 0)
         return r;
+    if (order->open_trace && (order->attached.trace_fd = order->open_trace(order, err)) < 0)
+        return order->attached.trace_fd;
     snprintf(root, sizeof(root), "/proc/self/fd/%d", order->attached.root_fd);
     task->workdir = order->workdir ?: "/";
     task->policy = order->policy;

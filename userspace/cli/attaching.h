@@ -17,6 +17,8 @@ struct attach_order {
     const char *home;
     /* The caller sets `start.isolation`, and may set `start.image` and `attachment`. */
     struct attached attached;
+    /* Null, or called in the supervisor's process. It returns `attached.trace_fd`. */
+    int (*open_trace)(struct attach_order *order, struct error *err);
     /* The rest is attach_task()'s. */
     struct policy *policy;
     char folder[PATH_MAX];

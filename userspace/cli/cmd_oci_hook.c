@@ -3,7 +3,9 @@
 
 #include "userspace/cli/attaching.h"
 #include "userspace/cli/container.h"
+#include "userspace/cli/runsc.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/enclosure.h"
 #include "userspace/policy/strings.h"
 
 #define PREFIX "tasktrail."
@@ -18,8 +20,8 @@ static const struct cli_syntax syntax = {
     .help =
         "Usage: tasktrail oci-hook [OPTION]...\n"
         "\n"
-        "A createRuntime hook for runc, Podman and CRI-O. It makes the container a task before\n"
-        "its first instruction, or fails, so that the container does not start.\n"
+        "A createRuntime hook for runc, runsc, Podman and CRI-O. It makes the container a task\n"
+        "before its first instruction, or fails, so that the container does not start.\n"
         "\n"
         "The annotations tasktrail.task, .user, .agent, .policy and .label.KEY say what the\n"
         "options below do not.\n"
@@ -41,8 +43,10 @@ static const struct cli_syntax syntax = {
 };
 
 struct hook {
+    /* It stays the first member. */
     struct attach_order attach;
     struct container container;
+    struct runsc runsc;
     const char *policy_dir;
     /* Texts that the order points to. */
     char **made;
@@ -53,6 +57,7 @@ struct hook {
 static void hook_free(struct hook *hook)
 {
     container_free(&hook->container);
+    runsc_free(&hook->runsc);
     strings_free(hook->made);
 }
 
@@ -164,6 +169,46 @@ static int find_cgroup(struct hook *hook, struct error *err)
     return 0;
 }
 
+static int open_trace(struct attach_order *order, struct error *err)
+{
+    const struct hook *hook = (const struct hook *)order;
+
+    return runsc_trace(&hook->runsc, &hook->container, err);
+}
+
+/* runsc may have made no v2 cgroup, and one that it makes holds the gofer too. */
+static int attach_sandbox(struct hook *hook)
+{
+    struct attach_order *attach = &hook->attach;
+    struct error err;
+
+    attach->attached.attachment.is_opaque = true;
+    attach->attached.start.isolation = "gvisor";
+    attach->open_trace = open_trace;
+    attach->cgroup = hook->cgroup;
+    if (enclosure_make(attach->pid, hook->cgroup, &err) < 0)
+        return cli_fail(&err);
+
+    pid_t own_pid = getpid();
+    int code = attach_task(attach);
+    /* The supervisor returns here too, at the task's end. */
+    if (code != EXIT_OK && getpid() == own_pid) {
+        AUTO_CLOSE int fd = cgroup_open(hook->cgroup, &err);
+
+        enclosure_remove(fd);
+    }
+    return code;
+}
+
+static int attach_container(struct hook *hook)
+{
+    struct error err;
+
+    hook->attach.attached.attachment.runtime_pid = hook->container.pid;
+    hook->attach.attached.start.isolation = "container";
+    return find_cgroup(hook, &err) < 0 ? cli_fail(&err) : attach_task(&hook->attach);
+}
+
 static int describe(struct hook *hook, struct error *err)
 {
     const struct container *container = &hook->container;
@@ -176,10 +221,8 @@ static int describe(struct hook *hook, struct error *err)
     attach->root = container->rootfs;
     attach->workdir = container->cwd && *container->cwd == '/' ? container->cwd : NULL;
     attach->home = container->home;
-    attach->attached.attachment.runtime_pid = container->pid;
-    attach->attached.start.isolation = "container";
     describe_image(hook);
-    return take_annotations(hook, err) ?: find_cgroup(hook, err);
+    return take_annotations(hook, err) ?: runsc_recognize(&hook->runsc, container, err);
 }
 
 int cmd_oci_hook(int argc, char **argv)
@@ -206,5 +249,7 @@ int cmd_oci_hook(int argc, char **argv)
         return cli_fail(&err);
     if (!hook.container.pid)
         return EXIT_OK;
-    return describe(&hook, &err) < 0 ? cli_fail(&err) : attach_task(&hook.attach);
+    if (describe(&hook, &err) < 0)
+        return cli_fail(&err);
+    return hook.runsc.words ? attach_sandbox(&hook) : attach_container(&hook);
 }

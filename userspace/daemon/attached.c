@@ -6,6 +6,7 @@
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/attachment.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/enclosure.h"
 #include "userspace/kernel/tether.h"
 #include "userspace/task/brake.h"
 
@@ -25,6 +26,11 @@ int attached_begin(struct task *task, const Ctl__Attachment *attachment, struct 
         task->phase != TASK_RUNNING || attached_was_let_go(task))
         return error_set(err, EINVAL, "task %s awaits no cgroup", task->id);
     return attachment_add(task->slot, attachment->cgroup_id, attachment->runtime_pid, err);
+}
+
+bool attached_is_opaque(const struct task *task)
+{
+    return task->slot && (slot_task(task->slot)->flags & TT_TASK_OPAQUE);
 }
 
 bool attached_was_let_go(const struct task *task)
@@ -96,4 +102,6 @@ void attached_end(struct task *task)
     attachment_remove(task->slot);
     if (state->wants_pause || brake_is_frozen(task_fd) || brake_is_condemned(task_fd, NULL))
         io_write_file(fd, "cgroup.freeze", "0");
+    if (attached_is_opaque(task))
+        enclosure_remove(fd);
 }

@@ -17,3 +17,5 @@ bool attached_kill(const struct task *task);
 
 /* Once nothing is left to kill: leaves the cgroup as we found it. */
 void attached_end(struct task *task);
+
+bool attached_is_opaque(const struct task *task);

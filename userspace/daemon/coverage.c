@@ -11,7 +11,7 @@ static const unsigned of_limit[LIMIT_KINDS] = {
     [LIMIT_TIME] = TIME,
 };
 
-static const struct fact *const tables[] = {common_facts, attached_facts};
+static const struct fact *const tables[] = {common_facts, attached_facts, gvisor_facts};
 
 static unsigned circumstances_of_place(const Ctl__Register *request, const struct policy *policy)
 {

@@ -49,4 +49,4 @@ struct fact {
     char *text;
 };
 
-extern const struct fact common_facts[], attached_facts[];
+extern const struct fact common_facts[], attached_facts[], gvisor_facts[];

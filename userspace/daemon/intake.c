@@ -2,8 +2,11 @@
 
 #include <sys/param.h>
 
+#include "collectors/sandbox/gvisor.h"
 #include "userspace/base/address.h"
 #include "userspace/base/text.h"
+#include "userspace/daemon/attached.h"
+#include "userspace/daemon/intake_trace.h"
 #include "userspace/daemon/task.h"
 #include "userspace/policy/brokers.h"
 #include "userspace/policy/network.h"
@@ -149,7 +152,12 @@ static int too_large(unsigned limit, struct error *err)
     return error_set(err, EMSGSIZE, "the event is larger than %u KiB", limit >> 10);
 }
 
-static int check(ProtobufCBinaryData encoded, bool is_supervisors, Tt__Event **out,
+static bool is_traced(const Tt__Event *event)
+{
+    return !strcmp(event->via, GVISOR_VIA);
+}
+
+static int check(ProtobufCBinaryData encoded, bool is_supervisors, bool has_trace, Tt__Event **out,
                  struct error *err)
 {
     if (encoded.len > AGENT_EVENT_MAX)
@@ -160,7 +168,9 @@ static int check(ProtobufCBinaryData encoded, bool is_supervisors, Tt__Event **o
         return error_set(err, EBADMSG, "the event is malformed");
 
     bool is_input = is_supervisors && given->kind_case == TT__EVENT__KIND_BLOB;
-    if (!(is_input || may_come_from_outside(given)) || claims_too_much(given))
+    bool is_allowed = is_traced(given) ? has_trace && intake_trace_allows(given)
+                                       : is_input || may_come_from_outside(given);
+    if (!is_allowed || claims_too_much(given))
         return error_set(err, EPERM, "only the kernel and the collector record that kind");
     if (encoded.len > PIECES_EVENT_MAX && event_layer(given->kind_case) != TT__LAYER__LAYER_AGENT)
         return too_large(PIECES_EVENT_MAX, err);
@@ -170,14 +180,14 @@ static int check(ProtobufCBinaryData encoded, bool is_supervisors, Tt__Event **o
 
 int intake_check(ProtobufCBinaryData encoded, Tt__Event **out, struct error *err)
 {
-    return check(encoded, false, out, err);
+    return check(encoded, false, false, out, err);
 }
 
 /* The kernel gave the gateway a socket's process by its ID, and a unix peer by its PID alone. */
 static struct process *find_process(struct task *task, const Tt__Process *given,
                                     struct process *stranger)
 {
-    if (!given)
+    if (!given || attached_is_opaque(task))
         return NULL;
     if (!*given->id)
         return processes_find(&task->decoder.processes, given->pid);
@@ -192,10 +202,15 @@ static struct process *find_process(struct task *task, const Tt__Process *given,
 int intake_record(struct task *task, const Ctl__Record *record, struct error *err)
 {
     AUTO_MESSAGE Tt__Event *given = NULL;
-    int r = check(record->event, record->is_supervisors, &given, err);
+    int r = check(record->event, record->is_supervisors, attached_is_opaque(task) && !*record->task,
+                  &given, err);
 
     if (r < 0 || !given)
         return r;
+    if (is_traced(given)) {
+        r = intake_trace_record(task, given);
+        return r < 0 ? error_sys(err, r, "cannot record the event") : 0;
+    }
 
     /* A copy, since the journal points its identity at memory that is not the message's to free. */
     Tt__Event event = *given;

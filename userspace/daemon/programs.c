@@ -1,6 +1,7 @@
 /* Which programs ran, from a task's events. programs_survey.c reads them. */
 #include <fnmatch.h>
 
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/daemon.h"
 #include "userspace/daemon/programs_parts.h"
 
@@ -173,7 +174,9 @@ void programs_describe(struct task *task, Tt__TaskEnd *end)
         return;
     for (struct program *program = programs->table; program; program = program->hh.next) {
         if (!*program->file.sha256 && !*program->file.note)
-            program->file.note = "the task's files were gone before it could be read";
+            program->file.note = attached_is_opaque(task)
+                                     ? "the host cannot read the files of a gVisor sandbox"
+                                     : "the task's files were gone before it could be read";
         end->programs[end->n_programs++] = &program->file;
     }
     if (programs->has_more) {

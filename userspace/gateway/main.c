@@ -17,6 +17,7 @@
 #include "userspace/gateway/pipes.h"
 #include "userspace/gateway/relay.h"
 #include "userspace/gateway/resolver.h"
+#include "userspace/gateway/trace.h"
 
 enum {
     /* `run` waits for the gateway, so a far end that does not read cannot have long. */
@@ -35,6 +36,7 @@ struct process {
     struct brokers *brokers;
     struct emit *emit;
     struct otlp *otlp;
+    struct trace *trace;
     struct event *flush_timer;
     /* 0 while the task runs. */
     uint64_t flush_deadline;
@@ -52,11 +54,12 @@ static void on_flush_timer(int fd, short what, void *context)
     bool is_brokered = brokers_flush(process->brokers, gives_up);
     /* Spans go only into the history, so even a killed task's are waited for. */
     bool is_received = otlp_flush(process->otlp, clock_ms() >= process->flush_deadline);
+    bool is_traced = trace_flush(process->trace);
     bool is_recorded = emit_flush(process->emit) && !channel_unsent(process->gateway.channel);
 
     (void)fd, (void)what;
     /* Records have no deadline here: the supervisor has one, and notes a gap if it must use it. */
-    if (is_relayed && is_brokered && is_received && is_recorded)
+    if (is_relayed && is_brokered && is_received && is_traced && is_recorded)
         event_base_loopbreak(process->gateway.base);
     else if (gateway_wait(process->flush_timer, FLUSH_POLL_MS) < 0)
         _exit(EXIT_FAILURE);
@@ -151,6 +154,9 @@ static int start_servers(struct process *process, struct error *err)
     r = otlp_start(&process->gateway, &process->otlp);
     if (r < 0)
         return error_sys(err, r, "cannot listen for OTLP");
+    r = trace_start(&process->gateway, &process->trace);
+    if (r < 0)
+        return error_sys(err, r, "cannot read the sandbox's trace");
     r = brokers_start(&process->gateway, &process->brokers, err);
     return r < 0 ? r : resolver_start(&process->gateway, &process->resolver, err);
 }

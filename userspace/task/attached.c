@@ -31,6 +31,7 @@ void attached_close(struct attached *attached)
     cleanup_close(&attached->cgroup_fd);
     cleanup_close(&attached->network_fd);
     cleanup_close(&attached->root_fd);
+    cleanup_close(&attached->trace_fd);
 }
 
 static bool needs_hooks(const struct rule *rule)

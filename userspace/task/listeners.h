@@ -17,6 +17,8 @@ enum listener {
     LISTENER_DNS_UDP6,
     LISTENER_DNS_TCP6,
     LISTENER_RELAY6,
+    /* gVisor's trace sink. It is connected, and outlasts a gateway as the others do. */
+    LISTENER_TRACE,
     LISTENER_COUNT,
 };
 

@@ -135,6 +135,8 @@ static void queue_setup(struct warden *warden, const struct secret_files *secret
     setup.otlp = FIRST_LISTENER_FD + LISTENER_OTLP;
     setup.broker =
         warden->listeners[LISTENER_BROKER] >= 0 ? FIRST_LISTENER_FD + LISTENER_BROKER : 0;
+    setup.trace = warden->listeners[LISTENER_TRACE] >= 0 ? FIRST_LISTENER_FD + LISTENER_TRACE : 0;
+    setup.resumes_trace = TAKE_VALUE(warden->has_started, true);
     wire_pack(&warden->output, &setup.base);
 }
 

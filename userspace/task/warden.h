@@ -14,6 +14,7 @@ struct warden {
     pid_t pid;
     int fd;
     uint64_t started_ms;
+    bool has_started;
     struct buf input, output;
     /* Replies still to come: for gateways that have died, and for this one. */
     size_t stale_replies, awaited_replies;
