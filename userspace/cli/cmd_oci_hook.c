@@ -3,6 +3,7 @@
 
 #include "userspace/cli/attaching.h"
 #include "userspace/cli/container.h"
+#include "userspace/cli/podman.h"
 #include "userspace/cli/runsc.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/enclosure.h"
@@ -51,6 +52,7 @@ struct hook {
     /* Texts that the order points to. */
     char **made;
     Tt__Image image;
+    struct podman_image stored;
     char cgroup[PATH_MAX];
 };
 
@@ -149,6 +151,11 @@ static void describe_image(struct hook *hook)
         bytes_of_text(first_annotation(&hook->container, names) ?: hook->container.rootfs);
     hook->image.digest = bytes_of_text(first_annotation(&hook->container, digests));
     hook->attach.attached.start.image = &hook->image;
+    podman_find_image(hook->container.bundle, hook->container.id, &hook->stored);
+    if (*hook->stored.name)
+        hook->image.name = bytes_of_text(hook->stored.name);
+    if (*hook->stored.digest)
+        hook->image.digest = bytes_of_text(hook->stored.digest);
 }
 
 /* Whatever else the cgroup held would be judged and recorded as the container. */
