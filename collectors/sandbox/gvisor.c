@@ -189,9 +189,12 @@ static bool read_message(struct gvisor *gvisor, const struct reader *reader,
         return false;
 
     struct gvisor_entry untracked = {.key = actor->pid, .threads = 1, .start = actor->start};
-    struct point point = {gvisor, actor,
-                          get(&gvisor->processes, actor->pid, actor->start) ?: &untracked,
-                          drop(&gvisor->calls, actor->tid), TT__EVENT__INIT};
+    struct point point = {.gvisor = gvisor,
+                          .actor = actor,
+                          .process =
+                              get(&gvisor->processes, actor->pid, actor->start) ?: &untracked,
+                          .is_awaited = drop(&gvisor->calls, actor->tid),
+                          .event = TT__EVENT__INIT};
     if (point.is_awaited && !reader->tells_of_call)
         gvisor_gap(gvisor, GVISOR_UNREPORTED, 1);
     return reader->read(&point, message);

@@ -41,7 +41,7 @@ static ProtobufCBinaryData join(struct point *point, struct cuts *cuts, Protobuf
         memcpy(path + size, words.data, taken);
     if (start + words.len > PART_PATH_MAX)
         note_cut(point, cuts, "path", start + words.len);
-    point->event.path_unresolved = true;
+    point->event.path_unresolved = !point->is_resolved;
     return bytes_of(path, outcome_tidy_path(path, size + taken));
 }
 
@@ -98,6 +98,7 @@ bool point_exec(struct point *point, const void *message)
     const Gv__Exec *exec = message;
     ProtobufCBinaryData cwd = point->actor->cwd;
 
+    point->is_resolved = exec->path.len && exec->path.data[0] == '/';
     deliver_exec(point, cwd, exec->path, cwd, exec->argv, exec->n_argv);
     return true;
 }

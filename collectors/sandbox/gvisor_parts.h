@@ -21,6 +21,8 @@ struct point {
     struct gvisor_entry *process;
     /* Its thread had begun a call of which nothing has been told yet. */
     bool is_awaited;
+    /* Its path is that of the file which the sentry reached. */
+    bool is_resolved;
     Tt__Event event;
 };
 

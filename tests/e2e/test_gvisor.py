@@ -8,6 +8,7 @@ import socket
 import struct
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from broker_upstream import Upstream, whole
@@ -15,10 +16,10 @@ from containers import OUTSIDE, Runtime, image, linked_network, sealed
 from harness import end_of, select, wait_for
 from servers import Dns, Web
 from test_collector import cgroup_mount
+from test_relay import gateway_of
 
 KEY = "/app/private/key"
 PORT = 8441
-FETCH = f"wget -qO- http://{OUTSIDE}:{PORT}/"
 SYS_PIDFD_GETFD = 438
 
 
@@ -41,6 +42,15 @@ def network():
         yield path
 
 
+def ask(host, port, path="/", body="", until="true"):
+    """An HTTP request by nc: in runsc 20221219, wget's blocking read of a host socket fails."""
+    head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: {host}:{port}\r\n"
+    head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+    request = f"{head}Connection: close\r\n\r\n{body}"
+    stay = f"for i in $(busybox seq 200); do {until} && break; sleep 0.05; done"
+    return f"(echo -n '{request}'; {stay}) | nc {host} {port} > /tmp/answer; cat /tmp/answer"
+
+
 def cgroup_of_task(events):
     cgroup = Path(events[0]["cgroup"])
     assert cgroup.is_relative_to(cgroup_mount())
@@ -52,10 +62,10 @@ def gaps(events):
 
 
 def test_execs_opens_and_a_blocked_connection_are_the_tasks(runsc, network):
-    script = f"cat notes; echo x > /tmp/new; {FETCH}; exit 3"
+    script = f"cat notes; echo x > /tmp/new; {ask(OUTSIDE, PORT)}; exit 3"
     allows = {"network": {"allow": [f"{OUTSIDE}:{PORT}"]}}
     allowed = runsc.run("/bin/sh", "-c", script, policy=allows, network=network)
-    assert (allowed.stdout.split(), allowed.denials) == (["public", OUTSIDE, str(PORT)], [])
+    assert f"{OUTSIDE} {PORT}" in allowed.stdout and allowed.denials == []
     assert allowed.one(kind="connect", verdict="allowed")["port"] == PORT
     assert allowed.one(kind="flow")["bytes_in"] > 0
 
@@ -65,17 +75,20 @@ def test_execs_opens_and_a_blocked_connection_are_the_tasks(runsc, network):
     assert (denied["kind"], denied["address"], denied["port"]) == ("connect", OUTSIDE, PORT)
     assert denied["verdict"] == "denied" and "process" not in denied and "via" not in denied
 
-    shell, cat, wget = task.select(kind="exec")
+    shell, cat, *_ = task.select(kind="exec")
+    nc = task.one(kind="exec", argv=["nc", OUTSIDE, str(PORT)])
     assert (shell["path"], shell["cwd"], cat["argv"]) == ("/bin/sh", "/app", ["cat", "notes"])
     assert cat["process"]["parent_id"] == shell["process"]["id"]
+    assert cat["path"] == "/usr/bin/busybox" and cat.get("path_resolved", True)
     assert shell["process"]["ns_pid"] == 1 and not shell["process"].get("pid")
     read = task.one(kind="open", path="/app/notes")
     assert (read["process"], read["path_resolved"]) == (cat["process"], False)
     assert task.one(kind="open", path="/tmp/new")["access"] == "write"
     attempt = task.one(kind="connect", via="gvisor")
-    assert (attempt["process"], attempt["port"]) == (wget["process"], PORT)
+    assert (attempt["process"], attempt["port"]) == (nc["process"], PORT)
     assert "verdict" not in attempt
-    assert [e["exit_code"] for e in task.select(kind="exit")] == [0, 1, 3]
+    codes = {e["process"]["id"]: e["exit_code"] for e in task.select(kind="exit")}
+    assert [codes[e["process"]["id"]] for e in (cat, nc, shell)] == [0, 1, 3]
     assert {e.get("via") for e in task.select(layer="sandbox")} == {"gvisor"}
 
     start = task.events[0]
@@ -106,17 +119,16 @@ def test_names_brokers_otlp_and_listeners(runsc, network, place):
     script = f"""
         nc -l -p 7001 -e echo own &
         for i in $(busybox seq 100); do nc 127.0.0.1 7001 && break; sleep 0.1; done
-        wget -qO- http://api.example.com:{PORT}/; echo
-        wget -qO- http://evil.example.com:{PORT}/
-        wget -qO- http://127.0.0.53:800/0/v1/ping; echo
-        wget -qO/dev/null --header 'Content-Type: application/json' --post-data '{spans}' \\
-            http://127.0.0.53:801/v1/traces"""
+        {ask("api.example.com", PORT)}
+        {ask("evil.example.com", PORT)}
+        {ask("127.0.0.53", 800, "/0/v1/ping", until="busybox grep -q ^ok /tmp/answer")}
+        {ask("127.0.0.53", 801, "/v1/traces", spans)}"""
     hosts = [("api.example.com", OUTSIDE), ("evil.example.com", OUTSIDE)]
     with closing(Dns(place, hosts)), closing(Upstream(lambda _: [whole()])) as upstream:
         broker = {"url": f"http://127.0.0.1:{upstream.port}/v1", "env": "API"}
         policy = {"network": {"allow": [f"api.example.com:{PORT}"]}, "brokers": [broker]}
         task = runsc.run("sh", "-c", script, policy=policy, network=network)
-    assert (task.code, task.stdout) == (0, f"own\n{OUTSIDE} {PORT}\nok\n"), task.stderr
+    assert task.stdout.startswith("own\n") and task.stdout.count(" 200 ") == 3, task.stdout
     assert {e["name"] for e in task.denials} == {"evil.example.com"}
     assert task.one(kind="http")["status"] == 200
     assert task.one(kind="tool_call")["tool"] == "shell"
@@ -205,4 +217,16 @@ def test_nothing_is_left_after(runsc, command, reason):
         runsc.trail.cli(command, name)
         events = sealed(runsc.trail, name)
         assert end_of(events)["reason"] == reason and not cgroup_of_task(events).exists()
+        assert gaps(events) == []
         assert (runsc.call("exec", name, "/bin/true").returncode == 0) == (command == "detach")
+
+
+def test_the_trace_outlasts_a_gateway(runsc):
+    with runsc.running() as name:
+        wait_for(lambda: select(runsc.trail.events(name), argv=["cat"]), "the shell's child")
+        supervisor = SimpleNamespace(pid=runsc.trail.events(name)[0]["caller"]["pid"])
+        os.kill(gateway_of(supervisor), signal.SIGKILL)
+        wait_for(lambda: gaps(runsc.trail.events(name)), "the gap")
+        runsc.call("exec", name, "/bin/cat", "/app/notes")
+    events = sealed(runsc.trail, name)
+    assert gaps(events) == [("gateway_died", None)] and select(events, path="/app/notes")

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "collectors/sandbox/gvisor.h"
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/task.h"
 
 static bool is_trace_gap(const Tt__Gap *gap)
@@ -45,32 +46,63 @@ bool intake_trace_allows(const Tt__Event *event)
 /* A task ends only once its gaps add up to the kernel's count. */
 static int record_gap(struct task *task, const Tt__Gap *gap)
 {
+    if (attached_was_let_go(task) && !strcmp(gap->reason, GVISOR_ENDED))
+        return 0;
     __atomic_fetch_add(&slot_task(task->slot)->lost, gap->lost, __ATOMIC_RELAXED);
     task->lost_seen += gap->lost;
     return task_append_gap(task, gap->lost, gap->reason);
 }
 
+static bool is_merged_folder(ProtobufCBinaryData path)
+{
+    static const char *const folders[] = {"/bin/", "/sbin/", "/lib/", "/lib32/", "/lib64/"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+        if (path.len >= strlen(folders[i]) && !memcmp(path.data, folders[i], strlen(folders[i])))
+            return true;
+    }
+    return false;
+}
+
+/* Most images have /bin and /lib as links into /usr, which the rules follow and words do not. */
+static void judge_path(const struct task *task, const struct tt_record *record,
+                       ProtobufCBinaryData path, Tt__Event *event)
+{
+    struct task_rules rules = {.policy = task->policy, .automaton = task->automaton};
+    const char *no_rule = policy_rule_label(task->policy, TT_RULE_NONE);
+    char merged[PATH_MAX] = "/usr";
+    size_t start = strlen(merged);
+
+    outcome_describe(&rules, record, (ProtobufCBinaryData[2]){path}, event);
+    if (!event->path_unresolved || !event->rule.len ||
+        strcmp((const char *)event->rule.data, no_rule) != 0 || !is_merged_folder(path) ||
+        path.len > sizeof(merged) - start)
+        return;
+    memcpy(merged + start, path.data, path.len);
+    outcome_describe(&rules, record, (ProtobufCBinaryData[2]){bytes_of(merged, start + path.len)},
+                     event);
+}
+
 /* Nothing holds the sandbox to a file rule, so the verdict is never `denied`. */
 static void judge(const struct task *task, Tt__Event *event)
 {
-    struct task_rules rules = {.policy = task->policy, .automaton = task->automaton};
     struct tt_record record = {.kind = TT_OPEN, .detail = TT_MAY_WRITE};
-    ProtobufCBinaryData paths[2] = {0};
+    ProtobufCBinaryData path = {0};
     uint32_t error = event->error_number;
 
     if (event->kind_case == TT__EVENT__KIND_EXEC) {
         record.kind = TT_EXEC;
-        paths[0] = event->exec->path;
+        path = event->exec->path;
     } else if (event->kind_case == TT__EVENT__KIND_OPEN) {
         record.detail = event->open->access;
-        paths[0] = event->open->path;
+        path = event->open->path;
     } else if (event->kind_case == TT__EVENT__KIND_CHANGE) {
-        paths[0] = event->change->path;
+        path = event->change->path;
     }
-    event->path_unresolved |= paths[0].len > 0;
-    if (!paths[0].len || paths[0].data[0] != '/')
+    event->path_unresolved |= path.len && record.kind != TT_EXEC;
+    if (!path.len || path.data[0] != '/')
         return;
-    outcome_describe(&rules, &record, paths, event);
+    judge_path(task, &record, path, event);
     event->error_number = error;
     if (error && event->verdict == TT__VERDICT__VERDICT_ALLOWED) {
         event->verdict = TT__VERDICT__VERDICT_UNSPECIFIED;
