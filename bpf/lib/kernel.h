@@ -133,8 +133,17 @@ struct upid {
     struct pid_namespace *ns;
 };
 
+struct hlist_node {
+    struct hlist_node *next;
+};
+
+struct hlist_head {
+    struct hlist_node *first;
+};
+
 struct pid {
     unsigned int level;
+    struct hlist_head tasks[1];
     struct upid numbers[1];
 };
 
@@ -187,6 +196,7 @@ struct task_struct {
     struct task_struct *real_parent;
     struct css_set *cgroups;
     struct pid *thread_pid;
+    struct hlist_node pid_links[1];
     __u64 start_time;
     const struct cred *real_cred;
     const struct cred *cred;

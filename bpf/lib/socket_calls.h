@@ -102,14 +102,28 @@ TT_INLINE struct pid_namespace *namespace_at(struct pid *pid, __u64 level)
     return level <= BPF_CORE_READ(pid, level) ? BPF_CORE_READ(number, ns) : NULL;
 }
 
+/* Null where that process is in no task, or has ended. */
+TT_INLINE struct tt_task *task_of_pid(struct pid *pid)
+{
+    char *link = (char *)BPF_CORE_READ(pid, tasks[0].first);
+    struct task_struct *process =
+        (struct task_struct *)(link - bpf_core_field_offset(struct task_struct, pid_links));
+    struct tt_member *member = link ? member_of(BPF_CORE_READ(process, cgroups, dfl_cgrp)) : NULL;
+
+    return member ? task_of(member) : NULL;
+}
+
 /* The far end of a connected stream is made by its client, so the listener tells whose it is. */
-TT_INLINE bool listener_is_foreign(struct sock *client)
+TT_INLINE bool listener_is_foreign(const struct tt_task *task, struct sock *client)
 {
     struct task_struct *thread = bpf_get_current_task_btf();
     struct pid *listener = BPF_CORE_READ(client, sk_peer_pid);
     struct pid *own = BPF_CORE_READ(thread, thread_pid);
     __u32 level = BPF_CORE_READ(own, level);
 
+    /* An attached task may share its PID namespace with anyone. */
+    if (listener && task_is_attached(task))
+        return !task_is(task, task_of_pid(listener));
     return listener && namespace_at(listener, level) != namespace_at(own, level);
 }
 
@@ -117,7 +131,7 @@ TT_INLINE void observe_unix_peer(struct tt_task *task, struct sock *sock)
 {
     struct sock *peer = unix_peer_of(sock);
 
-    if (!peer || (task_is(task, task_of_socket(peer)) && !listener_is_foreign(sock)))
+    if (!peer || (task_is(task, task_of_socket(peer)) && !listener_is_foreign(task, sock)))
         return;
 
     struct scratch *s = record_begin(task, TT_CONNECT);

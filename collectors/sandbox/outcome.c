@@ -42,6 +42,12 @@ static bool only_observes_files(const struct task_rules *rules)
     return rules->policy->is_attached && !rules->is_lsm;
 }
 
+static bool is_about_file(const struct tt_record *record)
+{
+    return record->kind == TT_OPEN || record->kind == TT_EXEC || record->kind == TT_CHANGE ||
+           (record->kind == TT_CONNECT && record->detail == TT_UNIX);
+}
+
 static struct tt_state look_up(const struct task_rules *rules, ProtobufCBinaryData words)
 {
     const __u16 none = TT_RULE_NO_FILE;
@@ -109,8 +115,7 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
 
     if (is_guess)
         judgement = judge_words(rules, record, paths);
-    if (judgement.verdict == TT_DENIED && only_observes_files(rules) &&
-        (record->kind != TT_CONNECT || record->detail == TT_UNIX))
+    if (judgement.verdict == TT_DENIED && only_observes_files(rules) && is_about_file(record))
         judgement.verdict = TT_WOULD_DENY;
     event->error_number = record->error;
     if (record->error && judgement.verdict != TT_DENIED) {
