@@ -187,7 +187,7 @@ bool point_connect(struct point *point, const void *message)
 
         connect.protocol = TT__PROTOCOL__PROTOCOL_UNIX;
         connect.address = bytes_of(path, *path ? strnlen(path, size) : size);
-        point->event.path_unresolved = *path;
+        point->event.path_unresolved = *path != '\0';
         if (!*path)
             *path = '@';
     } else {
