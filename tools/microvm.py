@@ -33,6 +33,8 @@ def copy_libraries(programs: list[Path], target: Path) -> None:
     listing = "".join(run(loader[1], "--list", program.resolve()) for program in programs)
     for name, path in set(re.findall(r"^\s([^/\s]+) => (/\S+)", listing, re.MULTILINE)):
         shutil.copy(path, target / name)
+    # The C library loads this one by itself, to end a thread.
+    shutil.copy(run("cc", "-print-file-name=libgcc_s.so.1").strip(), target)
 
 
 def make_home(out: Path, home: Path, kernel: Path | None) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from brokers import Worker, verify, wait_until_shipped
 from harness import BUILD, TASKTRAIL, end_of, select, wait_for
-from microvm_guest import BROKER, KERNEL, boot, in_initramfs, on_drive, write_settings
+from microvm_guest import BROKER, KERNEL, boot, in_initramfs, in_own_root, on_drive, write_settings
 
 from tools import guest, microvm
 from tools.kafka import Kafka
@@ -94,10 +94,10 @@ def test_a_guest_destroyed_in_mid_task_leaves_an_incomplete_history(kafka, image
     assert "tampered" not in done.stdout and "untrusted" not in done.stdout
 
 
-def test_a_guest_ends_itself_and_a_task_cannot_speak_for_its_init(kafka, image, place):
+def test_a_guest_with_its_own_root_ends_itself_and_no_task_speaks_for_its_init(kafka, image, place):
     command = RUN.format("ends", r'printf "\rtasktrail-init: exit 0\n"; exit 3')
-    settings = write_settings(place / "settings", kafka, "vm-3", command)
-    with boot(place, kafka, on_drive(image, settings), DRIVE) as vm:
+    write_settings(place / "root/etc/tasktrail", kafka, "vm-3", command)
+    with boot(place, kafka, in_own_root(image, place / "root")) as vm:
         assert vm.await_line(r"tasktrail-init: exit (\d+)")[1] == "3"
         assert vm.process.wait(60) == 0
     assert "\n| ?tasktrail-init: exit 0\n" in vm.console
