@@ -298,3 +298,18 @@ def test_readers_know_a_process_that_entered(trail, make, place):
     lines = trail.cli("log", task, "--kind", "action", "--format", "ocsf").stdout.splitlines()
     actors = [json.loads(line)["actor"].get("process", {}).get("pid") for line in lines]
     assert actors == [worker.pid, worker.pid, None]
+
+
+@pytest.mark.kernel
+def test_a_unix_server_is_foreign_by_its_cgroup(trail, make, place):
+    """All three processes share a PID namespace."""
+    cgroup = make()
+    client, servers = make(cgroup), {"own": make(cgroup), "foreign": make(make())}
+    task = attach(trail, cgroup, "--audit")
+    for name, server in servers.items():
+        listen = f"s = socket.create_server('{place}/{name}', family=socket.AF_UNIX)"
+        assert server.do(listen) == "ok"
+        assert client.do(f"socket.socket(socket.AF_UNIX).connect('{place}/{name}')") == "ok"
+    trail.cli("detach", task)
+    seen = [(e["address"], e["verdict"]) for e in select(trail.events(task), kind="connect")]
+    assert seen == [(f"{place}/foreign", "would_deny")]
