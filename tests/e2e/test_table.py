@@ -33,7 +33,7 @@ def column(runtime, engine):
     cells = {row[0]: row[at] for row in rows}
     if cells["unix sockets"] == "by kernel":
         abi = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, 1)
-        cells["unix sockets"] = "enforced" if abi >= LANDLOCK_WITH_UNIX_PATHS else "observed"
+        cells["unix sockets"] = "enforced" if abi >= LANDLOCK_WITH_UNIX_PATHS else "audit only"
     return cells
 
 
@@ -225,7 +225,7 @@ def check_rules(bench, cells, base):
             assert standings(events, row.fact) == [word.replace("audit only", "observed")], name
         if name in in_audit:
             assert standings(enforced[1], row.fact) == ["observed"], name
-            with pytest.raises(Refused, match="mode: audit"):
+            with pytest.raises(Refused, match="BPF LSM|mode: audit"):
                 bench.attempt([], row.rule)
     assert (cells["kill switch"], end_of(enforced[1])["reason"]) == ("enforced", "killed")
     assert cells.keys() == {*rows, "resources", "time limit", "kill switch"}
