@@ -33,12 +33,12 @@ TT_INLINE bool mount_is_internal(struct vfsmount *mnt)
 {
     struct mount *mount = mount_of(mnt);
 
-    return BPF_CORE_READ(mount, mnt_ns) == MNT_NS_INTERNAL;
+    return PEEK(mount, mount, mnt_ns) == MNT_NS_INTERNAL;
 }
 
 TT_INLINE void path_prepend(struct scratch *s, struct dentry *dentry)
 {
-    __u32 size = BPF_CORE_READ(dentry, d_name.len);
+    __u32 size = PEEK(dentry, dentry, d_name.len);
 
     s->path_full_size += size + 1;
     if (s->path_outcome == PATH_TOO_LONG || size > NAME_MAX || size >= s->path_start) {
@@ -49,7 +49,7 @@ TT_INLINE void path_prepend(struct scratch *s, struct dentry *dentry)
 
     char *at = s->path + masked(s->path_start, PATH_MASK);
     at[0] = '/';
-    bpf_probe_read_kernel(at + 1, masked(size, NAME_MAX), BPF_CORE_READ(dentry, d_name.name));
+    bpf_probe_read_kernel(at + 1, masked(size, NAME_MAX), PEEK(dentry, dentry, d_name.name));
 }
 
 static long path_step(__u32 step, struct path_loop *loop)
@@ -60,13 +60,13 @@ static long path_step(__u32 step, struct path_loop *loop)
 
     if (dentry == s->walk.root_dentry && mount == s->walk.root_mount)
         return 1;
-    if (dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
-        s->walk.dentry = BPF_CORE_READ(mount, mnt_mountpoint);
-        s->walk.mount = BPF_CORE_READ(mount, mnt_parent);
+    if (dentry == PEEK(mount, mount, mnt.mnt_root)) {
+        s->walk.dentry = PEEK(mount, mount, mnt_mountpoint);
+        s->walk.mount = PEEK(mount, mount, mnt_parent);
         if (s->walk.mount != mount)
             return 0;
     } else {
-        s->walk.dentry = BPF_CORE_READ(dentry, d_parent);
+        s->walk.dentry = PEEK(dentry, dentry, d_parent);
         if (s->walk.dentry != dentry) {
             path_prepend(s, dentry);
             return 0;
@@ -102,10 +102,10 @@ TT_INLINE void path_find_root(struct scratch *s)
         s->walk.root_mount = root;
         s->walk.root_dentry = BPF_CORE_READ(root, mnt.mnt_root);
     } else {
-        struct fs_struct *fs = BPF_CORE_READ(thread, fs);
+        struct fs_struct *fs = PEEK(task_struct, thread, fs);
 
-        s->walk.root_mount = mount_of(BPF_CORE_READ(fs, root.mnt));
-        s->walk.root_dentry = BPF_CORE_READ(fs, root.dentry);
+        s->walk.root_mount = mount_of(PEEK(fs_struct, fs, root.mnt));
+        s->walk.root_dentry = PEEK(fs_struct, fs, root.dentry);
     }
 }
 
@@ -151,17 +151,17 @@ TT_INLINE void path_add(struct scratch *s, int part, struct vfsmount *mnt, struc
 static __noinline __attribute__((unused)) struct file *file_of(int fd)
 {
     struct task_struct *thread = bpf_get_current_task_btf();
-    struct fdtable *table = BPF_CORE_READ(thread, files, fdt);
+    struct fdtable *table = thread->files->fdt;
     struct file *file = NULL;
 
-    if ((unsigned)fd < BPF_CORE_READ(table, max_fds))
+    if ((unsigned)fd < table->max_fds)
         bpf_probe_read_kernel(&file, sizeof(struct file *), BPF_CORE_READ(table, fd) + fd);
     return file;
 }
 
 TT_INLINE void path_add_file(struct scratch *s, int part, struct file *file)
 {
-    path_add(s, part, BPF_CORE_READ(file, f_path.mnt), BPF_CORE_READ(file, f_path.dentry));
+    path_add(s, part, PEEK(file, file, f_path.mnt), PEEK(file, file, f_path.dentry));
 }
 
 TT_INLINE void path_add_cwd(struct scratch *s, int part)
@@ -259,8 +259,8 @@ TT_INLINE __u8 open_wants(__u64 flags)
 TT_INLINE __u8 path_judge_open(struct tt_task *task, struct scratch *s, struct file *file,
                                __u64 call_flags)
 {
-    s->record.detail = open_wants(BPF_CORE_READ(file, f_flags) | (call_flags & O_TRUNC));
-    if (BPF_CORE_READ(file, f_mode) & FMODE_CREATED)
+    s->record.detail = open_wants(PEEK(file, file, f_flags) | (call_flags & O_TRUNC));
+    if (PEEK(file, file, f_mode) & FMODE_CREATED)
         s->record.flags |= TT_CREATED;
     path_add_file(s, 0, file);
     return path_judge(task, s, s->record.detail);

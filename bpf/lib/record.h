@@ -1,6 +1,7 @@
 /* Building a record, and getting it into the ring or counting its loss. */
 #pragma once
 
+#include "bpf/lib/peek.h"
 #include "bpf/lib/task.h"
 
 #define SCRATCH_TRIES 32
@@ -49,7 +50,7 @@ TT_INLINE void record_count_loss(struct tt_task *task)
 TT_INLINE __u32 process_ns_pid(struct task_struct *leader)
 {
     struct pid *pid = BPF_CORE_READ(leader, thread_pid);
-    __u32 level = BPF_CORE_READ(pid, level);
+    __u32 level = PEEK(pid, pid, level);
     __u32 nr = 0;
 
     /* `nr` is the first field of a upid. */

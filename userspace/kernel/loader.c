@@ -46,8 +46,8 @@ static bool flush_warnings(bool prints_all)
     return has_log;
 }
 
-static int load_object(const struct kernel *kernel, const void *elf, size_t size,
-                       struct bpf_object **out)
+static int load_variant(const struct kernel *kernel, const void *elf, size_t size, __u8 can_cast,
+                        struct bpf_object **out)
 {
     LIBBPF_OPTS(bpf_object_open_opts, options, .pin_root_path = kernel->pins,
                 .object_name = "tasktrail");
@@ -61,11 +61,24 @@ static int load_object(const struct kernel *kernel, const void *elf, size_t size
         return cpus;
     bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "scratches"),
                              SCRATCH_COUNT(cpus));
+    bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata.cast"), &can_cast,
+                               sizeof(can_cast));
 
     int r = bpf_object__load(object);
     if (r == 0)
         *out = TAKE(object);
     return r;
+}
+
+static int load_object(const struct kernel *kernel, const void *elf, size_t size,
+                       struct bpf_object **out)
+{
+    int r = load_variant(kernel, elf, size, true, out);
+
+    if (r == 0 || r == -EPERM)
+        return r;
+    buf_free(&warnings);
+    return load_variant(kernel, elf, size, false, out);
 }
 
 static void link_pin_path(const struct kernel *kernel, const struct bpf_program *program,
