@@ -318,3 +318,23 @@ def test_tasktrails_own_folders_cannot_be_made_by_a_task(trail, engine, place):
     (place / "tasktrail").mkdir()
     assert make("other", "tasktrail/note") == 1
     assert (place / "other").exists() and not (place / "tasktrail/note").exists()
+
+
+@pytest.mark.kernel
+def test_no_program_stays_on_system_calls_without_a_task(new_trail):
+    trail = new_trail()
+    link = trail.dir / "bpf/on_call_exit"
+
+    def changes():
+        return len(trail.run("mkdir", "made").select(kind="change"))
+
+    assert changes() == 1
+    listed = ["bpftool", "--json", "link", "show"]
+    own = json.loads(subprocess.check_output([*listed, "pinned", link]))["prog_id"]
+
+    def is_attached():
+        return any(each["prog_id"] == own for each in json.loads(subprocess.check_output(listed)))
+
+    assert is_attached()
+    wait_for(lambda: not link.exists() and not is_attached(), "the program to be detached")
+    assert changes() == 1

@@ -1,6 +1,7 @@
 #include "userspace/daemon/begin.h"
 
 #include "collectors/redact/redact.h"
+#include "userspace/base/clock.h"
 #include "userspace/base/state.h"
 #include "userspace/daemon/attached.h"
 #include "userspace/daemon/caller.h"
@@ -10,6 +11,7 @@
 #include "userspace/daemon/microvm.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/attachment.h"
+#include "userspace/kernel/calls.h"
 #include "userspace/kernel/controllers.h"
 #include "userspace/policy/strings.h"
 #include "userspace/task/hold.h"
@@ -170,9 +172,12 @@ static int install(struct task *task, const Ctl__Register *request, struct error
                      (task->policy->drops ? TT_TASK_DROPS : 0) |
                      (policy_is_direct(task->policy) ? TT_TASK_DIRECT : 0);
     struct slot *slot;
-    int r = slot_open(daemon->kernel, flags, &slot, err);
+    int r = calls_watch(daemon->kernel);
 
+    daemon->busy_ms = clock_ms();
     if (r < 0)
+        return error_sys(err, r, "the kernel would not attach the program on system calls");
+    if ((r = slot_open(daemon->kernel, flags, &slot, err)) < 0)
         return r;
     task_set_slot(task, slot);
     return slot_set_policy(slot, task->policy, task->automaton, daemon->settings->dns_upstreams,

@@ -118,6 +118,8 @@ struct daemon {
     int prune_result;
     uint64_t heartbeat_ms;
     uint64_t flows_ms;
+    /* When it last had a task. */
+    uint64_t busy_ms;
 };
 
 static inline const char *daemon_full_words(const struct daemon *daemon)

@@ -1,15 +1,20 @@
 #include "userspace/daemon/upkeep.h"
 
+#include <malloc.h>
+
 #include "userspace/base/clock.h"
 #include "userspace/daemon/actions.h"
 #include "userspace/daemon/adopt.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/task.h"
+#include "userspace/kernel/calls.h"
 
 #define TICK_SECONDS 1
 #define HEARTBEAT_MS 30000
 #define FLOWS_MS 10000
+/* Tasks that follow each other more closely do not wait for calls_watch(). */
+#define REST_MS 10000
 /* How long an event of a running task can stay without a seal, give or take a tick. */
 #define SEAL_MS 4000
 /* Pruning the host's stream writes to it, so that is done a day's worth at a time. */
@@ -143,6 +148,17 @@ static void report_flows(struct daemon *daemon, uint64_t now_ms)
     }
 }
 
+static void rest_if_idle(struct daemon *daemon, uint64_t now_ms)
+{
+    if (daemon->tasks) {
+        daemon->busy_ms = now_ms;
+    } else if (daemon->busy_ms && now_ms >= daemon->busy_ms + REST_MS) {
+        daemon->busy_ms = 0;
+        calls_rest(daemon->kernel);
+        malloc_trim(0);
+    }
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     struct daemon *daemon = context;
@@ -150,6 +166,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 
     (void)fd;
     (void)what;
+    rest_if_idle(daemon, now);
     if (*daemon->journal_problem.text)
         return;
     report_flows(daemon, now);
@@ -177,7 +194,9 @@ int upkeep_open(struct daemon *daemon, struct error *err)
     if (!daemon->tick_event || host_beat(daemon) < 0 ||
         event_add(daemon->tick_event, &(struct timeval){.tv_sec = TICK_SECONDS}) < 0)
         return error_sys(err, ENOMEM, "cannot start the collector's timer");
-    daemon->heartbeat_ms = clock_ms();
+    daemon->heartbeat_ms = daemon->busy_ms = clock_ms();
+    /* Loading the programs took several times the memory that serving does. */
+    malloc_trim(0);
     upkeep_measure(daemon);
     return 0;
 }

@@ -9,6 +9,7 @@
 #include "enforce.skel.h"
 #include "observe.skel.h"
 #include "userspace/base/buf.h"
+#include "userspace/kernel/calls.h"
 #include "userspace/kernel/proof.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
@@ -96,6 +97,11 @@ static int attach_program(const struct kernel *kernel, const struct bpf_program 
     /* These are run by hand. */
     if (type == BPF_PROG_TYPE_RAW_TRACEPOINT)
         return bpf_obj_pin(bpf_program__fd(program), path);
+
+    if (!strcmp(bpf_program__name(program), CALLS_LINK)) {
+        snprintf(path, sizeof(path), "%s/" CALLS_PROGRAM, kernel->pins);
+        return bpf_obj_pin(bpf_program__fd(program), path);
+    }
 
     CLEANUP(bpf_link__destroyp)
     struct bpf_link *link = type == BPF_PROG_TYPE_TRACING || type == BPF_PROG_TYPE_LSM

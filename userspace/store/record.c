@@ -3,6 +3,8 @@
 #include <endian.h>
 #include <sys/param.h>
 
+#include "userspace/store/record_open.h"
+
 enum {
     MAX_VARINT_SIZE = 10,
     /* Field numbers of Event. */
@@ -94,19 +96,25 @@ int record_peek(ProtobufCBinaryData record, struct record_head *head)
 
 int record_pack(struct buf *run, const Tt__Event *event, size_t limit)
 {
-    size_t size = tt__event__get_packed_size(event), at = 0;
+    size_t bound = record_open_bound(event);
+    bool is_quick = bound && bound <= limit;
+    size_t size = is_quick ? bound : tt__event__get_packed_size(event);
 
     if (size > limit)
         return -EMSGSIZE;
 
-    uint8_t *end = buf_reserve(run, MAX_VARINT_SIZE + size);
-    if (!end) {
+    uint8_t *start = buf_reserve(run, MAX_VARINT_SIZE + size), *end;
+    if (!start) {
         run->failed = false;
         return -ENOMEM;
     }
-    for (size_t rest = size; at == 0 || rest; rest >>= 7)
-        end[at++] = (rest & 0x7f) | (rest > 0x7f ? 0x80 : 0);
-    buf_grew(run, at + tt__event__pack(event, end + at));
+    if (is_quick) {
+        end = record_put_length(start, start + 1 + record_open_pack(event, start + 1));
+    } else {
+        end = record_put_varint(start, size);
+        end += tt__event__pack(event, end);
+    }
+    buf_grew(run, end - start);
     return 0;
 }
 
