@@ -2,17 +2,19 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "enforce.skel.h"
 #include "observe.skel.h"
-#include "userspace/base/buf.h"
+#include "userspace/base/io.h"
 #include "userspace/kernel/calls.h"
 #include "userspace/kernel/proof.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define KERNEL_BTF_LIMIT (64U << 20)
 /* Two for each CPU, and as many as the last CPU may borrow. */
 #define SCRATCH_COUNT(cpus) (2 * (cpus) + 32)
 
@@ -71,12 +73,23 @@ static int load_variant(const struct kernel *kernel, const void *elf, size_t siz
     return r;
 }
 
+/* A load that fails for want of it would take as long as one that works. */
+static bool kernel_names_cast(void)
+{
+    static const char name[] = "bpf_rdonly_cast";
+    CLEANUP(buf_free) struct buf types = {0};
+
+    return io_read_file(AT_FDCWD, KERNEL_BTF, KERNEL_BTF_LIMIT, &types) == 0 &&
+           memmem(types.data, types.size, name, sizeof(name));
+}
+
 static int load_object(const struct kernel *kernel, const void *elf, size_t size,
                        struct bpf_object **out)
 {
-    int r = load_variant(kernel, elf, size, true, out);
+    bool can_cast = kernel_names_cast();
+    int r = load_variant(kernel, elf, size, can_cast, out);
 
-    if (r == 0 || r == -EPERM)
+    if (r == 0 || r == -EPERM || !can_cast)
         return r;
     buf_free(&warnings);
     return load_variant(kernel, elf, size, false, out);
