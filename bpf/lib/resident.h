@@ -8,13 +8,18 @@ TT_INLINE struct tt_parent process_key(struct task_struct *thread)
     return (struct tt_parent){.start = thread->group_leader->start_time, .pid = thread->tgid};
 }
 
-/* The attached task that a thread's cgroup belongs to, if its processes are recorded. */
-static __noinline struct tt_task *resident_home(struct task_struct *thread)
+/* The attached task that a cgroup belongs to, if its processes are recorded. */
+static __noinline struct tt_task *resident_home_at(struct cgroup *cgroup)
 {
-    struct tt_member *member = member_of(BPF_CORE_READ(thread, cgroups, dfl_cgrp));
+    struct tt_member *member = member_of(cgroup);
     struct tt_task *task = member && member->role == TT_MEMBER_ATTACHED ? task_of(member) : NULL;
 
     return task && !(task->flags & TT_TASK_OPAQUE) ? task : NULL;
+}
+
+TT_INLINE struct tt_task *resident_home(struct task_struct *thread)
+{
+    return resident_home_at(BPF_CORE_READ(thread, cgroups, dfl_cgrp));
 }
 
 TT_INLINE struct tt_resident *resident_of(const struct tt_task *task, __u32 pid)

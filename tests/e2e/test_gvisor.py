@@ -136,6 +136,19 @@ def test_names_brokers_otlp_and_listeners(runsc, network, place):
     assert all(e.get("via") == "gvisor" for e in task.events if "process" in e)
 
 
+def test_the_byte_cap_holds(runsc, network):
+    script = ask(OUTSIDE, PORT, "/" + "x" * 2000).replace("| nc", "| nc -w 1")
+    tasks = []
+    for cap in ("1MiB", "1KiB"):
+        policy = {"network": {"allow": [f"{OUTSIDE}:{PORT}"], "max_bytes_out": cap}}
+        tasks.append(runsc.run("sh", "-c", script, policy=policy, network=network))
+    roomy, capped = tasks
+    assert " 200 " in roomy.stdout and roomy.one(kind="flow")["bytes_out"] > 2000
+    assert roomy.denials == [] and capped.stdout == ""
+    assert "max_bytes_out" in capped.denials[0]["rule"]
+    assert sum(e.get("bytes_out", 0) for e in capped.select(kind="flow")) <= 1024
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [([], "--network=host"), (["--network=host", "--net-raw"], "without --net-raw")],

@@ -7,8 +7,6 @@
 #include "userspace/task/command.h"
 #include "userspace/task/transfer.h"
 
-#define EXIT_TIME_LIMIT 124
-
 struct ending {
     bool names_outputs;
     bool is_found;

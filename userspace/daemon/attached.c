@@ -38,33 +38,38 @@ bool attached_was_let_go(const struct task *task)
     return task->slot && (slot_task(task->slot)->flags & TT_TASK_DETACHED);
 }
 
+static int record_detach(struct task *task, const struct ucred *caller)
+{
+    Tt__Caller described = caller_describe(caller);
+    Tt__Action action = TT__ACTION__INIT;
+    Tt__Event event = TT__EVENT__INIT;
+
+    pump_catch_up(task->daemon);
+    action.action = "detach";
+    action.caller = &described;
+    event.kind_case = TT__EVENT__KIND_ACTION;
+    event.action = &action;
+    return task_append(task, &event);
+}
+
 int attached_let_go(struct task *task, const struct ucred *caller, struct error *err)
 {
     AUTO_CLOSE int task_fd = task_open_cgroup(task);
     struct tt_task *state = slot_task(task->slot);
-    Tt__Caller described = caller_describe(caller);
-    Tt__Action action = TT__ACTION__INIT;
-    Tt__Event event = TT__EVENT__INIT;
 
     if (!(state->flags & TT_TASK_ATTACHED))
         return error_set(err, EINVAL, "task %s has a sandbox of its own, which `kill` ends",
                          task->id);
     if (brake_is_frozen(task_fd) || brake_is_condemned(task_fd, NULL))
         return error_set(err, EBUSY, "task %s is frozen: `thaw` or `kill` it", task->id);
-    if (attached_was_let_go(task))
-        return 0;
-    pump_catch_up(task->daemon);
-    action.action = "detach";
-    action.caller = &described;
-    event.kind_case = TT__EVENT__KIND_ACTION;
-    event.action = &action;
 
-    int r = task_append(task, &event);
+    int r = attached_was_let_go(task) ? 0 : record_detach(task, caller);
     if (r < 0)
         return error_sys(err, r, "cannot record that");
     __atomic_fetch_or(&state->flags, TT_TASK_DETACHED, __ATOMIC_SEQ_CST);
-    attachment_remove(task->slot);
+    /* The keeper goes first, since its end has any later collector do the rest. */
     cgroup_kill(task_fd, ".");
+    attachment_remove(task->slot);
     return 0;
 }
 

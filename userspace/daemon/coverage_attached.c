@@ -14,7 +14,11 @@ const struct fact attached_facts[] = {
     {UNSEEN, UNSEEN, CONTAINER | NATIVE,
      "what a process that was put into the container does before it runs a program"},
     {UNSEEN, UNSEEN, ATTACHED,
-     "traffic on sockets that were connected or listening before, or were made outside the cgroup"},
+     "traffic on sockets that were made outside the cgroup, or before the task until they name a "
+     "new peer"},
+    {LIMIT, LIMIT, CONTAINER | NATIVE,
+     "the image can choose the working and home folders, which the baseline lets it write to, and "
+     "where the symlinks in a rule's path lead"},
     {ABSENT, UNSEEN, SEEN, "files reached through io_uring or by 32-bit system calls"},
     {LIMIT, LIMIT, ATTACHED,
      "the sandbox is not tasktrail's: its privileges, system calls, environment and resources are "

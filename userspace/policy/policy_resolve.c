@@ -1,4 +1,5 @@
 /* Completes a policy for one task: real paths, the baseline and the fixed rules. */
+#include <fnmatch.h>
 #include <string.h>
 
 #include "userspace/base/layout.h"
@@ -58,6 +59,9 @@ static int add_baseline_paths(struct policy *policy, const char *root, enum rule
         AUTO_FREE char *path = NULL;
 
         r = path_resolve_in(root, "/", paths[i], &path, NULL);
+        /* An image chooses where its links lead. The usual ones end in /usr, which is listed. */
+        if (r == 0 && root && strcmp(path, paths[i]) != 0)
+            continue;
         if (r == 0 && (policy_path_is_private(path) || path_exists_in(root, path)))
             r = add_builtin(policy, kind, ORIGIN_BASELINE, paths[i], path);
     }
@@ -70,7 +74,7 @@ static int add_resolver_file(struct policy *policy, const char *root)
     AUTO_FREE char *path = NULL;
     int r = path_resolve_in(root, "/", "/etc/resolv.conf", &path, NULL);
 
-    if (r < 0 || path_is_within(path, "/etc"))
+    if (r < 0 || path_is_within(path, "/etc") || (root && fnmatch("*resolv.conf", path, 0) != 0))
         return r;
 
     struct rule *rule = policy_add_rule(policy, RULE_READ, ORIGIN_BASELINE, "/etc/resolv.conf");

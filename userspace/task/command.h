@@ -5,6 +5,7 @@
 
 /* As env(1) has them. */
 #define EXIT_WITHHELD 123
+#define EXIT_TIME_LIMIT 124
 #define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127

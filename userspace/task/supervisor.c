@@ -9,7 +9,6 @@
 #include "userspace/task/supervisor_parts.h"
 
 #define OWN_FAILURE_STATUS W_EXITCODE(EXIT_OWN_FAILURE, 0)
-#define EXIT_TIME_LIMIT 124
 
 static void supervisor_free(struct supervisor *supervisor)
 {
