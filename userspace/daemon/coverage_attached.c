@@ -42,5 +42,7 @@ const struct fact attached_facts[] = {
     {ABSENT, LIMIT, SEEN,
      "such a socket goes unseen where io_uring or a 32-bit system call makes it: give the task no "
      "CAP_NET_RAW"},
+    {LIMIT, LIMIT, SEEN,
+     "with CAP_NET_ADMIN, a process can have the kernel carry its traffic past the network rules"},
     {0},
 };
