@@ -16,7 +16,8 @@ LINK_FLAGS := -pie -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now
 LIBS = $(shell pkg-config --libs $(LIBRARIES))
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-MULTIARCH = $(shell $(CC) -print-multiarch)
+# Where Debian keeps asm/. A new clang, unlike gcc, does not tell.
+MULTIARCH = $(shell uname -m)-linux-gnu
 BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -Wall -Werror -I. -I/usr/include/$(MULTIARCH) \
 	-DTT_ARCH_$(shell uname -m)
 
@@ -114,3 +115,4 @@ clean: ## Remove what was built
 	rm -rf $(BUILD)
 
 include tools/dev.mk
+include tools/install.mk

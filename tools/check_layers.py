@@ -1,5 +1,6 @@
 #!/usr/bin/python3
-"""Checks that each folder of C includes only from itself and from the folders before it."""
+"""Checks that each folder of C includes only from itself and from the folders before it, and that
+only one file knows an architecture's system call numbers and registers."""
 
 import os
 import re
@@ -26,6 +27,28 @@ PRODUCT = sorted({layer.split("/")[0] for layer in LAYERS})
 GENERATED = {".pb-c.h": "schemas", ".skel.h": "bpf"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 
+ARCHITECTURE_FILE = "bpf/lib/calls.h"
+ARCHITECTURE_BOUND = re.compile(
+    "|".join(
+        [
+            r"\bsyscall\(\s*\d+",
+            r"\bseccomp_rule_add\w*\([^,]*,[^,]*,\s*\d+",
+            r"#\s*define\s+(__NR|SYS|NR)_\w+\s+\(?\d+",
+            r"(call_number\(\w*\)|\bsysno|\bnr)\s*[!=]=\s*\d+",
+            r"sysno/\d+",
+            r"\b__NR_\w+",
+            r"<asm/unistd_\w+",
+            r"\b(SCMP|AUDIT)_ARCH_(?!NATIVE)\w+",
+            r"\bregs->\w+",
+        ]
+    )
+)
+# Newer architectures have only the calls that replaced these, so `#ifdef SYS_...` must guard them.
+OLD_CALL = re.compile(
+    r"\bSYS_(open|creat|l?stat|access|pipe|dup2|v?fork|poll|select|rename|(mk|rm)dir|mknod|"
+    r"(un|sym|read)?link|chmod|l?chown|getdents|epoll_(create|wait)|arch_prctl)\b"
+)
+
 
 def layer_of(path: str) -> str | None:
     return next((layer for layer in LAYERS if path.startswith(layer + "/")), None)
@@ -44,13 +67,27 @@ def include_fault(root: Path, layer: str, delimiter: str, name: str) -> str | No
     return None
 
 
+def architecture_faults(path: str, lines: list[str]) -> Iterator[str]:
+    is_guarded = False
+    for number, line in enumerate(lines, 1):
+        if re.match(r"#\s*(ifdef|else|endif)", line):
+            is_guarded = re.match(r"#\s*ifdef SYS_", line) is not None
+        if match := ARCHITECTURE_BOUND.search(line):
+            yield f"{path}:{number}: only {ARCHITECTURE_FILE} may know the architecture: {match[0]}"
+        elif not is_guarded and (match := OLD_CALL.search(line)):
+            yield f"{path}:{number}: not every architecture has {match[0]}: use #ifdef"
+
+
 def faults(root: Path) -> Iterator[str]:
     for file in sorted(file for top in PRODUCT for file in (root / top).rglob("*.[ch]")):
         path = str(file.relative_to(root))
         if not (layer := layer_of(path)):
             yield f"{path}: its folder has no place in LAYERS, in tools/check_layers.py"
             continue
-        for number, line in enumerate(file.read_text(errors="replace").split("\n"), 1):
+        lines = file.read_text(errors="replace").split("\n")
+        if path != ARCHITECTURE_FILE:
+            yield from architecture_faults(path, lines)
+        for number, line in enumerate(lines, 1):
             if (match := INCLUDE.match(line)) and (
                 fault := include_fault(root, layer, match[1], match[2])
             ):

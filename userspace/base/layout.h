@@ -1,7 +1,7 @@
 /* Where things are: in the state folder, and in a task's own file tree. */
 #pragma once
 
-#define TASKTRAIL_VERSION "0.1.0"
+#define TASKTRAIL_VERSION "0.2.0"
 
 #define STATE_DEFAULT_DIR "/var/lib/tasktrail"
 #define STATE_GROUP "tasktrail"

@@ -48,7 +48,11 @@ static const char help[] =
     "  kafka      Create the Kafka topics, or check what could erase them\n"
     "\n"
     "--dir or TASKTRAIL_DIR names the state folder (default " STATE_DEFAULT_DIR ").\n"
-    "`tasktrail COMMAND --help` says more.\n";
+    "`tasktrail COMMAND --help` says more.\n"
+    "\n"
+    "Example:\n"
+    "  sudo tasktrail run --task first -- cat /etc/shadow\n"
+    "  sudo tasktrail log first --denied\n";
 
 static const struct cli_command commands[] = {
     {"emit", cmd_emit},
