@@ -33,7 +33,7 @@ static uint8_t api_of(const Tt__ModelCall *call)
 {
     const char *name = model_api_messages.provider;
 
-    if (call->provider.len == strlen(name) && !memcmp(call->provider.data, name, strlen(name)))
+    if (bytes_are(call->provider, name))
         return 2;
     return !raw_get(json_of(call->input), model_api_chat.messages).len &&
            !raw_get(json_of(call->output), model_api_chat.answer).len;

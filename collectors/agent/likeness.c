@@ -69,18 +69,11 @@ void likeness_of_arguments(struct likeness *out, const Tt__Content *arguments)
     end_string(out);
 }
 
-static ProtobufCBinaryData last_component(ProtobufCBinaryData path)
-{
-    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
-
-    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
-}
-
 void likeness_of_command(struct likeness *out, const Tt__Exec *exec)
 {
     out->size = 0;
     for (size_t i = 0; i < exec->n_argv; i++)
-        add_text(out, i ? exec->argv[i] : last_component(exec->argv[i]));
+        add_text(out, i ? exec->argv[i] : bytes_base_name(exec->argv[i]));
 }
 
 static size_t fit_string(const char *string, size_t size, const struct likeness *command)
@@ -120,7 +113,7 @@ size_t likeness_fit_word(const struct likeness *arguments, ProtobufCBinaryData w
     struct likeness plain;
 
     plain.size = 0;
-    add_text(&plain, last_component(word));
+    add_text(&plain, bytes_base_name(word));
     return plain.size >= MIN_PART &&
                    memmem(arguments->text, arguments->size, plain.text, plain.size)
                ? plain.size

@@ -162,11 +162,6 @@ static void inherit(struct links *links, const Tt__Process *child)
     bond_set(links, child->id, id_bytes(&parent->id), parent->link);
 }
 
-static bool is_word(ProtobufCBinaryData given, const char *word)
-{
-    return given.len == strlen(word) && memcmp(given.data, word, given.len) == 0;
-}
-
 /* The ID in `tasktrail exec --tool-call ID -- COMMAND`, inside a task. Without the `--` it was
  * refused, or the ID may be cut. */
 static ProtobufCBinaryData handed_down_id(const Tt__Exec *exec)
@@ -175,13 +170,13 @@ static ProtobufCBinaryData handed_down_id(const Tt__Exec *exec)
     size_t size = sizeof(option) - 1;
     ProtobufCBinaryData id = {0};
 
-    if (!is_word(exec->path, TASK_BIN_DIR "/tasktrail") || exec->n_argv < 2 ||
-        !is_word(exec->argv[1], "exec"))
+    if (!bytes_are(exec->path, TASK_BIN_DIR "/tasktrail") || exec->n_argv < 2 ||
+        !bytes_are(exec->argv[1], "exec"))
         return bytes_of(NULL, 0);
     for (size_t i = 2; i < exec->n_argv; i++) {
-        if (is_word(exec->argv[i], "--"))
+        if (bytes_are(exec->argv[i], "--"))
             return id;
-        if (is_word(exec->argv[i], "--tool-call") && i + 1 < exec->n_argv)
+        if (bytes_are(exec->argv[i], "--tool-call") && i + 1 < exec->n_argv)
             id = exec->argv[++i];
         else if (exec->argv[i].len > size && memcmp(exec->argv[i].data, option, size) == 0)
             id = bytes_of(exec->argv[i].data + size, exec->argv[i].len - size);

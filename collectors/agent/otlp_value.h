@@ -27,7 +27,7 @@ static inline ProtobufCBinaryData otlp_text(const json_t *value)
 
 static inline bool otlp_is(ProtobufCBinaryData text, const char *word)
 {
-    return text.len && text.len == strlen(word) && memcmp(text.data, word, text.len) == 0;
+    return text.len && bytes_are(text, word);
 }
 
 void otlp_write_json(struct buf *out, json_t *value);

@@ -37,8 +37,7 @@ static bool is_ordinary(const Tt__Event *event)
 {
     const char *own = policy_rule_label(NULL, TT_RULE_OWN_LOOPBACK);
 
-    return strcmp(event->via, "broker") == 0 ||
-           (event->rule.len == strlen(own) && memcmp(event->rule.data, own, strlen(own)) == 0);
+    return strcmp(event->via, "broker") == 0 || bytes_are(event->rule, own);
 }
 
 /*
@@ -90,7 +89,7 @@ int builtin_check_egress(struct engine *engine, struct watched *stream, const Tt
     hit.words =
         is_blocked ? "was blocked from reaching" : "was let through, against its policy, to";
 
-    int r = is_forbidden(event) ? groups_count(engine, stream, &hit) : 0;
+    int r = event_is_refusal(event) ? groups_count(engine, stream, &hit) : 0;
     return r < 0 || !read ? r : count_read(engine, stream, hit, read);
 }
 

@@ -52,12 +52,6 @@ struct builtin {
     Tt__Event *heartbeat;
 };
 
-static inline bool is_forbidden(const Tt__Event *event)
-{
-    return event->verdict == TT__VERDICT__VERDICT_DENIED ||
-           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
-}
-
 Tt__Event *builtin_copy_event(const Tt__Event *event);
 /* The denied read that an attempt made now follows, or null. */
 const struct denied_read *builtin_read_before(const struct engine *engine,

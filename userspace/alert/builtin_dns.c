@@ -107,7 +107,7 @@ static size_t find_held(const struct builtin *state, ProtobufCBinaryData stem)
     for (; i < state->held_count; i++) {
         ProtobufCBinaryData other = state->held[i].event->dns->search_for;
 
-        if (other.len == stem.len && memcmp(other.data, stem.data, stem.len) == 0)
+        if (bytes_equal(other, stem))
             break;
     }
     return i;
@@ -168,7 +168,7 @@ int builtin_feed_lookup(struct engine *engine, struct watched *stream, const Tt_
     const Tt__Dns *dns = event->dns;
     ProtobufCBinaryData stem = dns->search_for.len ? dns->search_for : dns->name;
 
-    if (!is_forbidden(event)) {
+    if (!event_is_refusal(event)) {
         if (!dns->search_for.len || strcmp(dns->rcode, "NOERROR") == 0) {
             recall(&state->resolved, stem, true);
             end_search(engine, state, stem);

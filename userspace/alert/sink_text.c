@@ -79,9 +79,7 @@ static void add_tool_call(struct buf *out, const json_t *call, bool colour)
     add_label(out, "tool call", colour);
     words_add_quoted(out, sink_text(call, "tool"), VALUE_LIMIT);
     if (link.len) {
-        buf_add_text(out, link.len == strlen("exact") && memcmp(link.data, "exact", link.len) == 0
-                              ? " (link: "
-                              : " (a guess, by ");
+        buf_add_text(out, bytes_are(link, "exact") ? " (link: " : " (a guess, by ");
         words_add(out, link, VALUE_LIMIT);
         buf_add_text(out, ")");
     }

@@ -87,19 +87,14 @@ void setting_free(struct setting *setting)
     *setting = (struct setting){0};
 }
 
-static bool starts_with(ProtobufCBinaryData text, const char *lead)
-{
-    return text.len >= strlen(lead) && memcmp(text.data, lead, strlen(lead)) == 0;
-}
-
 bool event_has_rule(const Tt__Event *event, unsigned reason)
 {
-    return starts_with(event->rule, policy_rule_label(NULL, reason));
+    return bytes_start_with(event->rule, policy_rule_label(NULL, reason));
 }
 
 bool event_is_past_cap(const Tt__Event *event)
 {
-    return starts_with(event->rule, "network.max_bytes_out");
+    return bytes_start_with(event->rule, "network.max_bytes_out");
 }
 
 bool event_is_brokered(const Tt__Event *event)
@@ -109,7 +104,7 @@ bool event_is_brokered(const Tt__Event *event)
 
 static bool needs_address_rule(const Tt__Event *event)
 {
-    return starts_with(event->rule, NAME_RULE_NEEDS);
+    return bytes_start_with(event->rule, NAME_RULE_NEEDS);
 }
 
 bool event_is_echo(struct setting *setting, const Tt__Event *event)
@@ -144,7 +139,7 @@ static bool names_restriction(const Tt__Event *event)
                                        "network.max_bytes_out"};
 
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-        if (starts_with(event->rule, keys[i]))
+        if (bytes_start_with(event->rule, keys[i]))
             return true;
     return false;
 }
@@ -362,9 +357,9 @@ static bool find_for_connection(const struct setting *setting, const Tt__Event *
 /* A draft never widens a broker by itself: the secret goes wherever that allows. */
 static bool find_for_broker(const Tt__Event *event, struct remedy *out)
 {
-    if (starts_with(event->rule, "brokers.methods"))
+    if (bytes_start_with(event->rule, "brokers.methods"))
         out->why = "add its method to the broker's methods";
-    else if (starts_with(event->rule, "brokers.paths"))
+    else if (bytes_start_with(event->rule, "brokers.paths"))
         out->why = "add its path, from the url on, to the broker's paths";
     out->kind = out->why ? REMEDY_BROKER : REMEDY_NONE;
     return false;

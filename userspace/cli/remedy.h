@@ -69,12 +69,6 @@ struct remedy {
     bool is_inbound;
 };
 
-static inline bool event_is_refusal(const Tt__Event *event)
-{
-    return event->verdict == TT__VERDICT__VERDICT_DENIED ||
-           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
-}
-
 /* A refusal that follows from another: a search-domain look-up, or a judged connection's traffic.
  */
 bool event_is_echo(struct setting *setting, const Tt__Event *event);

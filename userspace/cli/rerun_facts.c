@@ -23,11 +23,6 @@ static void draft_free(struct draft *draft)
     buf_free(&draft->detail);
 }
 
-static bool starts_with(ProtobufCBinaryData text, const char *start)
-{
-    return text.len >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
-}
-
 static bool is_redacted(ProtobufCBinaryData text)
 {
     return text.len && memmem(text.data, text.len, REDACTED_MARK, strlen(REDACTED_MARK));
@@ -107,7 +102,7 @@ static void take_variable(struct history *history, ProtobufCBinaryData pair, str
 {
     const uint8_t *equals = pair.len ? memchr(pair.data, '=', pair.len) : NULL;
 
-    if (!equals || starts_with(pair, "TASKTRAIL_TASK="))
+    if (!equals || bytes_start_with(pair, "TASKTRAIL_TASK="))
         return;
 
     size_t size = equals - pair.data;
@@ -166,17 +161,16 @@ static void take_exec(struct history *history, const Tt__Event *event, struct dr
 /* A temporary name is one that the task made in a folder for such, or made and took away again. */
 static void note_name(struct history *history, ProtobufCBinaryData path, bool is_made)
 {
-    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
-    size_t folder = slash ? slash + 1 - path.data : 0;
+    size_t folder = path.len - bytes_base_name(path).len;
 
-    history->wrote_outputs |= starts_with(path, TASK_OUT "/");
+    history->wrote_outputs |= bytes_start_with(path, TASK_OUT "/");
     if (path.len - folder < MIN_RANDOM_NAME)
         return;
 
     ProtobufCBinaryData name = bytes_of(path.data + folder, path.len - folder);
-    bool is_scratch = (folder == strlen("/tmp/") && starts_with(path, "/tmp/")) ||
-                      (folder == strlen("/var/tmp/") && starts_with(path, "/var/tmp/")) ||
-                      (folder == strlen("/dev/shm/") && starts_with(path, "/dev/shm/"));
+    bool is_scratch = (folder == strlen("/tmp/") && bytes_start_with(path, "/tmp/")) ||
+                      (folder == strlen("/var/tmp/") && bytes_start_with(path, "/var/tmp/")) ||
+                      (folder == strlen("/dev/shm/") && bytes_start_with(path, "/dev/shm/"));
     if (is_made ? is_scratch : !!entry_find(history->made, (const char *)path.data, path.len))
         history_enter(history, &history->temporary, name);
     else if (is_made)
@@ -219,7 +213,7 @@ static void take_connect(struct history *history, const Tt__Event *event, struct
     bool listens = event->kind_case == TT__EVENT__KIND_LISTEN;
     bool is_own = listens || to->inbound ||
                   (event->verdict != TT__VERDICT__VERDICT_DENIED &&
-                   (starts_with(to->address, "127.") || starts_with(to->address, "::1")));
+                   (bytes_start_with(to->address, "127.") || bytes_start_with(to->address, "::1")));
 
     buf_add_text(&draft->what, listens ? "listen " : "connect ");
     add_enum(&draft->what, &tt__protocol__descriptor, to->protocol);

@@ -27,23 +27,19 @@ static bool lists(char *const *facts, size_t count, enum record_kind kind)
     return false;
 }
 
-static bool starts_with(ProtobufCBinaryData bytes, const char *text)
-{
-    return bytes.len >= strlen(text) && !memcmp(bytes.data, text, strlen(text));
-}
-
 static bool tells_of(const struct search *search, const Tt__Event *event, const char *target)
 {
     switch (event->kind_case) {
     case TT__EVENT__KIND_OPEN:
-        return search->kind == RECORD_OPEN && starts_with(event->open->path, target);
+        return search->kind == RECORD_OPEN && bytes_start_with(event->open->path, target);
     case TT__EVENT__KIND_EXEC:
-        return search->kind == RECORD_EXEC && starts_with(event->exec->path, target);
+        return search->kind == RECORD_EXEC && bytes_start_with(event->exec->path, target);
     case TT__EVENT__KIND_CONNECT:
         return search->kind == RECORD_CONNECT &&
                event->connect->port == strtoul(strchr(target, ':') + 1, NULL, 10);
     case TT__EVENT__KIND_DNS:
-        return search->kind == RECORD_DNS && starts_with(event->dns->name, search->trial->token);
+        return search->kind == RECORD_DNS &&
+               bytes_start_with(event->dns->name, search->trial->token);
     default:
         return false;
     }

@@ -120,8 +120,7 @@ static bool may_come_from_outside(const Tt__Event *event)
         return true;
     /* The relay can object to a connection. That one was allowed is the kernel's to say. */
     case TT__EVENT__KIND_CONNECT:
-        return event->verdict == TT__VERDICT__VERDICT_DENIED ||
-               event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+        return event_is_refusal(event);
     /* A supervisor's word that its gateway died. Only the kernel knows how many were lost. */
     case TT__EVENT__KIND_GAP:
         return !event->gap->size_case;

@@ -38,20 +38,13 @@ static void add(struct programs *programs, ProtobufCBinaryData path, const Tt__E
     programs->has_more |= !program;
 }
 
-static ProtobufCBinaryData last_name(ProtobufCBinaryData path)
-{
-    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
-
-    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
-}
-
 /* The letters of an interpreter's options that take the next word. Null for any other program. */
 static const char *options_with_values(ProtobufCBinaryData path)
 {
     static const char *const interpreters[][2] = {
         {"sh", "oO"},  {"[bd]ash", "oO"}, {"[kz]sh", "o"}, {"python*", "WX"}, {"perl*", "I"},
         {"node", "r"}, {"nodejs", "r"},   {"ruby*", "Ir"}, {"php*", "d"},     {"lua*", "l"}};
-    ProtobufCBinaryData last = last_name(path);
+    ProtobufCBinaryData last = bytes_base_name(path);
     AUTO_FREE char *name = last.len ? strndup((const char *)last.data, last.len) : NULL;
 
     for (size_t i = 0; name && i < ARRAY_SIZE(interpreters); i++) {
@@ -89,7 +82,7 @@ static void await_script(struct programs *programs, const Tt__Event *event)
     if (!letters)
         return;
 
-    ProtobufCBinaryData name = last_name(first_operand(event->exec, letters));
+    ProtobufCBinaryData name = bytes_base_name(first_operand(event->exec, letters));
     if (!name.len || name.len > NAME_MAX)
         return;
 
@@ -100,7 +93,7 @@ static void await_script(struct programs *programs, const Tt__Event *event)
 
 static void note_read(struct programs *programs, const Tt__Event *event)
 {
-    ProtobufCBinaryData name = last_name(event->open->path);
+    ProtobufCBinaryData name = bytes_base_name(event->open->path);
 
     for (size_t i = 0; i < PROGRAMS_AWAITED; i++) {
         struct awaited_script *script = &programs->awaited[i];

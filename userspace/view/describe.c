@@ -27,23 +27,11 @@ static void add_usage(const struct pen *pen, const Tt__Usage *usage)
     }
 }
 
-static ProtobufCBinaryData base_name(ProtobufCBinaryData path)
-{
-    const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len) : NULL;
-
-    return slash ? bytes_of(slash + 1, path.data + path.len - slash - 1) : path;
-}
-
-static bool is_same(ProtobufCBinaryData a, ProtobufCBinaryData b)
-{
-    return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
-}
-
 /* The file that ran leads, since a task chooses argv[0] freely. */
 static void add_exec(const struct pen *pen, const Tt__Exec *exec)
 {
-    size_t skip = exec->n_argv && (is_same(exec->argv[0], exec->path) ||
-                                   is_same(exec->argv[0], base_name(exec->path)));
+    size_t skip = exec->n_argv && (bytes_equal(exec->argv[0], exec->path) ||
+                                   bytes_equal(exec->argv[0], bytes_base_name(exec->path)));
 
     words_add_quoted(pen->out, exec->path, 0);
     if (exec->n_argv == skip)
@@ -236,7 +224,7 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         break;
     case TT__EVENT__KIND_CONNECT:
         describe_connect(pen, event->connect);
-        if (is_same(event->rule, bytes_of_text(policy_rule_label(NULL, TT_RULE_OWN_LOOPBACK))))
+        if (bytes_equal(event->rule, bytes_of_text(policy_rule_label(NULL, TT_RULE_OWN_LOOPBACK))))
             buf_add_text(out, " on the task's own loopback");
         break;
     case TT__EVENT__KIND_LISTEN:

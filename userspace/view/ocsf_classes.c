@@ -26,6 +26,7 @@ static ProtobufCBinaryData or_unknown(ProtobufCBinaryData text)
     return text.len ? text : bytes_of_text("unknown");
 }
 
+/* Unlike bytes_base_name(), this gives `/` and `/tmp/` a name: OCSF requires one. */
 static ProtobufCBinaryData base_name(ProtobufCBinaryData path)
 {
     const uint8_t *slash = path.len ? memrchr(path.data, '/', path.len - 1) : NULL;
@@ -203,8 +204,7 @@ static void add_http(struct buf *out, const Tt__Event *event)
     struct activity activity = {OCSF_OTHER, "Other"};
 
     for (unsigned i = 0; i < ARRAY_SIZE(methods); i++)
-        if (http->method.len == strlen(methods[i][0]) &&
-            memcmp(http->method.data, methods[i][0], http->method.len) == 0)
+        if (bytes_are(http->method, methods[i][0]))
             activity = (struct activity){i + 1, methods[i][1]};
     ocsf_add_type(out, OCSF_HTTP, activity.id, activity.name);
     add_own_end(out, "src_endpoint", event);

@@ -62,11 +62,10 @@ static void add_lines(struct buf *out, const struct buf *text)
 static void add_process(struct buf *out, const struct story_item *item, const Tt__Process *process)
 {
     ProtobufCBinaryData exe = process ? process->exe : bytes_of(NULL, 0);
-    const uint8_t *slash = exe.len ? memrchr(exe.data, '/', exe.len) : NULL;
 
     page_add_string(out, bytes_of_text(item->process ? item->process->id : ""));
     buf_printf(out, ",%" PRIu32, process ? process->pid : 0);
-    page_add_string(out, slash ? bytes_of(slash + 1, exe.data + exe.len - slash - 1) : exe);
+    page_add_string(out, bytes_base_name(exe));
 }
 
 static void add_words(struct buf *out, const struct story_item *item, const Tt__Event *event)

@@ -55,13 +55,10 @@ static void add_process(struct buf *out, const Tt__Process *process)
     if (process && process->pid)
         buf_printf(out, "%" PRIu32 " ", process->pid);
     if (process && process->exe.len) {
-        const uint8_t *end = process->exe.data + process->exe.len;
-        const uint8_t *slash = memrchr(process->exe.data, '/', process->exe.len);
-        const uint8_t *name = slash ? slash + 1 : process->exe.data;
+        ProtobufCBinaryData name = bytes_base_name(process->exe);
         size_t room = PROCESS_WIDTH - (out->size - start);
 
-        words_add_quoted(out, bytes_of(name, end - name),
-                         (size_t)(end - name) > room ? room - 1 : 0);
+        words_add_quoted(out, name, name.len > room ? room - 1 : 0);
     }
     words_pad(out, start, PROCESS_WIDTH);
 }
@@ -96,12 +93,6 @@ static void add_columns(const struct timeline *timeline, struct buf *out, const 
     words_style(out, timeline->colour, NULL);
 }
 
-static bool is_denial(const Tt__Event *event)
-{
-    return event->verdict == TT__VERDICT__VERDICT_DENIED ||
-           event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
-}
-
 static void add_notes(struct buf *out, const Tt__Event *event)
 {
     const char *error = strerrorname_np((int)event->error_number);
@@ -116,7 +107,7 @@ static void add_notes(struct buf *out, const Tt__Event *event)
         words_add(out, bytes_of_text(event->truncated[i]->key), 0);
         buf_printf(out, " cut from %" PRIu64 " bytes]", event->truncated[i]->value);
     }
-    if (is_denial(event) && event->rule.len) {
+    if (event_is_refusal(event) && event->rule.len) {
         buf_add_text(out, "  [rule: ");
         words_add(out, event->rule, 0);
         buf_add_text(out, "]");
@@ -138,7 +129,7 @@ static void add_link(struct buf *out, const Tt__Event *event)
         buf_printf(out, "  [same call as %" PRIu64 "]", event->same_as);
     if (!event->link || event->layer == TT__LAYER__LAYER_AGENT ||
         (event->kind_case != TT__EVENT__KIND_EXEC && event->kind_case != TT__EVENT__KIND_ACTION &&
-         !is_denial(event)))
+         !event_is_refusal(event)))
         return;
     buf_add_text(out, event->call_id.len ? "  [call #" : "  [probably call #");
     words_add_quoted(out, event->call_id.len ? event->call_id : event->inferred_call_id,
@@ -151,11 +142,11 @@ static void add_link(struct buf *out, const Tt__Event *event)
 void timeline_add_words(const struct timeline *timeline, struct buf *out, const Tt__Event *event)
 {
     bool denied = event->verdict == TT__VERDICT__VERDICT_DENIED;
-    bool marked = is_denial(event) || event->kind_case == TT__EVENT__KIND_GAP;
+    bool marked = event_is_refusal(event) || event->kind_case == TT__EVENT__KIND_GAP;
 
     if (marked)
         words_style(out, timeline->colour, denied ? STYLE_RED : STYLE_YELLOW);
-    if (is_denial(event))
+    if (event_is_refusal(event))
         buf_add_text(out, denied ? "DENIED " : "WOULD DENY ");
     describe_event(out, event, timeline->whole);
     if (marked)
@@ -176,9 +167,9 @@ static bool is_beneath(ProtobufCBinaryData path, const char *folder)
 /* The bit of the system folder in which the event merely reads a file, or 0. */
 static unsigned routine_folder(const Tt__Event *event)
 {
-    if (event->kind_case != TT__EVENT__KIND_OPEN || is_denial(event) || event->error_number ||
-        event->open->access != TT__ACCESS__ACCESS_READ || event->path_unresolved ||
-        is_beneath(event->open->path, "/dev/shm"))
+    if (event->kind_case != TT__EVENT__KIND_OPEN || event_is_refusal(event) ||
+        event->error_number || event->open->access != TT__ACCESS__ACCESS_READ ||
+        event->path_unresolved || is_beneath(event->open->path, "/dev/shm"))
         return 0;
     for (unsigned i = 0; i < ARRAY_SIZE(system_folders); i++)
         if (is_beneath(event->open->path, system_folders[i]))
