@@ -1,12 +1,7 @@
 /* The source is verified first, which chooses the streams and tells whether it lacks events. */
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
-#include <signal.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
+#include "userspace/cli/output.h"
 #include "userspace/cli/reading.h"
 #include "userspace/store/bundle.h"
 #include "userspace/store/verify.h"
@@ -36,15 +31,14 @@ struct export
     struct source_sink sink;
     struct reading reading;
     const char *path;
+    /* Borrowed, while the bundle is written. */
+    struct source *source;
     /* The chosen streams' ids. */
     struct buf ids;
     uint64_t tasks, hosts, events;
     bool is_partial, has_expired;
     struct bundle_writer *writer;
 };
-
-/* The file that is being written, until it has its name. */
-static char draft[PATH_MAX];
 
 static void export_free(struct export *self)
 {
@@ -109,12 +103,6 @@ static int on_host(void *context, const struct verify_report *item, struct error
                : 0;
 }
 
-static int cannot_write(const struct export *self, int code, struct error *err)
-{
-    return error_sys(err, code, "cannot write %s",
-                     strcmp(self->path, "-") == 0 ? "to standard output" : self->path);
-}
-
 static int write_record(struct source_sink *sink, const struct stream_info *stream,
                         ProtobufCBinaryData record, struct error *err)
 {
@@ -123,7 +111,7 @@ static int write_record(struct source_sink *sink, const struct stream_info *stre
 
     (void)stream;
     self->events++;
-    return r < 0 ? cannot_write(self, r, err) : 0;
+    return r < 0 ? output_fail(self->path, r, err) : 0;
 }
 
 /* The verifier has seen it already. */
@@ -140,9 +128,9 @@ static int compare_ids(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static int write_streams(struct export *self, struct source *source, bool of_hosts,
-                         struct error *err)
+static int write_streams(struct export *self, bool of_hosts, struct error *err)
 {
+    struct source *source = self->source;
     CLEANUP(stream_info_free) struct stream_info stream = {0};
     int r;
 
@@ -158,75 +146,21 @@ static int write_streams(struct export *self, struct source *source, bool of_hos
     return r;
 }
 
-static int write_bundle(struct export *self, struct source *source, int fd, struct error *err)
+static int write_bundle(void *context, int fd, struct error *err)
 {
+    struct export *self = context;
     int r = bundle_writer_open(fd, self->is_partial, &self->writer);
 
     if (r < 0)
-        return cannot_write(self, r, err);
+        return output_fail(self->path, r, err);
     qsort(self->ids.data, self->ids.size / sizeof(int64_t), sizeof(int64_t), compare_ids);
     self->sink = (struct source_sink){.record = write_record, .trouble = ignore_trouble};
-    source->request.sink = &self->sink;
-    r = write_streams(self, source, true, err) ?: write_streams(self, source, false, err);
+    self->source->request.sink = &self->sink;
+    r = write_streams(self, true, err) ?: write_streams(self, false, err);
     if (r < 0)
         return r;
     r = bundle_writer_end(self->writer);
-    return r < 0 ? cannot_write(self, r, err) : 0;
-}
-
-static void remove_draft(int number)
-{
-    unlink(draft);
-    raise(number);
-}
-
-static void remove_draft_on(int number)
-{
-    struct sigaction action = {.sa_handler = remove_draft, .sa_flags = SA_RESETHAND}, before;
-
-    if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-        sigaction(number, &action, NULL);
-}
-
-/* The file gets its name once it is whole and on disk. mkostemp() makes it 0600. */
-static int write_file(struct export *self, struct source *source, struct error *err)
-{
-    AUTO_FREE char *copy = strdup(self->path);
-
-    if (!copy ||
-        snprintf(draft, sizeof(draft), "%s/.tasktrail-XXXXXX", dirname(copy)) >= (int)sizeof(draft))
-        return cannot_write(self, copy ? ENAMETOOLONG : ENOMEM, err);
-
-    AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
-        return cannot_write(self, errno, err);
-    remove_draft_on(SIGINT);
-    remove_draft_on(SIGTERM);
-    remove_draft_on(SIGHUP);
-
-    int r = write_bundle(self, source, fd, err);
-    if (r == 0 && (fsync(fd) < 0 || rename(draft, self->path) < 0))
-        r = cannot_write(self, errno, err);
-    if (r < 0)
-        unlink(draft);
-    return r;
-}
-
-/* A device, a pipe or a link such as /dev/stdout is written to, never replaced. */
-static int write_output(struct export *self, struct source *source, struct error *err)
-{
-    struct stat status;
-
-    if (strcmp(self->path, "-") == 0)
-        return write_bundle(self, source, STDOUT_FILENO, err);
-    if (lstat(self->path, &status) < 0 || S_ISREG(status.st_mode))
-        return write_file(self, source, err);
-    if (strncmp(self->path, "/dev/", 5) != 0 &&
-        (stat(self->path, &status) < 0 || S_ISREG(status.st_mode)))
-        return write_file(self, source, err);
-
-    AUTO_CLOSE int fd = open(self->path, O_WRONLY | O_TRUNC | O_CLOEXEC);
-    return fd < 0 ? cannot_write(self, errno, err) : write_bundle(self, source, fd, err);
+    return r < 0 ? output_fail(self->path, r, err) : 0;
 }
 
 static void describe(struct export *self)
@@ -276,7 +210,8 @@ static int export(struct export *self, struct error *err)
     if (!self->tasks)
         return error_set(err, ESRCH, "%s has no events of such a task%s, so nothing was written",
                          source->name, self->has_expired ? " (retention has removed them)" : "");
-    r = write_output(self, source, err);
+    self->source = source;
+    r = output_write(self->path, write_bundle, self, err);
     if (r == 0 && self->is_partial)
         report("%s lacks some events, so what was written is marked as partial: `tasktrail verify` "
                "says which",

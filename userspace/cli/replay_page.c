@@ -1,14 +1,10 @@
 #include "userspace/cli/replay_page.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "userspace/base/io.h"
+#include "userspace/cli/output.h"
 #include "userspace/cli/trusting.h"
 #include "userspace/store/verify.h"
 #include "userspace/view/page.h"
@@ -127,52 +123,6 @@ static int judge(struct judgement *self, const struct telling *telling, struct e
     return 0;
 }
 
-/* The file gets its name once it is whole and on disk. mkostemp() makes it 0600. */
-static int replace_file(const char *path, const struct buf *html)
-{
-    AUTO_FREE char *copy = strdup(path);
-    char draft[PATH_MAX];
-
-    if (!copy ||
-        snprintf(draft, sizeof(draft), "%s/.tasktrail-XXXXXX", dirname(copy)) >= (int)sizeof(draft))
-        return copy ? -ENAMETOOLONG : -ENOMEM;
-
-    AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-
-    int r = io_write_all(fd, html->data, html->size);
-    if (r == 0 && (fsync(fd) < 0 || rename(draft, path) < 0))
-        r = -errno;
-    if (r < 0)
-        unlink(draft);
-    return r;
-}
-
-/* A device, a pipe or a link such as /dev/stdout is written to, never replaced. */
-static int write_file(const char *path, const struct buf *html)
-{
-    struct stat status;
-    sigset_t all, before;
-
-    if (strcmp(path, "-") == 0)
-        return io_write_all(STDOUT_FILENO, html->data, html->size);
-    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode) &&
-        (strncmp(path, "/dev/", 5) == 0 ||
-         (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))) {
-        AUTO_CLOSE int fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
-
-        return fd < 0 ? -errno : io_write_all(fd, html->data, html->size);
-    }
-    /* So that no signal leaves a draft behind. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-
-    int r = replace_file(path, html);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return r;
-}
-
 int replay_page_write(struct telling *telling, const struct page_order *order, struct error *err)
 {
     const struct reader_query *query = &telling->reading.query;
@@ -192,9 +142,8 @@ int replay_page_write(struct telling *telling, const struct page_order *order, s
         return r;
     if ((r = page_add(&html, &page)) < 0)
         return error_sys(err, r, "cannot make the page");
-    if ((r = write_file(order->file, &html)) < 0)
-        return error_sys(err, r, "cannot write %s",
-                         strcmp(order->file, "-") == 0 ? "to standard output" : order->file);
+    if ((r = output_save(order->file, &html, err)) < 0)
+        return r;
     if (strcmp(self.verdict.name, proof_name(PROOF_COMPLETE)) != 0)
         report("the history is not proved whole (%s): the page says why", self.verdict.name);
     return 0;
