@@ -3,8 +3,8 @@
 
 #include "userspace/cli/output.h"
 #include "userspace/cli/reading.h"
+#include "userspace/cli/verifying.h"
 #include "userspace/store/bundle.h"
-#include "userspace/store/verify.h"
 #include "userspace/view/json.h"
 #include "userspace/view/words.h"
 
@@ -186,36 +186,28 @@ static void describe(struct export *self)
 
 static int export(struct export *self, struct error *err)
 {
-    CLEANUP(verifier_closep)
-    struct verifier *verifier = verifier_open(&(struct verify_request){
-        .task = self->reading.query.task,
-        .filter = &self->reading.query.filter,
-        .now = clock_ns(CLOCK_REALTIME),
+    CLEANUP(verifying_close) struct verifying check = {0};
+    struct verify_request request = {
         .on_task = on_task,
         .on_host = on_host,
         .context = self,
-    });
-    CLEANUP(source_closep) struct source *source = NULL;
-    struct verify_totals totals;
+    };
+    int r =
+        verifying_open(&check, &self->reading.query, request, err) ?: verifying_run(&check, err);
 
-    if (!verifier)
-        return error_sys(err, ENOMEM, "cannot export");
-
-    struct source_request request = verifier_source_request(verifier);
-    int r = reader_open_source(&self->reading.query, &request, &source, err)
-                ?: verifier_run(verifier, source, &totals, err);
     if (r != 0)
         return r;
-    report_tampering(self, NULL, totals.findings);
+    report_tampering(self, NULL, check.totals.findings);
     if (!self->tasks)
         return error_set(err, ESRCH, "%s has no events of such a task%s, so nothing was written",
-                         source->name, self->has_expired ? " (retention has removed them)" : "");
-    self->source = source;
+                         check.source->name,
+                         self->has_expired ? " (retention has removed them)" : "");
+    self->source = check.source;
     r = output_write(self->path, write_bundle, self, err);
     if (r == 0 && self->is_partial)
         report("%s lacks some events, so what was written is marked as partial: `tasktrail verify` "
                "says which",
-               source->name);
+               check.source->name);
     if (r == 0 && strcmp(self->path, "-") != 0 && strncmp(self->path, "/dev/", 5) != 0)
         describe(self);
     return r;

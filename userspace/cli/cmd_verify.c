@@ -4,8 +4,8 @@
 
 #include "userspace/cli/reading.h"
 #include "userspace/cli/trusting.h"
+#include "userspace/cli/verifying.h"
 #include "userspace/store/field.h"
-#include "userspace/store/verify.h"
 #include "userspace/view/json.h"
 #include "userspace/view/words.h"
 
@@ -265,50 +265,35 @@ static int trust_own_key(struct verification *self, struct error *err)
     return r < 0 ? r : 0;
 }
 
-static int verify_source(struct verification *self, struct verifier *verifier,
-                         struct verify_totals *totals, struct error *err)
-{
-    struct source_request request = verifier_source_request(verifier);
-    CLEANUP(source_closep) struct source *source = NULL;
-    int r = reader_open_source(&self->reading.query, &request, &source, err);
-
-    if (r == 0 && source->kind == SOURCE_JOURNAL && !self->has_trust_file)
-        r = trust_own_key(self, err);
-    return r ?: verifier_run(verifier, source, totals, err);
-}
-
 static int verify(struct verification *self)
 {
-    CLEANUP(verifier_closep)
-    struct verifier *verifier = verifier_open(&(struct verify_request){
-        .task = self->reading.query.task,
-        .filter = &self->reading.query.filter,
+    CLEANUP(verifying_close) struct verifying check = {0};
+    struct verify_request request = {
         .trust = &self->trust,
-        .now = clock_ns(CLOCK_REALTIME),
         .on_task = on_task,
         .on_host = on_host,
         .context = self,
-    });
-    struct verify_totals totals;
+    };
     struct error err;
 
     self->colour = words_use_colour(STDOUT_FILENO);
 
-    int r = verifier ? verify_source(self, verifier, &totals, &err)
-                     : error_sys(&err, ENOMEM, "cannot verify");
-    if (r != 0 || !verifier)
+    int r = verifying_open(&check, &self->reading.query, request, &err);
+    if (r == 0 && check.source->kind == SOURCE_JOURNAL && !self->has_trust_file)
+        r = trust_own_key(self, &err);
+    if (r != 0 || (r = verifying_run(&check, &err)) != 0)
         return reading_finish(&self->reading, r, &err) ?: EXIT_FAILED;
     if (self->reading.json)
-        add_totals_json(&self->reading.out, &totals);
+        add_totals_json(&self->reading.out, &check.totals);
     else
-        add_totals_text(self, &totals);
+        add_totals_text(self, &check.totals);
     if (reading_finish(&self->reading, 0, &err) != EXIT_OK)
         return EXIT_FAILED;
     if (self->has_untrusted && !self->has_trust_file)
         report("to trust a host, save what `tasktrail key` prints there, and pass --trust FILE");
-    return totals.worst == PROOF_TAMPERED ? EXIT_TAMPERED
-           : totals.worst                 ? EXIT_INCOMPLETE
-                                          : EXIT_OK;
+    return check.totals.worst == PROOF_TAMPERED ? EXIT_TAMPERED
+           : check.totals.worst                 ? EXIT_INCOMPLETE
+                                                : EXIT_OK;
 }
 
 static void suggest_bundle(const char *word)

@@ -6,7 +6,7 @@
 
 #include "userspace/cli/output.h"
 #include "userspace/cli/trusting.h"
-#include "userspace/store/verify.h"
+#include "userspace/cli/verifying.h"
 #include "userspace/view/page.h"
 
 struct judgement {
@@ -90,33 +90,23 @@ static int judge(struct judgement *self, const struct telling *telling, struct e
 {
     const struct reader_query *query = &telling->reading.query;
     struct page_verdict *verdict = &self->verdict;
-    CLEANUP(verifier_closep)
-    struct verifier *verifier = verifier_open(&(struct verify_request){
-        .task = query->task,
-        .filter = &query->filter,
+    CLEANUP(verifying_close) struct verifying check = {0};
+    struct verify_request request = {
         .trust = &self->trust,
-        .now = clock_ns(CLOCK_REALTIME),
         .on_task = on_report,
         .on_host = on_report,
         .context = verdict,
-    });
-    CLEANUP(source_closep) struct source *source = NULL;
-    struct verify_totals totals;
+    };
+    int r = verifying_open(&check, query, request, err) ?: verifying_run(&check, err);
 
-    if (!verifier)
-        return error_sys(err, ENOMEM, "cannot verify");
-
-    struct source_request request = verifier_source_request(verifier);
-    int r = reader_open_source(query, &request, &source, err)
-                ?: verifier_run(verifier, source, &totals, err);
     if (r != 0)
         return r;
-    add_findings(&verdict->remarks, totals.findings);
+    add_findings(&verdict->remarks, check.totals.findings);
     /* The source is read twice, and the verdict must not vouch for more than the page shows. */
-    if (!totals.worst && (!has_end(&telling->story) || telling->troubles.size))
+    if (!check.totals.worst && (!has_end(&telling->story) || telling->troubles.size))
         buf_add_text(&verdict->remarks, "The history changed while it was read: try again.\n");
     else
-        verdict->name = proof_name(totals.worst);
+        verdict->name = proof_name(check.totals.worst);
     if (!self->has_key)
         buf_add_text(&verdict->remarks, "No trusted key was given: save what `tasktrail key` "
                                         "prints on the host, and pass --trust FILE.\n");

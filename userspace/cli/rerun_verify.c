@@ -1,6 +1,6 @@
 #include "userspace/cli/rerun.h"
 #include "userspace/cli/trusting.h"
-#include "userspace/store/verify.h"
+#include "userspace/cli/verifying.h"
 
 static void note_findings(struct history *record, const struct findings *findings)
 {
@@ -34,30 +34,21 @@ int rerun_verify(struct rerun *rerun, struct error *err)
 {
     const struct reader_query *query = &rerun->reading.query;
     CLEANUP(trust_free) struct trust trust = {0};
-    CLEANUP(verifier_closep)
-    struct verifier *verifier = verifier_open(&(struct verify_request){
-        .task = query->task,
-        .filter = &query->filter,
+    CLEANUP(verifying_close) struct verifying check = {0};
+    struct verify_request request = {
         .trust = &trust,
-        .now = clock_ns(CLOCK_REALTIME),
         .on_task = on_report,
         .on_host = on_report,
         .context = &rerun->record,
-    });
-    CLEANUP(source_closep) struct source *source = NULL;
-    struct verify_totals totals;
-
-    if (!verifier)
-        return error_sys(err, ENOMEM, "cannot verify");
-
-    struct source_request request = verifier_source_request(verifier);
+    };
     int r = load_trust(rerun, &trust, err);
-    if (r < 0 || (r = reader_open_source(query, &request, &source, err)) < 0 ||
-        (r = verifier_run(verifier, source, &totals, err)) < 0)
+
+    if (r < 0 || (r = verifying_open(&check, query, request, err)) < 0 ||
+        (r = verifying_run(&check, err)) < 0)
         return r;
-    note_findings(&rerun->record, totals.findings);
-    rerun_say(rerun, "verdict", "Verdict", proof_name(totals.worst));
-    if (totals.worst == PROOF_TAMPERED)
+    note_findings(&rerun->record, check.totals.findings);
+    rerun_say(rerun, "verdict", "Verdict", proof_name(check.totals.worst));
+    if (check.totals.worst == PROOF_TAMPERED)
         return error_set(err, EBADMSG,
                          "the history of task %s was tampered with, so it is not run: "
                          "`tasktrail verify` says where",

@@ -1,0 +1,19 @@
+/* Verifying the history that a reading names, for `verify`, `export`, `replay` and `rerun`. */
+#pragma once
+
+#include "userspace/store/reader.h"
+#include "userspace/store/verify.h"
+
+/* Start from {0}. */
+struct verifying {
+    struct verifier *verifier;
+    struct source *source;
+    struct verify_totals totals;
+};
+
+/* Opens the query's source. The request's task, filter and time are filled in here. */
+int verifying_open(struct verifying *self, const struct reader_query *query,
+                   struct verify_request request, struct error *err);
+/* Once. The totals are valid until verifying_close(). */
+int verifying_run(struct verifying *self, struct error *err);
+void verifying_close(struct verifying *self);
