@@ -5,12 +5,8 @@
 #include <stdio.h>
 #include <sys/vfs.h>
 
-#include "userspace/base/io.h"
 #include "userspace/base/walk.h"
 #include "userspace/kernel/cgroup.h"
-
-/* Of the most processes that a kernel can have. */
-#define PROCS_LIMIT (64U << 20)
 
 static int open_cgroup(const char *path, struct error *err)
 {
@@ -32,10 +28,8 @@ static int open_cgroup(const char *path, struct error *err)
 static pid_t first_in(int folder_fd, const char *name)
 {
     CLEANUP(buf_free) struct buf pids = {0};
-    char path[PATH_MAX];
 
-    snprintf(path, sizeof(path), "%s/cgroup.procs", name);
-    return io_read_file(folder_fd, path, PROCS_LIMIT, &pids) == 0 && pids.size
+    return cgroup_read_pids(folder_fd, name, &pids) == 0 && pids.size
                ? (pid_t)strtol(pids.data, NULL, 10)
                : 0;
 }

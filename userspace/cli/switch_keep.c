@@ -12,13 +12,12 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
 #include "userspace/base/walk.h"
+#include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/tether.h"
 #include "userspace/policy/policy.h"
 #include "userspace/task/mount.h"
 
 #define LEFT_OUT "left-out.txt"
-/* Of the most processes that a kernel can have. */
-#define PROCS_LIMIT (64U << 20)
 
 struct keeping {
     /* Of DIR/TASK, which may lie within the working folder. */
@@ -190,11 +189,9 @@ static int open_root_in(int folder_fd, const char *cgroup, bool is_attached)
 {
     CLEANUP(buf_free) struct buf pids = {0};
     char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s/cgroup.procs", cgroup);
-
-    int r = io_read_file(folder_fd, path, PROCS_LIMIT, &pids);
+    int r = cgroup_read_pids(folder_fd, cgroup, &pids);
     char *rest = pids.data;
+
     for (const char *pid; r == 0 && (pid = strsep(&rest, "\n")) && *pid;) {
         snprintf(path, sizeof(path), "/proc/%s/root", pid);
 

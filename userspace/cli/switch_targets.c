@@ -5,6 +5,7 @@
 
 #include "userspace/base/wire.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/slot.h"
 #include "userspace/task/brake.h"
 
 #define OPEN_TASKS                                                                                \
@@ -64,7 +65,7 @@ static int is_chosen(const struct targets *targets, const char *id, char *const 
     return r < 0 ? r : lookup.found;
 }
 
-/* The one place that knows where a task's cgroups are. -ENOENT where they are gone. */
+/* -ENOENT where they are gone. */
 static int open_cgroups(const Ctl__Adoptable *stored, struct target *target, struct error *err)
 {
     AUTO_CLOSE int root_fd = cgroup_open(stored->cgroup_root, err);
@@ -72,11 +73,11 @@ static int open_cgroups(const Ctl__Adoptable *stored, struct target *target, str
 
     if (root_fd < 0)
         return root_fd;
-    snprintf(name, sizeof(name), "task-%u", stored->serial);
+    snprintf(name, sizeof(name), SLOT_TASK_NAME, stored->serial);
     target->cgroup_fd = openat(root_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (target->cgroup_fd < 0)
         return error_sys(err, errno, "cannot open the cgroup %s/%s", stored->cgroup_root, name);
-    snprintf(name, sizeof(name), "gateway-%u", stored->serial);
+    snprintf(name, sizeof(name), SLOT_GATEWAY_NAME, stored->serial);
     target->gateway_fd = openat(root_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return 0;
 }

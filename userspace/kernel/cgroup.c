@@ -13,6 +13,8 @@
 #include "userspace/kernel/companion.h"
 #include "userspace/kernel/tether.h"
 
+/* Of the most processes that a kernel can have. */
+#define PROCS_LIMIT (64U << 20)
 #define PROC_FILE_LIMIT (16U << 20)
 #define CONTROL_FILE_LIMIT 65536
 #define DESTROY_WAIT_MS 5000
@@ -203,6 +205,14 @@ static uint64_t read_number(int parent_fd, const char *name, const char *file, c
     snprintf(path, sizeof(path), "%s/%s", name, file);
     cgroup_read_number(parent_fd, path, key, &number);
     return number;
+}
+
+int cgroup_read_pids(int parent_fd, const char *name, struct buf *pids)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/cgroup.procs", name);
+    return io_read_file(parent_fd, path, PROCS_LIMIT, pids);
 }
 
 bool cgroup_holds_only(int fd, pid_t pid)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "userspace/base/buf.h"
 #include "userspace/base/error.h"
 
 /* Opens a cgroup's folder, wherever the hierarchy is mounted. */
@@ -31,6 +32,8 @@ int cgroup_id(int parent_fd, const char *name, uint64_t *id);
 void cgroup_kill(int parent_fd, const char *name);
 bool cgroup_is_populated(int parent_fd, const char *name);
 uint64_t cgroup_cpu_ms(int parent_fd, const char *name);
+/* Appends its processes' IDs, one on each line, leaving aside those beneath it. */
+int cgroup_read_pids(int parent_fd, const char *name, struct buf *pids);
 
 /* Kills whatever is in it, waits a little for that, and removes it with all beneath it, and
  * with their companions. */

@@ -65,7 +65,7 @@ static enum tenants tenants_of(int fd)
     char own[16];
 
     snprintf(own, sizeof(own), "%d\n", getpid());
-    if (io_read_file(fd, "cgroup.procs", LIST_LIMIT, &pids) < 0)
+    if (cgroup_read_pids(fd, ".", &pids) < 0)
         return OTHERS;
     if (!pids.size)
         return NOBODY;

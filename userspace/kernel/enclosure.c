@@ -10,8 +10,6 @@
 #include "userspace/kernel/cgroup.h"
 
 #define NAME_PREFIX "tasktrail-sandbox-"
-/* Of the most processes that a kernel can have. */
-#define PROCS_LIMIT (64U << 20)
 #define STAT_LIMIT 4096
 /* A sentry has stubs, which have stubs. */
 #define MAX_DESCENT 4
@@ -44,7 +42,7 @@ static bool descends(pid_t pid, pid_t ancestor)
 static int move(int from_fd, int to_fd, pid_t ancestor)
 {
     CLEANUP(buf_free) struct buf pids = {0};
-    int r = io_read_file(from_fd, "cgroup.procs", PROCS_LIMIT, &pids);
+    int r = cgroup_read_pids(from_fd, ".", &pids);
     char *rest = pids.data;
 
     for (const char *word; r == 0 && (word = strsep(&rest, "\n")) && *word;) {

@@ -27,7 +27,7 @@ static struct slot *slot_new(struct kernel *kernel, uint32_t serial)
     slot->kernel = kernel;
     slot->serial = serial;
     snprintf(slot->cgroups[SLOT_TASK], sizeof(slot->cgroups[0]), SLOT_TASK_NAME, serial);
-    snprintf(slot->cgroups[SLOT_GATEWAY], sizeof(slot->cgroups[0]), "gateway-%u", serial);
+    snprintf(slot->cgroups[SLOT_GATEWAY], sizeof(slot->cgroups[0]), SLOT_GATEWAY_NAME, serial);
     return slot;
 }
 

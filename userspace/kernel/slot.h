@@ -4,6 +4,10 @@
 #include "userspace/kernel/kernel.h"
 #include "userspace/policy/files.h"
 
+/* The names of a slot's cgroups, from its serial number. */
+#define SLOT_TASK_NAME "task-%u"
+#define SLOT_GATEWAY_NAME "gateway-%u"
+
 struct slot;
 
 enum slot_role {

@@ -3,8 +3,6 @@
 
 #include "userspace/kernel/slot.h"
 
-#define SLOT_TASK_NAME "task-%u"
-
 struct slot {
     struct kernel *kernel;
     uint32_t serial;
