@@ -223,6 +223,13 @@ static void redact_agent_fields(struct redaction *redaction, ProtobufCMessage *b
     }
 }
 
+int redact_field(struct redaction *redaction, struct scanner *scanner, ProtobufCBinaryData *text)
+{
+    redaction->scanner = scanner;
+    *text = redact_text(redaction, *text, SECRET_NONE);
+    return redaction->failed ? -ENOMEM : 0;
+}
+
 int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event *event)
 {
     bool is_agent = event_layer(event->kind_case) == TT__LAYER__LAYER_AGENT;

@@ -23,4 +23,6 @@ struct redaction {
  * After a failure the event must not be stored.
  */
 int redact_event(struct redaction *redaction, struct scanner *scanner, Tt__Event *event);
+/* The same for one text, as if it were a field of an agent's event. */
+int redact_field(struct redaction *redaction, struct scanner *scanner, ProtobufCBinaryData *text);
 void redaction_free(struct redaction *redaction);

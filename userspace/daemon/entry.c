@@ -41,21 +41,6 @@ static bool is_recorded(const struct task *task, const struct process *process)
     return search.found;
 }
 
-/* As a tool call's own ID is redacted, so that the two still match. */
-static int redact_id(struct redaction *redaction, const struct task *task, ProtobufCBinaryData *id)
-{
-    Tt__ToolCall call = TT__TOOL_CALL__INIT;
-    Tt__Event event = TT__EVENT__INIT;
-
-    call.call_id = *id;
-    event.kind_case = TT__EVENT__KIND_TOOL_CALL;
-    event.tool_call = &call;
-
-    int r = redact_event(redaction, task->scanner, &event);
-    *id = event.tool_call->call_id;
-    return r;
-}
-
 int entry_record(struct task *task, const Ctl__Enter *request, const struct ucred *peer,
                  char **process_id, struct error *err)
 {
@@ -71,7 +56,8 @@ int entry_record(struct task *task, const Ctl__Enter *request, const struct ucre
         return 0;
     event.call_id = request->call_id;
 
-    int r = redact_id(&redaction, task, &event.call_id);
+    /* As a tool call's own ID is redacted, so that the two still match. */
+    int r = redact_field(&redaction, task->scanner, &event.call_id);
     if (r < 0)
         return error_sys(err, r, "cannot redact the tool call's ID");
     if (event.call_id.len > MAX_CALL_ID)

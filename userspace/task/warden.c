@@ -204,8 +204,7 @@ static void send_record(struct warden *warden, struct uplink *uplink, ProtobufCB
     warden->awaited_replies++;
 }
 
-/* Nobody knows which look-ups or lines it was holding. */
-static void note_death(struct warden *warden, struct uplink *uplink)
+void warden_note_death(struct warden *warden, struct uplink *uplink)
 {
     Tt__Event event = TT__EVENT__INIT;
     Tt__Gap gap = TT__GAP__INIT;
@@ -261,7 +260,7 @@ void warden_step(struct warden *warden, struct uplink *uplink)
 
     int status = end_gateway(warden);
     if (status != 0)
-        note_death(warden, uplink);
+        warden_note_death(warden, uplink);
     if (WIFEXITED(status) && WEXITSTATUS(status))
         report("the task's gateway failed with code %d", WEXITSTATUS(status));
     else if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
@@ -290,7 +289,7 @@ void warden_dismiss(const struct warden *warden)
 void warden_kill(struct warden *warden, struct uplink *uplink)
 {
     if (warden->pid && end_gateway(warden) != 0)
-        note_death(warden, uplink);
+        warden_note_death(warden, uplink);
 }
 
 void warden_close(struct warden *warden)

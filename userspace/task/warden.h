@@ -34,6 +34,9 @@ bool warden_take_reply(struct warden *warden, const Ctl__Reply *reply);
 /* Tells the gateway that its task is over. It still sends its last records. */
 void warden_dismiss(const struct warden *warden);
 
+/* Records a gap: nobody knows which look-ups or lines a gateway held, or was called for. */
+void warden_note_death(struct warden *warden, struct uplink *uplink);
+
 /* Both kill the gateway if it still runs. The first has that recorded as a gap. */
 void warden_kill(struct warden *warden, struct uplink *uplink);
 void warden_close(struct warden *warden);

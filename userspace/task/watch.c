@@ -145,26 +145,6 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
     return relay_replies(watch, turn, err);
 }
 
-/* The task had called for a gateway, and nobody will learn what it had to say. */
-static void note_unheard(struct watch *watch)
-{
-    Ctl__Request request = CTL__REQUEST__INIT;
-    Ctl__Record record = CTL__RECORD__INIT;
-    Tt__Event event = TT__EVENT__INIT;
-    Tt__Gap gap = TT__GAP__INIT;
-    uint8_t encoded[64];
-
-    gap.reason = "gateway_died";
-    event.kind_case = TT__EVENT__KIND_GAP;
-    event.gap = &gap;
-    record.event = bytes_of(encoded, tt__event__pack(&event, encoded));
-    record.number = ++watch->uplink.last_number;
-    request.kind_case = CTL__REQUEST__KIND_RECORD;
-    request.record = &record;
-    uplink_send(&watch->uplink, &request);
-    watch->warden.stale_replies++;
-}
-
 /* The signal comes first, so that it is the first thing that the gateway meets. */
 static void silence_gateway(const struct watch *watch)
 {
@@ -184,7 +164,7 @@ static int see_gateway_off(struct watch *watch, struct error *err)
     if (poll(listeners, LISTENER_COUNT, 0) > 0) {
         start_gateway_if_called(watch, listeners);
         if (!watch->warden.pid)
-            note_unheard(watch);
+            warden_note_death(&watch->warden, &watch->uplink);
     }
     warden_dismiss(&watch->warden);
     while (r == 0 && watch->warden.pid && ms_until(deadline)) {
