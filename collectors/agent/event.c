@@ -1,5 +1,7 @@
 #include "collectors/agent/event.h"
 
+#include "userspace/base/wire.h"
+
 /* More than any message has fields. */
 #define MAX_CUTS 16
 
@@ -102,10 +104,5 @@ int agent_event_pack(const Tt__Event *event, struct buf *out)
     cut_fields(&body, contents, &cuts);
     fitted.truncated = cuts.list;
     fitted.n_truncated = cuts.count;
-
-    uint8_t *space = buf_reserve(out, tt__event__get_packed_size(&fitted));
-    if (!space)
-        return -ENOMEM;
-    buf_grew(out, tt__event__pack(&fitted, space));
-    return 0;
+    return wire_encode(out, &fitted.base);
 }

@@ -2,6 +2,7 @@
 
 #include "collectors/agent/otlp_conventions.h"
 #include "userspace/base/text.h"
+#include "userspace/base/wire.h"
 
 #define SPAN_ID_SIZE 8
 /* The event that carries what a model call's span could, with the content. */
@@ -184,8 +185,5 @@ void otlp_write_refusal(struct buf *out, bool is_json, const char *words)
         return;
     }
     refusal.message = bytes_of(text.data, text.size);
-
-    uint8_t *space = buf_reserve(out, otlp__refusal__get_packed_size(&refusal));
-    if (space)
-        buf_grew(out, otlp__refusal__pack(&refusal, space));
+    wire_encode(out, &refusal.base);
 }

@@ -1,8 +1,10 @@
 #include "userspace/base/io.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "userspace/base/cleanup.h"
 
@@ -50,4 +52,15 @@ int io_write_file(int dir_fd, const char *path, const char *text)
     AUTO_CLOSE int fd = openat(dir_fd, path, O_WRONLY | O_CLOEXEC);
 
     return fd < 0 ? -errno : io_write_all(fd, text, strlen(text));
+}
+
+unsigned long io_raise_descriptor_limit(void)
+{
+    struct rlimit limit = {0};
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return _POSIX_OPEN_MAX;
+
+    struct rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }

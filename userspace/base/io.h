@@ -1,4 +1,4 @@
-/* Whole reads and writes. */
+/* Descriptors: whole reads and writes, and how many there may be. */
 #pragma once
 
 #include "userspace/base/buf.h"
@@ -11,3 +11,6 @@ int io_read_file(int dir_fd, const char *path, size_t limit, struct buf *out);
 
 /* Writes to a file that exists, such as a cgroup's control file. */
 int io_write_file(int dir_fd, const char *path, const char *text);
+
+/* Raises this process's limit on descriptors as far as it may, and returns the limit. */
+unsigned long io_raise_descriptor_limit(void);

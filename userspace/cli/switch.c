@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
 #include "userspace/cli/cli.h"
@@ -250,10 +251,7 @@ static void set_or_lift_hold(struct pull *pull)
 /* Each task takes two descriptors, and a reader that goes away must not stop the switch halfway. */
 static void prepare_process(void)
 {
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    io_raise_descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 }

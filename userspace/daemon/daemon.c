@@ -5,10 +5,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
 #include "userspace/daemon/adopt.h"
@@ -47,21 +47,11 @@ static int take_lock(struct daemon *daemon, struct error *err)
     return 0;
 }
 
-static void raise_file_limit(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 static int start(struct daemon *daemon, struct error *err)
 {
     int r;
 
-    raise_file_limit();
+    io_raise_descriptor_limit();
     daemon->loop = event_base_new();
     if (!daemon->loop)
         return error_sys(err, ENOMEM, "cannot make an event loop");

@@ -315,7 +315,8 @@ static bool awaits_start(const struct task *task)
     return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) == 0;
 }
 
-bool task_kill_processes(const struct task *task)
+/* Returns whether there were any. */
+static bool kill_processes(const struct task *task)
 {
     int root_fd = task->daemon->kernel->cgroup_fd;
     bool were_any = attached_kill(task);
@@ -345,7 +346,7 @@ bool task_advance(struct task *task)
     if (task->phase == TASK_RUNNING && !task->supervisor && !awaits_start(task) &&
         !has_supervisor(task))
         task->phase = TASK_DYING;
-    if (task->phase == TASK_DYING && !task_kill_processes(task) && end_flows(task)) {
+    if (task->phase == TASK_DYING && !kill_processes(task) && end_flows(task)) {
         attached_end(task);
         task->phase = TASK_DRAINING;
         task->end_position = ring_end(&task->daemon->ring);

@@ -16,9 +16,8 @@ DEFINE_CLEANUP(struct task *, task_release)
 /* Null unless its history is still open. */
 struct task *task_find(const struct daemon *daemon, const char *id);
 
-/* These two are for a task that has a slot. The second returns whether there were any. */
+/* For a task that has a slot. */
 int task_open_cgroup(const struct task *task);
-bool task_kill_processes(const struct task *task);
 
 /* Adds an event to the history without its secrets, at the present time unless it has one. */
 int task_append(struct task *task, Tt__Event *event);

@@ -4,6 +4,7 @@
 #include "userspace/base/address.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
+#include "userspace/base/wire.h"
 #include "userspace/gateway/broker_parts.h"
 #include "userspace/gateway/peer.h"
 
@@ -92,10 +93,7 @@ void call_record_http(struct call *call)
     event.via = BROKER_VIA;
     event.kind_case = TT__EVENT__KIND_HTTP;
     event.http = &body;
-
-    uint8_t *space = buf_reserve(&encoded, tt__event__get_packed_size(&event));
-    if (!space || url.failed)
+    if (wire_encode(&encoded, &event.base) < 0 || url.failed)
         _exit(EXIT_FAILURE);
-    buf_grew(&encoded, tt__event__pack(&event, space));
     submit(call, &encoded);
 }

@@ -3,6 +3,7 @@
 
 #include "policy.pb-c.h"
 #include "userspace/base/event.h"
+#include "userspace/base/wire.h"
 #include "userspace/policy/brokers.h"
 #include "userspace/policy/limits.h"
 #include "userspace/policy/strings.h"
@@ -190,12 +191,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.transfer = transfer_is_given(&policy->transfer) ? &transfer : NULL;
     message.keeps_inputs = policy->keeps_inputs;
     message.answers_file = bytes_of_text(policy->answers_file);
-
-    uint8_t *end = buf_reserve(out, packed__policy__get_packed_size(&message));
-    if (!end)
-        return -ENOMEM;
-    buf_grew(out, packed__policy__pack(&message, end));
-    return 0;
+    return wire_encode(out, &message.base);
 }
 
 /* Null for an empty field, and after a failure, which sets *status. */

@@ -7,6 +7,7 @@
 
 #include "userspace/base/buf.h"
 #include "userspace/base/hex.h"
+#include "userspace/base/wire.h"
 
 /* So that the key's signature on anything else can never pass for a seal. */
 #define SEAL_CONTEXT "tasktrail seal v1\n"
@@ -63,11 +64,8 @@ int seal_make(struct seal_draft *draft, const struct chains *chains, bool is_las
     describe_chains(draft, chains);
     event->seal = &draft->seal;
     buf_add_text(&message, SEAL_CONTEXT);
-
-    uint8_t *body = buf_reserve(&message, tt__event__get_packed_size(event));
-    if (!body)
+    if (wire_encode(&message, &event->base) < 0)
         return -ENOMEM;
-    buf_grew(&message, tt__event__pack(event, body));
     event->signature = draft->signature;
     return key_sign(key, bytes_of(message.data, message.size), draft->signature);
 }

@@ -64,7 +64,8 @@ static void add_digest(struct buf *out, const Tt__Digest *digest)
                digest->sha256);
 }
 
-void prose_add_content(struct buf *out, const Tt__Content *content)
+/* Of a tool's result: its text, or the texts of its content blocks, or else its JSON. */
+static void add_content(struct buf *out, const Tt__Content *content)
 {
     CLEANUP(json_decrefp) json_t *value = parse(content);
     CLEANUP(buf_free) struct buf texts = {0};
@@ -85,7 +86,7 @@ bool prose_add_prompt(struct buf *out, const Tt__Content *input)
     const json_t *messages = json_object_get(request, "messages") ?: json_object_get(request, "input") ?: request;
 
     if (!request)
-        prose_add_content(&texts, input);
+        add_content(&texts, input);
     else if (json_is_string(messages))
         add_texts(&texts, messages, 0);
     for (size_t i = json_array_size(messages); i > 0 && !texts.size; i--) {
@@ -120,10 +121,10 @@ bool prose_add_event(struct buf *out, const Tt__Event *event)
     if (event->kind_case == TT__EVENT__KIND_MODEL_CALL)
         prose_add_prompt(out, event->model_call->input);
     else if (event->kind_case == TT__EVENT__KIND_TOOL_RESULT)
-        prose_add_content(out, event->tool_result->result);
+        add_content(out, event->tool_result->result);
     else if (event->kind_case == TT__EVENT__KIND_MESSAGE && event->message->text.len)
         buf_add(out, event->message->text.data, event->message->text.len);
     else if (event->kind_case == TT__EVENT__KIND_MESSAGE)
-        prose_add_content(out, event->message->text_digest);
+        add_content(out, event->message->text_digest);
     return out->size > start;
 }

@@ -4,9 +4,6 @@
 #include "userspace/base/buf.h"
 #include "userspace/base/event.h"
 
-/* Of a tool's result: its text, or the texts of its content blocks, or else its JSON. */
-void prose_add_content(struct buf *out, const Tt__Content *content);
-
 /* What the user last said in a model call's input. Returns whether there was anything. */
 bool prose_add_prompt(struct buf *out, const Tt__Content *input);
 
