@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "userspace/cli/doctor_hooks.h"
 #include "userspace/cli/facts.h"
 #include "userspace/daemon/coverage.h"
 #include "userspace/kernel/controllers.h"
@@ -16,7 +17,8 @@ static const char help[] =
     "Usage: tasktrail doctor [--format text|json]\n"
     "\n"
     "Says what this host can enforce, by having each engine deny something real. It also\n"
-    "says which limits a policy can set here. It leaves nothing behind.\n"
+    "says which limits a policy can set here, and whether hooks.d has a hook for\n"
+    "containers. It leaves nothing behind.\n"
     "Exits 1 where no task could run.\n"
     "\n"
     "Example:\n"
@@ -158,5 +160,6 @@ int cmd_doctor(int argc, char **argv)
         add_coverage(&facts, has_lsm, landlock_abi);
         add_host_coverage(&facts, has_lsm, landlock_abi);
     }
+    doctor_add_hooks(&facts);
     return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
 }

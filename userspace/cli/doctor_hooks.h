@@ -1,0 +1,7 @@
+/* What `doctor` says about the hooks that Podman and CRI-O read. */
+#pragma once
+
+#include "userspace/cli/facts.h"
+
+/* Adds `oci_hooks`, the files that would run `oci-hook`, and `oci_hook_problems`. Only reads. */
+void doctor_add_hooks(struct facts *facts);
