@@ -80,12 +80,19 @@ take_settings() {
 	if [ -f setup ]; then sh -e ./setup || fail "setup failed"; fi
 }
 
+# Says in words why the status in $status is not yet the one awaited.
+explain_status() {
+	local problem
+	problem=$(echo "$status" | sed -nE 's/.*"(kafka|journal)_problem": *"(([^"\\]|\\.)*)".*/\2/p')
+	echo "${problem:-the collector names no cause}"
+}
+
 # Waits until the collector's status holds a text, and leaves that status in $status.
 await_status() {
 	local deadline=$(($(date +%s) + START_SECONDS))
 	until status=$(tasktrail status --format json 2>/dev/null) && echo "$status" | grep -q "$1"; do
 		kill -0 "$collector" 2>/dev/null || fail "the collector did not start"
-		[ "$(date +%s)" -lt $deadline ] || fail "$2 within $START_SECONDS s: $status"
+		[ "$(date +%s)" -lt $deadline ] || fail "$2 within $START_SECONDS s: $(explain_status)"
 		sleep 0.1
 	done
 }

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import socket
 import subprocess
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from brokers import Worker, verify, wait_until_shipped
@@ -109,6 +111,17 @@ def test_a_machine_without_a_hypervisor_is_no_microvm(kafka, image, place):
     with boot(place, kafka, on_drive(image, settings), DRIVE, f"{guest.CPU},-hypervisor") as vm:
         vm.await_line("tasktrail-init: exit 125")
     assert "reports no hypervisor" in vm.console and "| ran" not in vm.console
+
+
+def test_a_guest_that_cannot_reach_kafka_says_so_in_words(image, place):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        absent = SimpleNamespace(ports={"GUEST": [closed.getsockname()[1]]})
+        settings = write_settings(place / "settings", absent, "vm-5", "echo ran")
+        with boot(place, absent, on_drive(image, settings), f"{DRIVE} tasktrail_timeout=10") as vm:
+            vm.await_line("tasktrail-init: exit 125")
+    assert "Kafka took nothing within 10 s: cannot reach Kafka" in vm.console
+    assert '"pid"' not in vm.console and "| ran" not in vm.console
 
 
 @contextmanager
