@@ -197,8 +197,11 @@ static void note_circumstances(struct lesson *lesson)
     if (learn->setting.is_attached)
         draft_note(learn, "It is for an attached task: the paths are those of its own file tree.");
     if (learn->setting.only_observes_files)
-        draft_note(learn, "REVIEW: files could only be observed there. Use --audit, or leave out "
-                          "the rules for files, programs and unix sockets.");
+        draft_note(learn, "LEFT OUT: the rules for files and programs, and denials of unix "
+                          "sockets, are commented out, "
+                          "since this engine can only observe those. The network rules are "
+                          "enforced. Uncomment the rest for --audit, "
+                          "or for a container of runc on the lsm engine.");
     if (lesson->has_gaps)
         draft_note(learn, "INCOMPLETE: the history has gaps.");
     if (!lesson->has_ended)

@@ -53,9 +53,21 @@ static void add_comment(struct buf *out, const char *text)
     out->failed |= safe.failed;
 }
 
-static void add_line(struct draft_list *list, const struct buf *rule, bool is_live,
-                     const char *comment)
+/* An enforcing policy with such a rule is refused where files can only be observed. */
+static bool is_unenforceable(const struct learn *learn, enum section section,
+                             const struct buf *rule)
 {
+    if (!learn->setting.only_observes_files || section == SECTION_ALLOW)
+        return false;
+    return section != SECTION_NETWORK_DENY || (rule->data && strstr(rule->data, "unix:"));
+}
+
+static void add_line(struct learn *learn, enum section section, const struct buf *rule,
+                     bool is_live, const char *comment)
+{
+    struct draft_list *list = &learn->lists[section];
+
+    is_live &= !is_unenforceable(learn, section, rule);
     buf_add_text(&list->lines, is_live ? "    - " : "    # - ");
     buf_add(&list->lines, rule->data, rule->size);
     buf_add_text(&list->lines, comment ? "  " : "\n");
@@ -81,7 +93,7 @@ void draft_rule(struct learn *learn, enum section section, const struct buf *rul
                    remark ? "; " : "");
     if (remark)
         buf_add_text(&comment, remark);
-    add_line(&learn->lists[section], rule, !risk.is_grave, comment.data);
+    add_line(learn, section, rule, !risk.is_grave, comment.data);
 }
 
 void draft_path(struct learn *learn, enum section section, const char *path, struct risk risk,
@@ -116,10 +128,10 @@ static void keep_rule(struct learn *learn, enum section section, const char *tex
 
     spell_scalar(&rule, text);
     if (strstr(text, REDACTED))
-        add_line(&learn->lists[section], &rule, false,
+        add_line(learn, section, &rule, false,
                  "REVIEW: redacted in the record; copy it from the run's policy");
     else
-        add_line(&learn->lists[section], &rule, !is_idle,
+        add_line(learn, section, &rule, !is_idle,
                  is_idle ? "in the run's policy, but never used" : "from the run's policy");
 }
 
@@ -221,7 +233,8 @@ static void add_parent(const struct learn *learn, struct buf *out, const char *p
 
         if (strcmp(sections[section].parent, parent) != 0)
             continue;
-        if (section == SECTION_EXEC_ALLOW && learn->setting.exec_allowlist && !list->rules) {
+        if (section == SECTION_EXEC_ALLOW && learn->setting.exec_allowlist && !list->rules &&
+            !learn->setting.only_observes_files) {
             buf_printf(&body, "  allow: []\n%s", list->lines.data ?: "");
             is_live = true;
         } else {
