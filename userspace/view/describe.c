@@ -8,8 +8,11 @@ static void add_usage(const struct pen *pen, const Tt__Usage *usage)
 {
     if (!usage)
         return;
-    buf_add_text(pen->out, ", cpu ");
-    words_add_duration(pen->out, usage->cpu_ms);
+    /* Whatever ran has used memory, so a usage without any was not measured. */
+    if (usage->cpu_ms || usage->max_rss_bytes || usage->memory_case || usage->pids_case) {
+        buf_add_text(pen->out, ", cpu ");
+        words_add_duration(pen->out, usage->cpu_ms);
+    }
     if (usage->memory_case || usage->max_rss_bytes) {
         buf_add_text(pen->out, ", memory ");
         words_add_size(pen->out,

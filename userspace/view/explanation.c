@@ -169,7 +169,7 @@ static void add_heading(const struct pen *pen, const struct story *story,
     if (event->layer == TT__LAYER__LAYER_AGENT)
         add_source(pen, event);
     if (step->role == CHAIN_PROCESS && event->process)
-        buf_printf(pen->out, "%" PRIu32 " ", event->process->pid);
+        buf_printf(pen->out, "%" PRIu32 " ", event->process->pid ?: event->process->ns_pid);
     if (step->role == CHAIN_PROCESS && event->process &&
         event->kind_case == TT__EVENT__KIND_ACTION) {
         words_add_quoted(pen->out, event->process->exe, 0);

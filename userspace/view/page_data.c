@@ -64,7 +64,7 @@ static void add_process(struct buf *out, const struct story_item *item, const Tt
     ProtobufCBinaryData exe = process ? process->exe : bytes_of(NULL, 0);
 
     page_add_string(out, bytes_of_text(item->process ? item->process->id : ""));
-    buf_printf(out, ",%" PRIu32, process ? process->pid : 0);
+    buf_printf(out, ",%" PRIu32, process ? (process->pid ?: process->ns_pid) : 0);
     page_add_string(out, bytes_base_name(exe));
 }
 

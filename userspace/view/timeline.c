@@ -52,8 +52,8 @@ static void add_process(struct buf *out, const Tt__Process *process)
 {
     size_t start = out->size;
 
-    if (process && process->pid)
-        buf_printf(out, "%" PRIu32 " ", process->pid);
+    if (process && (process->pid || process->ns_pid))
+        buf_printf(out, "%" PRIu32 " ", process->pid ?: process->ns_pid);
     if (process && process->exe.len) {
         ProtobufCBinaryData name = bytes_base_name(process->exe);
         size_t room = PROCESS_WIDTH - (out->size - start);
