@@ -233,13 +233,14 @@ def test_what_cannot_be_a_task_is_refused(trail, make, place):
     (cgroup / "inner/most").mkdir(parents=True)
     worker = make(cgroup)
     task = attach(trail, cgroup / "inner")
+    assert f"tasktrail detach {task}" in trail.cli("stop", check=False).stderr
     own, running = trail.start("cat")
     for path, words in [
         (place, "is not a cgroup v2 folder"),
         (cgroup_of("self"), "holds this very command"),
-        (cgroup, "is a task already"),
-        (cgroup / "inner", "is a task already"),
-        (cgroup / "inner/most", "is a task already"),
+        (cgroup, f"is a task already: {task}"),
+        (cgroup / "inner", f"is a task already: {task}"),
+        (cgroup / "inner/most", f"is a task already: {task}"),
     ]:
         done = trail.cli("attach", "--cgroup", path, check=False)
         assert (done.returncode, done.stdout) == (1, "") and words in done.stderr

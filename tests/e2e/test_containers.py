@@ -2,6 +2,9 @@
 
 import json
 import os
+import re
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -213,7 +216,12 @@ def test_a_draft_has_the_containers_paths_and_not_the_hosts(runc, place):
 
     (place / "draft.yaml").write_text(draft)
     notes = {"tasktrail.policy": str(place / "draft.yaml")}
-    again = runc.run(*command, notes=notes, hook=["--audit"])
+    again = runc.run(*command, notes=notes)
+    assert (again.code, again.stdout) == (0, task.stdout)
+    if task.events[0]["engine"] != "lsm":
+        assert "# LEFT OUT: the rules for files" in draft.split("version:")[0]
+        (place / "draft.yaml").write_text(re.sub(r"(?m)^( *)# (?=- |\w+:$)", r"\1", draft))
+        again = runc.run(*command, notes=notes, hook=["--audit"])
     assert (again.code, again.denials) == (0, [])
 
 
@@ -223,3 +231,27 @@ def test_explain_resolves_paths_in_the_containers_root(runc, place):
     (answer,) = runc.trail.json(*words, "private/key", "--root", runc.root)
     assert (answer["path"], answer["rule"]) == (KEY, "files.deny: /keys")
     assert "takes a folder" in runc.trail.cli(*words, KEY, "--root", "/no", check=False).stderr
+
+
+def test_the_end_has_the_status_of_the_first_process(runc):
+    task = runc.run("sh", "-c", "sh -c 'exit 5'; sleep 60 & exit 3")
+    assert (task.end["reason"], task.end["exit_code"]) == ("cgroup_removed", 3)
+    assert "cgroup_removed, exit 3" in runc.trail.cli("tasks").stdout
+    with runc.running() as name:
+        runc.call("kill", name, "KILL")
+    assert end_of(sealed(runc.trail, name))["signal"] in (signal.SIGKILL, "SIGKILL")
+
+
+@pytest.mark.parametrize("restart", ["before", "after"])
+def test_that_status_outlasts_a_collector(runc, restart):
+    trail = runc.trail
+    name, bundle = runc.bundle(["sh", "-c", "cat; exit 7"])
+    argv = [*runc.program, "run", "--keep", "--bundle", bundle, name]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE) as process:
+        wait_for(lambda: "exec" in trail.cli("log", name, check=False).stdout, "its start")
+        if restart == "after":
+            process.communicate()
+            wait_for(lambda: select(trail.events(name), kind="exit", exit_code=7), "its exit")
+        os.kill(trail.status()["pid"], signal.SIGKILL)
+    runc.call("delete", name)
+    assert end_of(sealed(trail, name))["exit_code"] == 7

@@ -95,6 +95,8 @@ def test_execs_opens_and_a_blocked_connection_are_the_tasks(runsc, network):
     assert (start["isolation"], task.end["reason"]) == ("gvisor", "cgroup_removed")
     assert "connect" in start["coverage"]["enforced"] and "open" in start["coverage"]["observed"]
     assert task.end["programs"] and not any(p.get("sha256") for p in task.end["programs"])
+    text = runsc.trail.cli("log", task.id).stdout
+    assert " 1 sh " in text and "cgroup_removed, exit 3" in text and "cpu" not in text
     assert not cgroup_of_task(task.events).exists()
     runsc.trail.cli("verify", task.id)
 
@@ -107,6 +109,19 @@ def test_file_rules_are_only_observed(runsc_with):
     assert task.stdout == "public\nhunter2\n"
     assert [(e["path"], e["verdict"]) for e in task.denials] == [(KEY, "would_deny")]
     assert task.one(path="/app/notes")["verdict"] == "allowed"
+
+
+def test_a_draft_is_accepted_as_it_is(runsc, network, place):
+    command = ("/bin/sh", "-c", f"echo > /new; {ask(OUTSIDE, PORT)}")
+    rules = {"files": {"deny": ["/keys"]}, "exec": {"allow": ["/usr/bin/busybox"]}}
+    policy = {"mode": "audit", "network": {"deny": ["unix:/run/x.sock"]}, **rules}
+    trial = runsc.run(*command, policy=policy, network=network)
+    draft = runsc.trail.cli("policy", "learn", trial.id).stdout
+    assert "mode: enforce" in draft and "# - /keys" in draft
+    (place / "draft.yaml").write_text(draft)
+    notes = {"tasktrail.policy": str(place / "draft.yaml")}
+    again = runsc.run(*command, notes=notes, network=network)
+    assert f"{OUTSIDE} {PORT}" in again.stdout
 
 
 def test_names_brokers_otlp_and_listeners(runsc, network, place):

@@ -2,6 +2,7 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/daemon/actions.h"
+#include "userspace/daemon/attached.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/task.h"
@@ -47,6 +48,8 @@ int adopt_keep_processes(struct task *task)
     usage.max_rss_bytes = processes->max_rss_bytes;
     usage.read_bytes = processes->read_bytes;
     usage.written_bytes = processes->written_bytes;
+    ended.status_case = task->first_exit.status_case;
+    ended.exit_code = task->first_exit.exit_code;
     ended.usage = &usage;
     event.kind_case = TT__EVENT__KIND_EXIT;
     event.exit = &ended;
@@ -77,6 +80,7 @@ static void remember(const Tt__Event *event, void *context)
 
     links_replay(&task->links, event);
     programs_note(task, event);
+    attached_note_exit(task, event);
     if (event->kind_case == TT__EVENT__KIND_ACTION)
         actions_replay(task, event);
     if (event->layer == TT__LAYER__LAYER_AGENT)
@@ -139,6 +143,7 @@ static int adopt_stream(struct journal_stream *stream, ProtobufCBinaryData resum
     if (r < 0)
         return r;
     task->stream = stream;
+    task->first_pid = stored->first_pid;
     task->start_by_ms = clock_ms() + START_GRACE_MS;
     if (journal_replay(stream, REMEMBERED_KINDS, remember, task, &problem) < 0)
         report("task %s may lack parents and programs in its next events: %s", task->id,

@@ -18,6 +18,39 @@ uint32_t attached_flags(const Ctl__Attachment *attachment)
            (attachment->is_opaque ? TT_TASK_OPAQUE : 0);
 }
 
+uint32_t attached_first_pid(const Ctl__Attachment *attachment)
+{
+    if (!attachment)
+        return 0;
+    return attachment->is_opaque ? 1 : attachment->runtime_pid;
+}
+
+void attached_note_exit(struct task *task, const Tt__Event *event)
+{
+    const Tt__Process *process = event->process;
+
+    if (event->kind_case != TT__EVENT__KIND_EXIT || !task->first_pid ||
+        task->first_exit.status_case)
+        return;
+    /* An exit without a process is the note of adopt_keep_processes(). */
+    if (process && (process->pid ?: process->ns_pid) != task->first_pid)
+        return;
+    task->first_exit.status_case = event->exit->status_case;
+    /* It shares a union with the signal. */
+    task->first_exit.exit_code = event->exit->exit_code;
+}
+
+int attached_check(const struct daemon *daemon, const Ctl__Attachment *attachment,
+                   struct error *err)
+{
+    size_t taken = TT_MAX_TASKS;
+    int r = attachment_check(daemon->kernel, attachment->cgroup_id, &taken, err);
+
+    if (taken < TT_MAX_TASKS && daemon->by_slot[taken])
+        return error_set(err, r, "%s: %s", err->text, daemon->by_slot[taken]->id);
+    return r;
+}
+
 int attached_begin(struct task *task, const Ctl__Attachment *attachment, struct error *err)
 {
     const struct tt_task *state = slot_task(task->slot);

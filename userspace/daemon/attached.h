@@ -6,6 +6,14 @@
 /* The TT_TASK_ flags for a registration; its attachment may be null. */
 uint32_t attached_flags(const Ctl__Attachment *attachment);
 
+/* For Adoptable.first_pid; 0 unless the attachment is a container. */
+uint32_t attached_first_pid(const Ctl__Attachment *attachment);
+/* Takes any stored event, and keeps the status of a container's first process. */
+void attached_note_exit(struct task *task, const Tt__Event *event);
+
+/* Says why that cgroup cannot become a task. */
+int attached_check(const struct daemon *daemon, const Ctl__Attachment *attachment,
+                   struct error *err);
 int attached_begin(struct task *task, const Ctl__Attachment *attachment, struct error *err);
 
 /* Records who asked, frees the cgroup, and has the supervisor end the task. */

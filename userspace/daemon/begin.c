@@ -10,7 +10,6 @@
 #include "userspace/daemon/kept_policy.h"
 #include "userspace/daemon/microvm.h"
 #include "userspace/daemon/task.h"
-#include "userspace/kernel/attachment.h"
 #include "userspace/kernel/calls.h"
 #include "userspace/kernel/controllers.h"
 #include "userspace/policy/strings.h"
@@ -154,6 +153,7 @@ static int open_stream(struct task *task, const Ctl__Register *request, struct e
     adoptable.policy = bytes_of(policy.data, policy.size);
     adoptable.serial = slot_task(task->slot)->serial;
     adoptable.cgroup_root = daemon->kernel->control->cgroup_root;
+    adoptable.first_pid = task->first_pid = attached_first_pid(request->attachment);
 
     AUTO_FREE uint8_t *packed = malloc(ctl__adoptable__get_packed_size(&adoptable));
     if (!packed)
@@ -214,8 +214,7 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
                          daemon_journal_problem(daemon));
     if (request->lsm && *daemon->kernel->control->lsm_problem)
         return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
-    if (request->attachment &&
-        (r = attachment_check(daemon->kernel, request->attachment->cgroup_id, err)) < 0)
+    if (request->attachment && (r = attached_check(daemon, request->attachment, err)) < 0)
         return r;
     if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
         (r = install(task, request, err)) < 0 || (r = apply_limits(task, err)) < 0 ||

@@ -64,6 +64,9 @@ struct task {
     size_t bytes_past_cap;
 
     enum task_phase phase;
+    /* Of a container: Adoptable.first_pid, and that process's status once it has ended. */
+    uint32_t first_pid;
+    Tt__Exit first_exit;
     /* Null where the supervisor did not live to tell. */
     Ctl__Finish *finish;
     /* Finish.end, or null. */

@@ -244,6 +244,12 @@ static int serve_stop(struct client *client, struct error *err)
             return error_set(err, EAGAIN, "task %s is still ending", task->id);
         running++;
     }
+    if (running && daemon->tasks->policy->is_attached)
+        return error_set(err, EBUSY,
+                         "%u %s still running, such as %s, which is attached: let it end first, or "
+                         "use `tasktrail detach %s`",
+                         running, running == 1 ? "task is" : "tasks are", daemon->tasks->id,
+                         daemon->tasks->id);
     if (running)
         return error_set(err, EBUSY, "%u %s still running, such as %s: let %s end first", running,
                          running == 1 ? "task is" : "tasks are", daemon->tasks->id,

@@ -181,6 +181,7 @@ int task_append_redacted(struct task *task, Tt__Event *event)
     int r = journal_append(task->stream, event);
     if (r < 0)
         return r;
+    attached_note_exit(task, event);
     task->daemon->events += count;
     if (event->verdict == TT__VERDICT__VERDICT_DENIED)
         task->daemon->denials += count;
@@ -234,6 +235,17 @@ static void describe_status(const Ctl__Finish *finish, Tt__TaskEnd *end)
     }
 }
 
+static void describe_first_exit(const Tt__Exit *exit, Tt__TaskEnd *end)
+{
+    if (exit->status_case == TT__EXIT__STATUS_EXIT_CODE) {
+        end->status_case = TT__TASK_END__STATUS_EXIT_CODE;
+        end->exit_code = exit->exit_code;
+    } else if (exit->status_case == TT__EXIT__STATUS_SIGNAL) {
+        end->status_case = TT__TASK_END__STATUS_SIGNAL;
+        end->signal = exit->signal;
+    }
+}
+
 int task_end(struct task *task, const char *reason)
 {
     const struct processes *processes = &task->decoder.processes;
@@ -259,8 +271,9 @@ int task_end(struct task *task, const char *reason)
     usage.max_rss_bytes = processes->max_rss_bytes;
     usage.read_bytes = processes->read_bytes;
     usage.written_bytes = processes->written_bytes;
-    /* No one process stands for an attached task. */
-    if (task->finish && !task->policy->is_attached)
+    if (task->policy->is_attached)
+        describe_first_exit(&task->first_exit, &end);
+    else if (task->finish)
         describe_status(task->finish, &end);
     end.reason = (char *)reason;
     end.usage = &usage;

@@ -32,7 +32,7 @@ static bool are_nested(uint64_t id, int fd, int other_fd)
             tether_is_above(other_id, fd) != 0);
 }
 
-static bool overlaps_task(const struct kernel *kernel, uint64_t id, int fd)
+static bool overlaps_task(const struct kernel *kernel, uint64_t id, int fd, size_t *index)
 {
     for (size_t i = 0; i < TT_MAX_TASKS; i++) {
         const struct tt_task *task = &kernel->tasks[i];
@@ -40,8 +40,10 @@ static bool overlaps_task(const struct kernel *kernel, uint64_t id, int fd)
             task->serial && task->attached_level ? open_task_cgroup(kernel, task->serial) : -1;
         AUTO_CLOSE int other_fd = task_fd < 0 ? -1 : tether_open(task_fd);
 
-        if (are_nested(id, fd, other_fd))
+        if (are_nested(id, fd, other_fd)) {
+            *index = i;
             return true;
+        }
     }
     return false;
 }
@@ -69,7 +71,8 @@ static __u8 *find_level(const struct kernel *kernel, int level)
     return level < TT_LEVEL_FREE ? spare : NULL;
 }
 
-int attachment_check(const struct kernel *kernel, uint64_t cgroup_id, struct error *err)
+int attachment_check(const struct kernel *kernel, uint64_t cgroup_id, size_t *taken,
+                     struct error *err)
 {
     CLEANUP(buf_free) struct buf type = {0};
     AUTO_CLOSE int fd = tether_open_id(kernel->cgroup_fd, cgroup_id);
@@ -90,7 +93,7 @@ int attachment_check(const struct kernel *kernel, uint64_t cgroup_id, struct err
         return error_set(
             err, EINVAL,
             "that cgroup is threaded, so it may hold only part of a process: attach its parent");
-    if (overlaps_task(kernel, cgroup_id, fd))
+    if (overlaps_task(kernel, cgroup_id, fd, taken))
         return error_set(err, EBUSY, "that cgroup, or one above or beneath it, is a task already");
     if (!find_level(kernel, level))
         return error_set(err, ENOSPC,
@@ -209,7 +212,8 @@ int attachment_add(struct slot *slot, uint64_t cgroup_id, uint32_t runtime_pid, 
 {
     const struct kernel *kernel = slot->kernel;
     struct tt_member member = {slot->serial % TT_MAX_TASKS, TT_MEMBER_ATTACHED};
-    int r = attachment_check(kernel, cgroup_id, err);
+    size_t taken;
+    int r = attachment_check(kernel, cgroup_id, &taken, err);
 
     if (r < 0)
         return r;

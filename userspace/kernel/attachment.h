@@ -3,8 +3,9 @@
 
 #include "userspace/kernel/slot.h"
 
-/* Says why that cgroup cannot become a task. */
-int attachment_check(const struct kernel *kernel, uint64_t cgroup_id, struct error *err);
+/* Says why that cgroup cannot become a task. With -EBUSY, `taken` is the slot in its way. */
+int attachment_check(const struct kernel *kernel, uint64_t cgroup_id, size_t *taken,
+                     struct error *err);
 
 /*
  * Without a `runtime_pid` the slot is armed, and the processes that are there are recorded. With
