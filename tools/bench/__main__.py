@@ -1,76 +1,58 @@
-"""Measures what tasktrail costs a task, against the same work done bare.
+"""Measures what tasktrail costs, beside its peers, and ends with a table in Markdown.
 
 Contenders take turns within each round, and each ratio compares runs of one round, so a machine
-that speeds up or slows down affects all alike. A run whose events are not all on record fails.
+that speeds up or slows down affects all alike. docs/benchmarks.md has the method.
+Exits 1 if a part failed, as when tasktrail lost an event; a missed goal is no failure.
 
-example: make bench BENCH_ARGS='--rounds 21 --only open'
+example: make bench BENCH_ARGS='--rounds 21 --only work --only start'
 """
 
 import argparse
 import os
 import platform
-import shutil
-import statistics
+import resource
+import signal
 import sys
 import time
-import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tools.bench.alerts import measure_alerts
-from tools.bench.contenders import Bare, Contender, Tasktrail
-from tools.bench.network import SETTINGS, own_network
+from tools.bench.engines import measure_engines
+from tools.bench.events import measure_events, measure_flood
+from tools.bench.footprint import measure_churn, measure_idle
+from tools.bench.gauges import bpftool
+from tools.bench.host import CALL_PROGRAM
+from tools.bench.network import measure_network
+from tools.bench.plan import Plan
 from tools.bench.reads import measure_reads
+from tools.bench.scale import measure_crowd, measure_rules
+from tools.bench.start import measure_start
 from tools.bench.switch import measure_switch
-from tools.bench.workloads import Workload, make_workloads
-from tools.scratch import Failure, output_of, scratch_host
+from tools.bench.table import Row, markdown
+from tools.bench.work import measure_outside, measure_work
+from tools.kafka import KafkaError
+from tools.scratch import Failure
+
+PARTS: dict[str, Callable[[Plan], Iterator[Row]]] = {
+    "work": measure_work,
+    "guest": measure_engines,
+    "outside": measure_outside,
+    "events": measure_events,
+    "flood": measure_flood,
+    "start": measure_start,
+    "crowd": measure_crowd,
+    "rules": measure_rules,
+    "idle": measure_idle,
+    "churn": measure_churn,
+    "network": measure_network,
+    "alert": measure_alerts,
+    "kill": measure_switch,
+    "reads": measure_reads,
+}
 
 
-def measure(contender: Contender, workload: Workload) -> float:
-    """Returns the microseconds for each operation of one run."""
-    run = f"{workload.name}-{uuid.uuid4().hex}"
-    command = contender.command(workload, run)
-    began = time.perf_counter_ns()
-    output = output_of(command)
-    nanoseconds = int(output) if workload.self_timed else time.perf_counter_ns() - began
-
-    recorded = contender.recorded(workload, run)
-    if recorded not in (None, workload.count):
-        raise Failure(f"{contender.name} recorded {recorded} of {workload.count} {workload.kind}s")
-    return nanoseconds / workload.count / 1000
-
-
-def race(contenders: list[Contender], workload: Workload, rounds: int) -> dict[str, list[float]]:
-    for contender in contenders:  # warms the caches, and starts any daemon
-        measure(contender, workload)
-    samples: dict[str, list[float]] = {contender.name: [] for contender in contenders}
-    for number in range(rounds * workload.runs_per_round):
-        first = number % len(contenders)
-        for contender in contenders[first:] + contenders[:first]:
-            samples[contender.name].append(measure(contender, workload))
-    return samples
-
-
-def spread(values: list[float]) -> str:
-    low, median, high = statistics.quantiles(values, method="inclusive")
-    digits = 0 if median >= 100 else 2
-    return f"{median:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
-
-
-def print_row(work: str, contender: str, cost: str, ratio: str) -> None:
-    print(f"{work:10}{contender:12}{cost:32}{ratio}", flush=True)
-
-
-def network_summary(workload: Workload, bare: list[float], costs: list[float]) -> str:
-    pairs = list(zip(costs, bare, strict=True))
-    if workload.bytes_field:
-        share = spread([direct / cost for cost, direct in pairs])
-        speeds = [f"{1e6 / statistics.median(each):,.0f} MiB/s" for each in (costs, bare)]
-        return f"{workload.name}: {share} of the direct throughput, {' against '.join(speeds)}"
-    added = spread([cost - direct for cost, direct in pairs])
-    return f"{workload.name}: {added} microseconds added to each"
-
-
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments() -> tuple[Plan, list[str]]:
     parser = argparse.ArgumentParser(
         prog="python3 -m tools.bench",
         description=__doc__,
@@ -78,62 +60,66 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("tasktrail", type=Path)
     parser.add_argument("workload", type=Path, help="workload.c's executable")
-    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="default: 9")
-    parser.add_argument("--only", action="append", metavar="WORK", help="such as open or upload")
-    parser.add_argument("--engine", default="auto", choices=["auto", "lsm", "landlock"])
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 7")
     parser.add_argument(
-        "--events", type=int, default=10_000_000, metavar="N", help="for reads; default: 10000000"
+        "--only", action="append", choices=PARTS, metavar="PART", help=", ".join(PARTS)
     )
-    options = parser.parse_args()
-    if options.rounds < 2:
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the benchmark")
+    parser.add_argument("--engine", default="auto", choices=["auto", "lsm", "landlock"])
+    parser.add_argument("--events", type=int, metavar="N", help="for reads; default: 10000000")
+    given = parser.parse_args()
+    rounds = (2 if given.quick else 7) if given.rounds is None else given.rounds
+    if rounds < 2:
         parser.error("a spread needs --rounds 2 or more")
-    return options
+    programs = given.tasktrail.resolve(), given.workload.resolve()
+    plan = Plan(*programs, given.engine, rounds, given.quick, given.events)
+    return plan, given.only or list(PARTS)
 
 
-def benchmark(options: argparse.Namespace) -> None:
-    summaries = []
-    with own_network(options.workload), scratch_host(options.tasktrail, SETTINGS) as host:
-        known = {w.name: w for w in make_workloads(Path(shutil.copy(options.workload, host.work)))}
-        if unknown := set(options.only or []) - known.keys():
-            raise Failure(
-                f"--only takes {', '.join(known)}, alert, kill, reads, not {', '.join(unknown)}"
-            )
-        tasktrail = Tasktrail(host, options.engine)
-        print_row("work", "contender", "microseconds each", "times bare")
-        for name in options.only or known:
-            samples = race([Bare(), tasktrail], known[name], options.rounds)
-            for contender, costs in samples.items():
-                ratios = [cost / bare for cost, bare in zip(costs, samples["bare"], strict=True)]
-                print_row(name, contender, spread(costs), spread(ratios))
-            if known[name].uses_network:
-                summaries.append(
-                    network_summary(known[name], samples["bare"], samples["tasktrail"])
-                )
-    if summaries:
-        print("", *summaries, sep="\n")
+def run_part(name: str, plan: Plan, rows: list[Row]) -> bool:
+    """Adds its rows. A failure becomes one too, so that the other parts' figures are kept."""
+    print(f"bench: {name}", file=sys.stderr)
+    began = time.monotonic()
+    try:
+        for row in PARTS[name](plan):
+            print(f"  {row}", file=sys.stderr)
+            rows.append(row)
+    except (Failure, KafkaError, OSError) as failure:
+        print(f"bench: {name} failed: {failure}", file=sys.stderr)
+        rows.append(Row(f"The part `{name}`", f"**failed**: {failure}"))
+        return False
+    print(f"  {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return True
+
+
+def other_collectors() -> int:
+    return sum(each.get("name") == CALL_PROGRAM for each in bpftool("prog", "list"))
+
+
+def main() -> int:
+    plan, parts = parse_arguments()
+    if os.geteuid():
+        sys.exit("bench: starting a task needs root: run this again with sudo")
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))  # and so clean up
+    os.umask(0o022)  # the benchmark's user reads what root makes
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    load, others = os.getloadavg()[0], other_collectors()
+    rows: list[Row] = []
+    succeeded = [run_part(name, plan, rows) for name in parts]
     print(
-        f"\nMedians (and quartiles) of {options.rounds} rounds; every operation was on record.\n"
-        "The collector was running throughout, during the bare runs too.\n"
-        f"Engine {tasktrail.engine_used}, Linux {platform.release()}, {os.cpu_count()} cores."
+        f"\nLinux {platform.release()}, {os.cpu_count()} cores, a load of {load:.1f} at the start. "
+        f"Medians of {plan.rounds} rounds, with the quartiles in brackets."
     )
-
-
-def main(options: argparse.Namespace) -> None:
-    only = options.only or []
-    options.only = [name for name in only if name not in ("alert", "kill", "reads")]
-    if options.only or not only:
-        benchmark(options)
-    if "alert" in only or not only:
-        measure_alerts(options.tasktrail, options.workload, options.engine, options.rounds)
-    if "kill" in only or not only:
-        measure_switch(options.tasktrail, options.engine)
-    if "reads" in only or not only:
-        maker = options.workload.with_name("history")
-        measure_reads(options.tasktrail, maker, options.events, options.rounds)
+    if others:
+        print(f"**Other collectors ({others}) had programs loaded, which can slow bare runs too.**")
+    if plan.quick:
+        print("**With --quick the figures mean nothing.**")
+    print(f"\n{markdown(rows)}")
+    return 0 if all(succeeded) else 1
 
 
 if __name__ == "__main__":
-    try:
-        main(parse_arguments())
-    except Failure as failure:
-        sys.exit(f"bench: {failure}")
+    sys.exit(main())

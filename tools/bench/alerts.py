@@ -10,9 +10,10 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from tools.bench.network import ADDRESS, SETTINGS, own_network
+from tools.bench.plan import Plan
+from tools.bench.table import Row, spread
 from tools.scratch import Failure, scratch_host
 
 GOAL_MS = 250
@@ -68,36 +69,30 @@ def delay_ms(command: list[str], task: str, arrivals: Arrivals) -> float:
     return (arrival[1] - int(began)) / 1e6
 
 
-def print_results(bare: list[float], alerted: list[float]) -> None:
-    base, ours = (statistics.quantiles(each, n=100, method="inclusive") for each in (bare, alerted))
-    print(f"\n{'denial to webhook':20}{'ms':>10}{'bare ms':>10}{'times bare':>12}")
-    for percentile in 50, 99:
-        cost, direct = ours[percentile - 1], base[percentile - 1]
-        print(f"{f'p{percentile}':20}{cost:10.1f}{direct:10.2f}{cost / direct:12.0f}")
-    print(
-        f"\n{len(alerted)} denials, each alerted on. The goal, a p99 under {GOAL_MS} ms, was "
-        f"{'met' if ours[98] < GOAL_MS else 'MISSED'}.\n"
-        "Bare is a program that calls the webhook itself when its connection is refused."
-    )
-
-
-def measure_alerts(tasktrail: Path, workload: Path, engine: str, rounds: int) -> None:
+def measure_alerts(plan: Plan) -> Iterator[Row]:
     arrivals: Arrivals = queue.Queue()
     bare, alerted = [], []
     with (
-        own_network(workload),
-        scratch_host(tasktrail, SETTINGS) as host,
+        own_network(),
+        scratch_host(plan.tasktrail, SETTINGS) as host,
         webhook(arrivals) as port,
         subprocess.Popen(host.command("alert", "--webhook", f"http://127.0.0.1:{port}")) as alert,
     ):
         try:
-            for number in range(1 + rounds * SAMPLES_PER_ROUND):
+            for number in range(1 + plan.rounds * plan.size(SAMPLES_PER_ROUND, 2)):
                 bare.append(delay_ms([*COMMAND, str(port)], "bare", arrivals))
                 # Or each denial would fall at the same point between two of `alert`'s looks.
                 time.sleep(random.uniform(0, 0.05))
-                command = host.run_command(f"alert-{number}", ["--engine", engine], COMMAND)
+                command = host.run_command(f"alert-{number}", ["--engine", plan.engine], COMMAND)
                 alerted.append(delay_ms(command, f"alert-{number}", arrivals))
         finally:
             alert.terminate()
     # The first turn started the collector.
-    print_results(bare[1:], alerted[1:])
+    del bare[0], alerted[0]
+    p99 = statistics.quantiles(alerted, n=100, method="inclusive")[98]
+    yield Row(
+        f"Denial to webhook, {len(alerted)} times",
+        f"{spread(alerted, 'ms')}, p99 {p99:.0f} ms; a direct call {spread(bare, 'ms')}",
+        f"p99 under {GOAL_MS} ms",
+        p99 < GOAL_MS,
+    )

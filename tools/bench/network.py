@@ -7,8 +7,15 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from statistics import median
 
+from tools.bench.contenders import Bare, Tasktrail
+from tools.bench.host import bench_host
+from tools.bench.plan import Plan
+from tools.bench.race import race
+from tools.bench.table import Row, ratios, spread
+from tools.bench.workloads import loop
 from tools.scratch import Failure, output_of
 
 CLONE_NEWNET = 0x40000000
@@ -45,15 +52,45 @@ def is_listening(endpoint: tuple[str, int]) -> bool:
 
 
 @contextlib.contextmanager
-def own_network(workload: Path) -> Iterator[None]:
-    """Moves this process there for good. `workload` is workload.c's executable."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
-        cause = os.strerror(ctypes.get_errno())
-        raise Failure(f"cannot make a network namespace, which needs root: {cause}")
-    output_of(["ip", "link", "set", "lo", "up"])
-    output_of(["ip", "address", "add", f"{ADDRESS}/32", "dev", "lo"])
+def own_network() -> Iterator[None]:
+    """Moves this process there, and back afterwards."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/self/ns/net") as home:
+        if libc.unshare(CLONE_NEWNET):
+            cause = os.strerror(ctypes.get_errno())
+            raise Failure(f"cannot make a network namespace, which needs root: {cause}")
+        try:
+            output_of(["ip", "link", "set", "lo", "up"])
+            output_of(["ip", "address", "add", f"{ADDRESS}/32", "dev", "lo"])
+            yield
+        finally:
+            libc.setns(home.fileno(), CLONE_NEWNET)
+
+
+def measure_network(plan: Plan) -> Iterator[Row]:
     with (
+        own_network(),
         server(DNSMASQ, (DNS_SERVER, 53)),
-        server([str(workload.resolve()), "serve", ADDRESS], (ADDRESS, PORT)),
+        server([str(plan.workload), "serve", ADDRESS], (ADDRESS, PORT)),
+        bench_host(plan, SETTINGS) as host,
     ):
-        yield
+        count, mib = plan.size(500, 20), plan.size(512, 8)
+        workloads = [
+            loop(host, "connect", "connect", ADDRESS, count),
+            loop(host, "lookup", "dns", NAME, count),
+            replace(loop(host, "upload", "flow", ADDRESS, mib), bytes_field="bytes_out"),
+            replace(loop(host, "download", "flow", ADDRESS, mib), bytes_field="bytes_in"),
+        ]
+        contenders = [Bare(host), Tasktrail(host, plan.engine, policy=POLICY)]
+        results = race(contenders, workloads, plan.rounds)
+    for workload in workloads:
+        bare, ours = (results.costs[workload.name, each.name] for each in contenders)
+        if workload.bytes_field:
+            share = ratios(bare, ours)
+            speeds = " against ".join(f"{1e6 / median(each):,.0f} MiB/s" for each in (ours, bare))
+            result = f"{spread(share, 'of direct')}; {speeds}"
+            yield Row(f"The relay: {workload.name}", result, "at least 0.5", median(share) >= 0.5)
+        else:
+            added = [cost - direct for cost, direct in zip(ours, bare, strict=True)]
+            result = f"{spread(added, 'µs more')}; {median(ratios(ours, bare)):.1f} times bare"
+            yield Row(f"A {workload.name}", result)

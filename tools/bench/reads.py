@@ -5,14 +5,16 @@ import os
 import re
 import shlex
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
+from tools.bench.plan import Plan
+from tools.bench.table import Row, ratios, spread
 from tools.scratch import Failure, output_of
 
 TASK_EVENTS = 2000  # as history.c makes them
@@ -73,15 +75,14 @@ def race(
     return [each[1:] for each in times]
 
 
-def compare(what: str, times: list[list[float]], goal: str) -> None:
-    low, ratio, high = statistics.quantiles(
-        [first / second for first, second in zip(*times, strict=True)], method="inclusive"
-    )
-    costs = " against ".join(f"{statistics.median(each):,.1f} ms" for each in times)
-    print(f"{what}: {ratio:.2f} ({low:.2f} to {high:.2f}) times, {costs}; goal: {goal}", flush=True)
+def compare(times: list[list[float]]) -> tuple[str, float]:
+    """The first command's times against the second's: in words, and the median ratio."""
+    each = ratios(*times)
+    costs = " against ".join(f"{median(one):,.1f} ms" for one in times)
+    return f"{spread(each, 'times')}; {costs}", median(each)
 
 
-def one_task(large: Journal, small: Journal, rounds: int) -> None:
+def one_task(large: Journal, small: Journal, rounds: int) -> Row:
     tasks = [f"task-{journal.tasks // 2}" for journal in (large, small)]
 
     def is_right(answers: list[str]) -> bool:
@@ -92,21 +93,25 @@ def one_task(large: Journal, small: Journal, rounds: int) -> None:
         )
 
     commands = [[*large.log, tasks[0], "--all"], [*small.log, tasks[1], "--all"]]
-    what = f"one task from {large.events:,} events against {small.events:,}"
-    compare(what, race(commands, 5 * rounds, is_right), "at most 1.5")
+    what = f"`log TASK` from {large.events:,} events against {small.events:,}"
+    result, ratio = compare(race(commands, 5 * rounds, is_right))
+    return Row(what, result, "at most 1.5", ratio <= 1.5)
 
 
-def denials(journal: Journal, lines: Path, rounds: int) -> None:
+def denials(journal: Journal, lines: Path, rounds: int) -> Row:
     def is_right(answers: list[str]) -> bool:
         return answers[0] == answers[1] and answers[0].count("\n") == journal.denied
 
     # At its fastest: bytes, and a fixed string.
     grep = ["env", "LC_ALL=C", "grep", "-F", '"verdict":"denied"', str(lines)]
-    what = f"grep against log --denied, for {journal.denied:,} of {journal.events:,} events"
-    compare(what, race([grep, [*journal.log, "--denied"]], rounds, is_right), "at least 20")
+    what = f"grep against `log --denied`, for {journal.denied:,} of {journal.events:,} events"
+    result, ratio = compare(race([grep, [*journal.log, "--denied"]], rounds, is_right))
+    return Row(what, result, "at least 20", ratio >= 20)
 
 
-def measure_reads(tasktrail: Path, maker: Path, events: int, rounds: int) -> None:
+def measure_reads(plan: Plan) -> Iterator[Row]:
+    tasktrail, maker = plan.tasktrail, plan.workload.with_name("history")
+    events = plan.size(10_000_000, FEWEST_EVENTS) if plan.events is None else plan.events
     if events < FEWEST_EVENTS:
         raise Failure(f"--events takes {FEWEST_EVENTS} or more")
     if shutil.disk_usage("/var/tmp").free < (needed := events * DISK_BYTES_PER_EVENT):
@@ -115,16 +120,16 @@ def measure_reads(tasktrail: Path, maker: Path, events: int, rounds: int) -> Non
         folder, tasks = Path(name), events // TASK_EVENTS
         large = make_journal(tasktrail, maker, folder / "large", tasks)
         small = make_journal(tasktrail, maker, folder / "small", tasks // 10)
-        one_task(large, small, rounds)
+        yield one_task(large, small, plan.rounds)
 
         lines = folder / "events.jsonl"
         fewer = drain([*small.log, "--all"], small.events)
         more = drain([*large.log, "--all"], large.events, lines)
-        print(
-            f"peak memory of log for {large.events:,} results against {small.events:,}: "
-            f"{more / fewer:.2f} times, {more / 1024:.1f} MiB against {fewer / 1024:.1f} MiB; "
-            "goal: flat",
-            flush=True,
+        yield Row(
+            f"Peak memory of `log`, {large.events:,} results against {small.events:,}",
+            f"{more / fewer:.2f} times; {more / 1024:.1f} MiB against {fewer / 1024:.1f} MiB",
+            "flat: at most 1.1",
+            more / fewer <= 1.1,
         )
         os.sync()
-        denials(large, lines, rounds)
+        yield denials(large, lines, plan.rounds)

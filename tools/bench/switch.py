@@ -2,19 +2,20 @@
 
 import subprocess
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
+from tools.bench.plan import Plan
+from tools.bench.table import Row
 from tools.scratch import Failure, Host, output_of, scratch_host
 
-TASKS = 200
 GOAL_MS = 1000
 BUSY = "echo ready; read go; exec timeout 120 nice -n 19 sh -c 'while :; do :; done'"
 
 
-def start_busy(host: Host, engine: str) -> list[subprocess.Popen[str]]:
+def start_busy(host: Host, engine: str, tasks: int) -> list[subprocess.Popen[str]]:
     pipe = subprocess.PIPE
     runs = []
-    for number in range(TASKS):
+    for number in range(tasks):
         command = host.run_command(f"busy-{number}", ["--engine", engine], ["sh", "-c", BUSY])
         run = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
         if not run.stdout or not run.stdout.readline():
@@ -26,7 +27,7 @@ def start_busy(host: Host, engine: str) -> list[subprocess.Popen[str]]:
     return runs
 
 
-def pull(host: Host, verb: str) -> tuple[float, float]:
+def pull(host: Host, verb: str, tasks: int) -> tuple[float, float]:
     """Returns the milliseconds until it named the tasks as stopped, and until it returned."""
     began = time.perf_counter()
     with subprocess.Popen(host.command(verb, "--all"), stdout=subprocess.PIPE) as switch:
@@ -34,25 +35,30 @@ def pull(host: Host, verb: str) -> tuple[float, float]:
         first = switch.stdout.readline()
         stopped = time.perf_counter()
         count = len((first + switch.stdout.read()).splitlines())
-    if switch.returncode or count != TASKS:
-        raise Failure(f"{verb} exited {switch.returncode} after {count} of {TASKS} tasks")
+    if switch.returncode or count != tasks:
+        raise Failure(f"{verb} exited {switch.returncode} after {count} of {tasks} tasks")
     return (stopped - began) * 1000, (time.perf_counter() - began) * 1000
 
 
-def measure_switch(tasktrail: Path, engine: str) -> None:
-    with scratch_host(tasktrail, {}) as host:
+def measure_switch(plan: Plan) -> Iterator[Row]:
+    tasks = plan.size(200, 5)
+    with scratch_host(plan.tasktrail, {}) as host:
         try:
-            runs = start_busy(host, engine)
-            frozen, recorded = pull(host, "freeze")
+            runs = start_busy(host, plan.engine, tasks)
+            frozen, recorded = pull(host, "freeze", tasks)
             output_of(host.command("thaw", "--all"))
-            gone, sealed = pull(host, "kill")
+            gone, sealed = pull(host, "kill", tasks)
         finally:
             output_of(host.command("kill", "--all"))
         for run in runs:
             run.communicate()
-    print(
-        f"\n{TASKS} busy tasks, in milliseconds\n"
-        f"freeze --all  {frozen:6.0f} until all stood still, {recorded:6.0f} until recorded\n"
-        f"kill --all    {gone:6.0f} until all were gone,   {sealed:6.0f} until sealed\n"
-        f"The goal, all gone in under {GOAL_MS} ms, was {'met' if gone < GOAL_MS else 'MISSED'}."
+    yield Row(
+        f"`freeze --all`, {tasks} busy tasks, once",
+        f"{frozen:,.0f} ms until all stood still, {recorded:,.0f} ms until recorded",
+    )
+    yield Row(
+        f"`kill --all`, {tasks} busy tasks, once",
+        f"{gone:,.0f} ms until all were gone, {sealed:,.0f} ms until sealed",
+        f"gone in under {GOAL_MS:,} ms",
+        gone < GOAL_MS,
     )

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <resolv.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -16,6 +17,8 @@ enum {
     PORT = 8080,
     MIB = 1 << 20,
     CHUNK_SIZE = 128 << 10,
+    /* workloads.py makes as many, with the same names. */
+    FILES = 8000,
 };
 
 /* Opens each connection: the bytes that the client will send, and then those that it wants. */
@@ -32,15 +35,41 @@ static void open_once(char *path)
     close(fd);
 }
 
-static void exec_once(char *path)
+/* The names are scattered, since consecutive numbers would flatter the journal's compression. */
+static char *next_file(const char *folder)
 {
-    char *argv[] = {path, NULL}, *environment[] = {NULL};
+    static char path[PATH_MAX];
+    static unsigned number;
+
+    snprintf(path, sizeof(path), "%s%08x", folder, number++ % FILES * 2654435761U);
+    return path;
+}
+
+static void open_next(char *folder)
+{
+    open_once(next_file(folder));
+}
+
+static void read_next(char *folder)
+{
+    static char chunk[CHUNK_SIZE];
+    char *path = next_file(folder);
+    int fd = open(path, O_RDONLY);
+
+    if (fd < 0 || read(fd, chunk, sizeof(chunk)) <= 0)
+        err(1, "read %s", path);
+    close(fd);
+}
+
+static void spawn(char **argv)
+{
+    char *environment[] = {"PATH=/usr/bin:/bin", NULL};
     int status;
     pid_t child;
 
-    if (posix_spawn(&child, path, NULL, NULL, argv, environment) ||
+    if (posix_spawn(&child, argv[0], NULL, NULL, argv, environment) ||
         waitpid(child, &status, 0) < 0 || status)
-        errx(1, "%s did not run and succeed", path);
+        errx(1, "%s did not run and succeed", argv[0]);
 }
 
 static struct sockaddr_in endpoint(const char *address, int port)
@@ -123,8 +152,10 @@ static void work(const char *kind, char *target, long count)
 
     if (strcmp(kind, "open") == 0)
         operation = open_once;
-    else if (strcmp(kind, "exec") == 0)
-        operation = exec_once;
+    else if (strcmp(kind, "distinct") == 0)
+        operation = open_next;
+    else if (strcmp(kind, "read") == 0)
+        operation = read_next;
     else if (strcmp(kind, "connect") == 0)
         operation = connect_once;
     else if (strcmp(kind, "lookup") == 0)
@@ -147,18 +178,37 @@ static long long now(void)
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
+/* Returns how many files it opened. */
+static long long flood(char *folder, long seconds)
+{
+    long long count = 0;
+
+    for (long long end = now() + seconds * 1000000000LL; now() < end; count += FILES)
+        work("distinct", folder, FILES);
+    return count;
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], "serve") == 0)
         serve(argv[2]);
-    if (argc != 4)
-        errx(2, "usage: workload open|exec PATH COUNT, lookup NAME COUNT, connect ADDRESS COUNT, "
-                "upload|download ADDRESS MIB, or serve ADDRESS");
+    if (argc < 4)
+        errx(2, "usage: workload open COUNT PATH, distinct|read COUNT FOLDER/, flood SECONDS "
+                "FOLDER/, spawn COUNT COMMAND..., lookup COUNT NAME, connect COUNT ADDRESS, "
+                "upload|download MIB ADDRESS, or serve ADDRESS");
 
-    long count = strtol(argv[3], NULL, 10);
+    long count = strtol(argv[2], NULL, 10);
     long long began = now();
 
-    work(argv[1], argv[2], count);
+    if (strcmp(argv[1], "flood") == 0) {
+        printf("%lld\n", flood(argv[3], count));
+        return 0;
+    }
+    if (strcmp(argv[1], "spawn") == 0)
+        while (count-- > 0)
+            spawn(argv + 3);
+    else
+        work(argv[1], argv[3], count);
     printf("%lld\n", now() - began);
     return 0;
 }

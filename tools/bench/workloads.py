@@ -1,18 +1,22 @@
 """The work that every contender is given."""
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
+import shutil
+from dataclasses import dataclass, replace
 
-from tools.bench.network import ADDRESS, NAME
-from tools.scratch import Event
+from tools.bench.plan import ROOT, Plan
+from tools.bench.table import MIB
+from tools.scratch import Event, Host
 
-MIB = 1 << 20
+FILES = 8000  # workload.c expects as many, with the same names
+TRUE = os.path.realpath("/bin/true")
+UNITS = ["address", "buf", "error", "hex", "io", "moment", "spawn", "text", "walk"]
+IMPORTS = "import argparse, asyncio, decimal, http.client, json, logging, subprocess, unittest"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One run of `argv` does the operation `kind` on `target`, `count` times."""
+    """One run of `argv` causes `count` events of `kind` whose subject starts with `target`."""
 
     name: str
     argv: list[str]
@@ -20,40 +24,69 @@ class Workload:
     target: str
     count: int
     # It prints its own nanoseconds. Otherwise the whole command is timed, sandbox and all.
-    self_timed: bool
-    runs_per_round: int = 1
+    self_timed: bool = True
+    runs_per_turn: int = 1
     # Where each operation is one MiB: the field of `flow` events that counts the bytes.
     bytes_field: str | None = None
-
-    @property
-    def uses_network(self) -> bool:
-        return self.target in (ADDRESS, NAME)
 
     def count_in(self, events: list[Event]) -> int:
         """How many of its operations a history holds."""
         field = {"dns": "name", "connect": "address", "flow": "address"}.get(self.kind, "path")
-        own = [e for e in events if e["kind"] == self.kind and e.get(field) == self.target]
+        alike = [event for event in events if event["kind"] == self.kind]
+        own = [event for event in alike if event.get(field, "").startswith(self.target)]
         if self.bytes_field:
             return sum(int(event[self.bytes_field]) for event in own) // MIB
         return sum(event.get("count", 1) for event in own)
 
 
-def make_workloads(program: Path) -> list[Workload]:
-    """`program` is workload.c's executable, in a folder that tasks may use."""
-    data = program.with_name("data")
-    data.touch()
-    true = os.path.realpath("/bin/true")
+def program(host: Host, verb: str, count: int, *words: str) -> list[str]:
+    return [str(host.work / "workload"), verb, str(count), *words]
 
-    def loop(name: str, kind: str, target: str, count: int, field: str | None = None) -> Workload:
-        argv = [str(program), name, target, str(count)]
-        return Workload(name, argv, kind, target, count, self_timed=True, bytes_field=field)
 
+def loop(host: Host, verb: str, kind: str, target: str, count: int) -> Workload:
+    return Workload(verb, program(host, verb, count, target), kind, target, count)
+
+
+def open_loop(host: Host, count: int) -> Workload:
+    (host.work / "data").touch()
+    return loop(host, "open", "open", str(host.work / "data"), count)
+
+
+def make_files(host: Host) -> str:
+    """Returns the folder, with a final slash."""
+    folder = host.work / "files"
+    folder.mkdir()
+    for number in range(FILES):
+        (folder / f"{number * 2654435761 % 2**32:08x}").write_bytes(bytes(4096))
+    return f"{folder}/"
+
+
+def c_build(host: Host, units: list[str]) -> Workload:
+    shutil.copytree(ROOT / "userspace/base", host.work / "userspace/base")
+    for folder in "bpf", "units":
+        (host.work / folder).mkdir()
+    for header in (ROOT / "bpf").glob("*.h"):
+        shutil.copy(header, host.work / "bpf")
+    sources = [shutil.copy(ROOT / f"userspace/base/{u}.c", host.work / "units") for u in units]
+    # -pipe, because a task's /tmp is in memory and the others' may not be.
+    compiler = ["/usr/bin/cc", "-O2", "-pipe", "-D_GNU_SOURCE", f"-I{host.work}", "-c", *sources]
+    argv = program(host, "spawn", 1, "/usr/bin/env", "-C", str(host.work), *compiler)
+    return Workload("build", argv, "open", f"{host.work}/units/", len(units))
+
+
+def python_starts(host: Host, count: int) -> Workload:
+    last = host.work / "imported"
+    last.touch()
+    script = f"{IMPORTS}; open('{last}')"
+    argv = program(host, "spawn", count, "/usr/bin/python3", "-I", "-c", script)
+    return Workload("python", argv, "open", str(last), count)
+
+
+def everyday_work(host: Host, plan: Plan) -> list[Workload]:
     return [
-        loop("open", "open", str(data), 100_000),
-        loop("exec", "exec", true, 500),
-        Workload("start", [true], "exec", true, 1, self_timed=False, runs_per_round=5),
-        loop("connect", "connect", ADDRESS, 500),
-        loop("lookup", "dns", NAME, 500),
-        loop("upload", "flow", ADDRESS, 512, "bytes_out"),
-        loop("download", "flow", ADDRESS, 512, "bytes_in"),
+        open_loop(host, plan.size(50_000, 2000)),
+        c_build(host, UNITS[: plan.size(len(UNITS), 2)]),
+        python_starts(host, plan.size(3, 1)),
+        loop(host, "read", "open", make_files(host), plan.size(FILES, 500)),
+        replace(loop(host, "spawn", "exec", TRUE, plan.size(500, 20)), name="exec"),
     ]
