@@ -79,10 +79,10 @@ def measure_start(plan: Plan) -> Iterator[Row]:
 
     yield Row("`run -- true`, with the collector up", f"{took('tasktrail')}; bare {took('bare')}")
     for name, goal in (Bubblewrap.name, 2), (Runc.name, 1):
-        title, words = f"The same against {name}", f"under {goal}"
+        title, words = f"The same against {name}", f"at most {goal}"
         if name in results.unavailable:
             yield Row(title, results.unavailable[name], words)
         else:
             times = results.against(START.name, "tasktrail", name)
             result = f"{spread(times, 'times')}; {name} {took(name)}"
-            yield Row(title, result, words, median(times) < goal)
+            yield Row(title, result, words, median(times) <= goal)

@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass, replace
 
+from tools.bench.host import uid_of
 from tools.bench.plan import ROOT, Plan
 from tools.bench.table import MIB
 from tools.scratch import Event, Host
@@ -63,15 +64,18 @@ def make_files(host: Host) -> str:
 
 def c_build(host: Host, units: list[str]) -> Workload:
     shutil.copytree(ROOT / "userspace/base", host.work / "userspace/base")
-    for folder in "bpf", "units":
-        (host.work / folder).mkdir()
+    (host.work / "bpf").mkdir()
     for header in (ROOT / "bpf").glob("*.h"):
         shutil.copy(header, host.work / "bpf")
-    sources = [shutil.copy(ROOT / f"userspace/base/{u}.c", host.work / "units") for u in units]
+    prefix = f"{host.work}/unit-"
+    sources = [shutil.copy(ROOT / f"userspace/base/{u}.c", f"{prefix}{u}.c") for u in units]
+    objects = host.work / "objects"
+    objects.mkdir()
+    os.chown(objects, uid_of(host), uid_of(host))
     # -pipe, because a task's /tmp is in memory and the others' may not be.
     compiler = ["/usr/bin/cc", "-O2", "-pipe", "-D_GNU_SOURCE", f"-I{host.work}", "-c", *sources]
-    argv = program(host, "spawn", 1, "/usr/bin/env", "-C", str(host.work), *compiler)
-    return Workload("build", argv, "open", f"{host.work}/units/", len(units))
+    argv = program(host, "spawn", 1, "/usr/bin/env", "-C", str(objects), *compiler)
+    return Workload("build", argv, "open", prefix, len(units))
 
 
 def python_starts(host: Host, count: int) -> Workload:
