@@ -9,7 +9,7 @@ usage() {
 
 		  build   compilers and libraries
 		  demo    build, and Python
-		  bench   demo, and a DNS server
+		  bench   demo, and the peers, a DNS server, Kafka and the guests' kernels
 		  fuzz    demo, and libFuzzer
 		  test    fuzz, and the test programs, Python and npm packages, Kafka and the guests' kernels
 		  lint    demo, and the linters
@@ -22,19 +22,23 @@ usage() {
 BUILD=(gcc libc6-dev make pkg-config clang bpftool libbpf-dev libelf-dev zlib1g-dev
 	libprotobuf-c-dev protobuf-c-compiler librdkafka-dev libsqlite3-dev libzstd-dev libssl-dev
 	libevent-dev libldns-dev libyaml-dev libjansson-dev libpcre2-dev libseccomp-dev uthash-dev
-	libcurl4-openssl-dev)
+	libcurl4-openssl-dev dpkg-dev)
 DEMO=(python3)
-BENCH=(dnsmasq-base iproute2)
+BENCH=(dnsmasq-base iproute2 util-linux strace bpftrace bubblewrap runc
+	libauparse0 libgssapi-krb5-2 libwrap0
+	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
+	qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 FUZZ=(libclang-rt-dev)
 TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	nodejs:/usr/bin/node npm:/usr/bin/npm python3-pip dnsmasq-base iproute2 util-linux procps openssl
 	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
-	libestr0 libfastjson4 runc runsc podman jq
+	libestr0 libfastjson4 runc runsc podman jq clang-22 zsh systemd man-db
 	chromium qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)
 VENV=.deps/venv
 NODE=.deps/node
 RECEIVERS=.deps/receivers
+AUDITD=.deps/auditd
 
 die() {
 	echo "setup: $*" >&2
@@ -96,26 +100,32 @@ install_node_modules() {
 	cp tools/package.json $NODE/installed.json
 }
 
-# Unpacked and not installed, which would start them as services of this machine.
-unpack_receivers() {
-	[[ -d $RECEIVERS ]] && return 0
-	echo "setup: unpacking Alertmanager, promtool and rsyslog into $RECEIVERS" >&2
-	local new=$RECEIVERS.new package
-	rm -rf $new && mkdir $new || return
-	(cd $new && apt-get -qq download prometheus-alertmanager prometheus rsyslog) || return
+# unpack FOLDER PACKAGE...: installing them would start them as services of this machine.
+unpack() {
+	local folder=$1 new=$1.new package
+	shift
+	[[ -d $folder ]] && return 0
+	echo "setup: unpacking $* into $folder" >&2
+	rm -rf "$new" && mkdir "$new" || return
+	(cd "$new" && apt-get -qq download "$@") || return
 	for package in "$new"/*.deb; do
-		dpkg-deb --extract "$package" $new || return
+		dpkg-deb --extract "$package" "$new" || return
 	done
-	rm -f $new/*.deb $new/usr/bin/{prometheus,amtool}
-	mv $new $RECEIVERS
+	rm -f "$new"/*.deb "$new"/usr/bin/{prometheus,amtool}
+	mv "$new" "$folder"
 }
 
-packages=() venv=false downloads=false
+# apt may have no list of packages yet, or one that names a version since withdrawn.
+with_fresh_lists() {
+	"$@" || { apt_update && "$@"; }
+}
+
+packages=() venv=false downloads=false peers=false
 for level; do
 	case $level in
 	build) ;;
 	demo) packages+=("${DEMO[@]}") ;;
-	bench) packages+=("${DEMO[@]}" "${BENCH[@]}") ;;
+	bench) packages+=("${DEMO[@]}" "${BENCH[@]}") peers=true ;;
 	fuzz) packages+=("${DEMO[@]}" "${FUZZ[@]}") ;;
 	test) packages+=("${DEMO[@]}" "${FUZZ[@]}" "${TEST[@]}") venv=true downloads=true ;;
 	lint) packages+=("${DEMO[@]}" "${LINT[@]}") venv=true ;;
@@ -134,8 +144,10 @@ install_packages "${BUILD[@]}" "${packages[@]}"
 if $venv; then install_venv; fi
 if $downloads; then
 	install_node_modules
+	with_fresh_lists unpack $RECEIVERS prometheus-alertmanager prometheus rsyslog
+fi
+if $peers; then with_fresh_lists unpack $AUDITD auditd; fi
+if $downloads || $peers; then
 	tools/kafka.py fetch
-	unpack_receivers || { apt_update && unpack_receivers; }
-	# apt may have no list of packages yet, or one that names a kernel since withdrawn.
-	tools/guest.py fetch || { apt_update && tools/guest.py fetch; }
+	with_fresh_lists tools/guest.py fetch
 fi

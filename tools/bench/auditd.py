@@ -8,10 +8,11 @@ from tools.bench.host import comes_true, uid_of
 from tools.bench.peers import CALLS, Daemon, attempt, installed
 from tools.scratch import output_of
 
-# Debian's way of logging, without rotation, plugins or any action on the machine.
+# No rotation, plugins or action on the machine. RAW is auditd at its best: ENRICHED looks a user
+# without an account up again for every field.
 SETTINGS = """\
 log_file = {folder}/log
-log_format = ENRICHED
+log_format = RAW
 flush = INCREMENTAL_ASYNC
 freq = 50
 max_log_file_action = IGNORE

@@ -11,6 +11,9 @@ from tools.bench.table import ratios
 from tools.bench.workloads import Workload
 from tools.scratch import Failure, output_of
 
+# The kernel frees the last turn's programs and namespaces in the background.
+SETTLE_SECONDS = 0.2
+
 Key = tuple[str, str]  # the names of a workload and of a contender
 
 
@@ -54,6 +57,7 @@ class Results:
             return
         try:
             with contender.turn():
+                time.sleep(SETTLE_SECONDS)
                 for workload in workloads:
                     runs = [
                         self.measure(contender, workload) for _ in range(workload.runs_per_turn)

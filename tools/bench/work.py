@@ -24,7 +24,9 @@ OUTSIDE_GOAL = 1.02
 PEERS = Auditd, Bpftrace, Strace
 
 
-def inside_rows(results: Results, workload: Workload, engine: str) -> Iterator[Row]:
+def inside_rows(
+    results: Results, workload: Workload, engine: str, peers: list[str]
+) -> Iterator[Row]:
     work, title = workload.name, TITLES[workload.name].format(workload.count)
     ours, goal = results.against(work, "tasktrail"), GOALS.get(work)
     bare_ms = median(results.costs[work, Bare.name]) * workload.count / 1000
@@ -35,9 +37,7 @@ def inside_rows(results: Results, workload: Workload, engine: str) -> Iterator[R
         median(ours) <= goal if goal else None,
     )
     measured = {
-        peer.name: results.against(work, peer.name)
-        for peer in PEERS
-        if peer.name not in results.unavailable
+        name: results.against(work, name) for name in peers if name not in results.unavailable
     }
     words = [
         f"{name} {spread(each, 'times')}{results.loss(work, name)}"
@@ -55,7 +55,7 @@ def measure_work(plan: Plan) -> Iterator[Row]:
         contenders = [Bare(host), ours, *(peer(host) for peer in PEERS)]
         results = race(contenders, workloads, plan.rounds)
     for workload in workloads:
-        yield from inside_rows(results, workload, ours.engine_used)
+        yield from inside_rows(results, workload, ours.engine_used, [peer.name for peer in PEERS])
 
 
 def measure_outside(plan: Plan) -> Iterator[Row]:

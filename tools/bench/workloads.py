@@ -67,15 +67,18 @@ def c_build(host: Host, units: list[str]) -> Workload:
     (host.work / "bpf").mkdir()
     for header in (ROOT / "bpf").glob("*.h"):
         shutil.copy(header, host.work / "bpf")
-    prefix = f"{host.work}/unit-"
-    sources = [shutil.copy(ROOT / f"userspace/base/{u}.c", f"{prefix}{u}.c") for u in units]
+    sources = [f"{host.work}/userspace/base/{unit}.c" for unit in units]
+    # Opened once for each source, whereas gcc may open a source itself twice.
+    counted = host.work / "counted.h"
+    counted.touch()
     objects = host.work / "objects"
     objects.mkdir()
     os.chown(objects, uid_of(host), uid_of(host))
     # -pipe, because a task's /tmp is in memory and the others' may not be.
-    compiler = ["/usr/bin/cc", "-O2", "-pipe", "-D_GNU_SOURCE", f"-I{host.work}", "-c", *sources]
+    compiler = ["/usr/bin/cc", "-O2", "-pipe", "-D_GNU_SOURCE", f"-I{host.work}"]
+    compiler += ["-include", str(counted), "-c", *sources]
     argv = program(host, "spawn", 1, "/usr/bin/env", "-C", str(objects), *compiler)
-    return Workload("build", argv, "open", prefix, len(units))
+    return Workload("build", argv, "open", str(counted), len(units))
 
 
 def python_starts(host: Host, count: int) -> Workload:
@@ -88,7 +91,7 @@ def python_starts(host: Host, count: int) -> Workload:
 
 def everyday_work(host: Host, plan: Plan) -> list[Workload]:
     return [
-        open_loop(host, plan.size(50_000, 2000)),
+        open_loop(host, plan.size(20_000, 2000)),
         c_build(host, UNITS[: plan.size(len(UNITS), 2)]),
         python_starts(host, plan.size(3, 1)),
         loop(host, "read", "open", make_files(host), plan.size(FILES, 500)),
