@@ -21,6 +21,9 @@ LAYERS = [
     "userspace/daemon",
     "userspace/view",
     "userspace/alert",
+    "userspace/advice",
+    "userspace/container",
+    "userspace/switch",
     "userspace/cli",
 ]
 PRODUCT = sorted({layer.split("/")[0] for layer in LAYERS})

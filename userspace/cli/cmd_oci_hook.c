@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #include "userspace/cli/attaching.h"
-#include "userspace/cli/container.h"
-#include "userspace/cli/podman.h"
-#include "userspace/cli/runsc.h"
+#include "userspace/container/container.h"
+#include "userspace/container/podman.h"
+#include "userspace/container/runsc.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/enclosure.h"
 #include "userspace/policy/strings.h"

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "userspace/advice/learn.h"
 #include "userspace/base/io.h"
 #include "userspace/cli/cmd_policy.h"
 #include "userspace/cli/denials.h"
-#include "userspace/cli/learn.h"
 #include "userspace/cli/reading.h"
 #include "userspace/view/words.h"
 

@@ -1,6 +1,6 @@
 /* tasktrail status */
 #include "userspace/cli/facts.h"
-#include "userspace/cli/switch_targets.h"
+#include "userspace/switch/switch_targets.h"
 #include "userspace/task/hold.h"
 #include "userspace/task/launch.h"
 

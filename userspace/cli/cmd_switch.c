@@ -2,7 +2,7 @@
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
 #include "userspace/cli/reading.h"
-#include "userspace/cli/switch.h"
+#include "userspace/switch/switch.h"
 
 /* With who gave it, it fits the mark on a task's cgroup. */
 #define MAX_REASON 256
@@ -58,16 +58,15 @@ static const struct cli_syntax syntaxes[] = {
     [SWITCH_KILL] =
         {
             .name = "kill",
-            .help =
-                "Usage: tasktrail kill TASK... | FILTER... | --all [--hold]\n"
-                "\n"
-                "Ends tasks at once, and returns when their processes are gone and their "
-                "histories\n"
-                "are sealed. Needs root. Where no collector works, the sealing waits for one.\n"
-                "\n" ALL_HELP HOLD_HELP "  --keep DIR     First copy each task's files to "
-                                        "DIR/TASK, while it is frozen\n" READING_FILTER_HELP "\n"
-                "Example:\n"
-                "  sudo tasktrail kill --all --hold --keep /var/tmp/evidence\n",
+            .help = "Usage: tasktrail kill TASK... | FILTER... | --all [--hold]\n"
+                    "\n"
+                    "Ends tasks at once, and returns when their processes are gone and their "
+                    "histories\n"
+                    "are sealed. Needs root. Where no collector works, the sealing waits for one.\n"
+                    "\n" ALL_HELP HOLD_HELP "  --keep DIR     First copy each task's files to "
+                    "DIR/TASK, while it is frozen\n" READING_FILTER_HELP "\n"
+                    "Example:\n"
+                    "  sudo tasktrail kill --all --hold --keep /var/tmp/evidence\n",
             .options = options,
         },
 };
@@ -138,7 +137,9 @@ static int run(enum switch_verb verb, int argc, char **argv)
         request.order.filter = &request.reading.query.filter;
     if (check(&request, syntax) != EXIT_OK)
         return EXIT_USAGE;
-    return cli_need_root(syntax->name, &err) < 0 ? cli_fail(&err) : switch_pull(&request.order);
+    if (cli_need_root(syntax->name, &err) < 0)
+        return cli_fail(&err);
+    return switch_pull(&request.order) ? EXIT_OK : EXIT_FAILED;
 }
 
 int cmd_freeze(int argc, char **argv)

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "userspace/advice/risk.h"
 #include "userspace/base/address.h"
 #include "userspace/base/state.h"
 #include "userspace/cli/reading.h"
-#include "userspace/cli/risk.h"
 #include "userspace/policy/network.h"
 #include "userspace/store/field.h"
 #include "userspace/view/describe.h"

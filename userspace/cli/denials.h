@@ -1,8 +1,8 @@
 /* The few lines with which `run` says what was blocked. */
 #pragma once
 
-#include "userspace/cli/spell.h"
-#include "userspace/cli/tally.h"
+#include "userspace/advice/spell.h"
+#include "userspace/advice/tally.h"
 
 /* `tasktrail-full policy denials TASK [PROCESS SINCE]`, for summary.h. It writes to standard error.
  */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "userspace/cli/learn.h"
+#include "userspace/advice/learn.h"
 #include "userspace/policy/path.h"
 
 enum {

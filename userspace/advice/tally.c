@@ -1,4 +1,4 @@
-#include "userspace/cli/tally.h"
+#include "userspace/advice/tally.h"
 
 #include "userspace/base/cleanup.h"
 

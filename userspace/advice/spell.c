@@ -1,4 +1,4 @@
-#include "userspace/cli/spell.h"
+#include "userspace/advice/spell.h"
 
 #include <ctype.h>
 

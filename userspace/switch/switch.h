@@ -20,5 +20,5 @@ struct switch_order {
     const char *reason;
 };
 
-/* Prints the tasks that it changed, reports any trouble, and returns the exit code. */
-int switch_pull(const struct switch_order *order);
+/* Prints the tasks that it changed, reports any trouble, and returns whether there was none. */
+bool switch_pull(const struct switch_order *order);

@@ -1,4 +1,4 @@
-#include "userspace/cli/runsc.h"
+#include "userspace/container/runsc.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "userspace/cli/podman.h"
+#include "userspace/container/podman.h"
 
 #include <jansson.h>
 #include <limits.h>

@@ -12,7 +12,7 @@
 #include "userspace/base/cleanup.h"
 #include "userspace/base/io.h"
 #include "userspace/base/spawn.h"
-#include "userspace/cli/runsc.h"
+#include "userspace/container/runsc.h"
 #include "userspace/kernel/enclosure.h"
 
 #define FOLDER_TEMPLATE "/run/tasktrail-trace-XXXXXX"

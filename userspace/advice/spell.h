@@ -1,7 +1,7 @@
 /* Rules as a policy file has them, such that no name from a task can mean more than itself. */
 #pragma once
 
-#include "userspace/cli/remedy.h"
+#include "userspace/advice/remedy.h"
 
 /* Any UTF-8 as one YAML scalar on one line, in quotes unless it is plain. */
 void spell_scalar(struct buf *out, const char *text);

@@ -1,9 +1,9 @@
 /* What the parts of `policy learn` share. */
 #pragma once
 
-#include "userspace/cli/risk.h"
-#include "userspace/cli/spell.h"
-#include "userspace/cli/tally.h"
+#include "userspace/advice/risk.h"
+#include "userspace/advice/spell.h"
+#include "userspace/advice/tally.h"
 
 /* A task chooses how much it touches. Past these, the draft says that it is incomplete. */
 enum {

@@ -1,4 +1,4 @@
-#include "userspace/cli/switch.h"
+#include "userspace/switch/switch.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -9,11 +9,10 @@
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
-#include "userspace/cli/cli.h"
-#include "userspace/cli/switch_keep.h"
-#include "userspace/cli/switch_wait.h"
 #include "userspace/daemon/caller.h"
 #include "userspace/store/spool.h"
+#include "userspace/switch/switch_keep.h"
+#include "userspace/switch/switch_wait.h"
 #include "userspace/task/brake.h"
 #include "userspace/task/hold.h"
 
@@ -256,7 +255,7 @@ static void prepare_process(void)
     signal(SIGCHLD, SIG_DFL);
 }
 
-int switch_pull(const struct switch_order *order)
+bool switch_pull(const struct switch_order *order)
 {
     CLEANUP(pull_free) struct pull pull = {.order = order, .spool_fd = -1};
     struct error err;
@@ -265,7 +264,8 @@ int switch_pull(const struct switch_order *order)
     set_urgent(true);
     if (!realpath(state_dir(), pull.state_dir)) {
         error_sys(&err, errno, "cannot use the state folder %s", state_dir());
-        return cli_fail(&err);
+        report("%s", err.text);
+        return false;
     }
     pull.targets.state_dir = pull.state_dir;
     describe_caller(&pull);
@@ -273,6 +273,5 @@ int switch_pull(const struct switch_order *order)
     if (targets_find(&pull.targets, order->ids, order->filter, &err) < 0)
         fail(&pull, &err);
     act(&pull);
-    return pull.has_failed || pull.has_lost_record || pull.targets.are_incomplete ? EXIT_FAILED
-                                                                                  : EXIT_OK;
+    return !pull.has_failed && !pull.has_lost_record && !pull.targets.are_incomplete;
 }

@@ -1,4 +1,4 @@
-#include "userspace/cli/switch_wait.h"
+#include "userspace/switch/switch_wait.h"
 
 #include <fcntl.h>
 #include <signal.h>

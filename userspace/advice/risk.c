@@ -1,4 +1,4 @@
-#include "userspace/cli/risk.h"
+#include "userspace/advice/risk.h"
 
 #include <fnmatch.h>
 #include <pwd.h>

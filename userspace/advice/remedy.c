@@ -1,10 +1,10 @@
-#include "userspace/cli/remedy.h"
+#include "userspace/advice/remedy.h"
 
 #include <stdio.h>
 
+#include "userspace/advice/risk.h"
 #include "userspace/base/address.h"
 #include "userspace/base/state.h"
-#include "userspace/cli/risk.h"
 #include "userspace/policy/brokers.h"
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"

@@ -2,8 +2,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "userspace/advice/learn.h"
 #include "userspace/base/text.h"
-#include "userspace/cli/learn.h"
 #include "userspace/view/words.h"
 
 /* A path takes up to a state a byte, and the automaton has 65,535. */

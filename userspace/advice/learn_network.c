@@ -1,8 +1,8 @@
 /* From a run's look-ups and connections to network rules. */
 #include <stdio.h>
 
+#include "userspace/advice/learn.h"
 #include "userspace/base/address.h"
-#include "userspace/cli/learn.h"
 #include "userspace/policy/network.h"
 #include "userspace/view/words.h"
 

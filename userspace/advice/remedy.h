@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "userspace/advice/tally.h"
 #include "userspace/base/event.h"
-#include "userspace/cli/tally.h"
 #include "userspace/policy/files.h"
 
 /* As the root of a file tree, it has no files and no symlinks. */

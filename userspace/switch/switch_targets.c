@@ -1,4 +1,4 @@
-#include "userspace/cli/switch_targets.h"
+#include "userspace/switch/switch_targets.h"
 
 #include <fcntl.h>
 #include <stdio.h>

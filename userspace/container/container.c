@@ -1,4 +1,4 @@
-#include "userspace/cli/container.h"
+#include "userspace/container/container.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* `kill --keep`: copies of a frozen task's files, which are safe to look at. */
 #pragma once
 
-#include "userspace/cli/switch_targets.h"
+#include "userspace/switch/switch_targets.h"
 
 /* The error for an attached task that has no file tree of its own to copy from. */
 #define KEEP_HAS_NO_FILES ENOMEDIUM

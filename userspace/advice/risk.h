@@ -1,7 +1,7 @@
 /* What deserves a second look before a rule grants it. */
 #pragma once
 
-#include "userspace/cli/remedy.h"
+#include "userspace/advice/remedy.h"
 
 struct risk {
     /* Null for none. */

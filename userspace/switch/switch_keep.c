@@ -1,4 +1,4 @@
-#include "userspace/cli/switch_keep.h"
+#include "userspace/switch/switch_keep.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* A container whose runtime is gVisor's, as a hook finds it. */
 #pragma once
 
-#include "userspace/cli/container.h"
+#include "userspace/container/container.h"
 
 struct runsc {
     /* The sentry's command line, which ends in null. Null for any other runtime. */

@@ -1,7 +1,7 @@
 /* Waiting for what `freeze`, `thaw` and `kill` have set off. None of it waits for ever. */
 #pragma once
 
-#include "userspace/cli/switch_targets.h"
+#include "userspace/switch/switch_targets.h"
 
 /* Returns whether every task stands still, and names those that do not. */
 bool switch_wait_frozen(const struct targets *targets);
