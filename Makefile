@@ -8,7 +8,7 @@ LIBRARIES := libbpf libprotobuf-c rdkafka sqlite3 libzstd zlib libssl libcrypto 
 	yaml-0.1 jansson libpcre2-8 libseccomp libcurl
 GEN := $(BUILD)/gen
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
-	-Wvla -Wno-format-truncation -Wno-unknown-warning-option
+	-Wvla -Wno-format-truncation -Wno-uninitialized-const-pointer -Wno-unknown-warning-option
 BASE_FLAGS := -std=gnu11 -D_GNU_SOURCE -I. -isystem $(GEN) -pthread
 HARDENING := -fPIE -fstack-protector-strong -ffunction-sections -fdata-sections
 # --as-needed leaves each executable with only the libraries that it calls.

@@ -1,0 +1,180 @@
+"""A package is installed over a running task, which keeps its policy and its history."""
+
+import os
+import shutil
+import signal
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from harness import BUILD, PYTHON, UPSTREAM_PORT, end_of, select, wait_for
+from histories import FIXTURES
+from installs import QUICK, VERSION, machine_in, make, package, run
+from servers import Dns, Web, addresses
+
+# `git archive bc14662 Makefile tools/dev.mk bpf collectors schemas userspace`, kept so that a
+# checkout without history can build it.
+RELEASE = FIXTURES / "release-0.1.0.tar.xz"
+ALLOWED, DENIED, PORT = "198.51.100.7", "198.51.100.8", 8087
+POLICY = {"files": {"deny": ["/etc/passwd"]}, "network": {"allow": [f"site.example:{PORT}"]}}
+# Tries everything for each line of input.
+AGENT = f"""
+import json, subprocess, sys, socket
+def works(act):
+    try:
+        return bool(act())
+    except OSError:
+        return False
+def fetch(host):
+    with socket.create_connection((host, {PORT})) as link:
+        link.sendall(b"GET / HTTP/1.0\\r\\nHost: site.example\\r\\n\\r\\n")
+        return link.recv(100)
+def inside(*words, **options):
+    return subprocess.run(["tasktrail", *words], text=True, **options).returncode == 0
+for step in map(str.strip, sys.stdin):
+    acts = dict(
+        write=lambda: open("/tmp/" + step, "w"),
+        passwd=lambda: open("/etc/passwd"),
+        site=lambda: fetch("site.example"),
+        other=lambda: fetch("{DENIED}"),
+        emit=lambda: inside("emit", input=json.dumps(dict(kind="message", text=step))),
+        exec=lambda: inside("exec", "--tool-call", step, "--", "mkdir", "/tmp/call-" + step),
+    )
+    print(*(name for name, act in acts.items() if works(act)), flush=True)
+"""
+
+
+@pytest.fixture
+def machine(place):
+    with (
+        addresses(ALLOWED, DENIED),
+        closing(Dns(place, [("site.example", ALLOWED)])),
+        closing(Web(PORT)),
+        machine_in(place) as made,
+    ):
+        settings = f'dns: {{upstream: ["127.0.0.1:{UPSTREAM_PORT}"]}}'
+        made.sh("mkdir /etc/tasktrail; cat >/etc/tasktrail/config.yaml", input=settings)
+        yield made
+
+
+@pytest.fixture
+def released(place):
+    """The executables of 0.1.0, which had no package."""
+    kept = BUILD / "release-0.1.0"
+    if not kept.exists() or kept.stat().st_mtime < RELEASE.stat().st_mtime:
+        (source := place / "source").mkdir()
+        run("tar", "-xf", RELEASE, "-C", source)
+        make(*QUICK, folder=source)
+        shutil.rmtree(kept, ignore_errors=True)
+        run("install", "-D", "-t", f"{kept}.new", *source.glob("build/tasktrail*"))
+        os.rename(f"{kept}.new", kept)
+    return shutil.copytree(kept, place / "released")
+
+
+class Agent:
+    def __init__(self, machine):
+        self.machine, self.steps = machine, []
+        self.id, self.process = machine.start(PYTHON, "-c", AGENT, policy=POLICY)
+
+    def step(self, name):
+        self.steps.append(name)
+        print(name, file=self.process.stdin, flush=True)
+        works = self.process.stdout.readline().split()
+        assert [act for act in works if act != "exec"] == ["write", "site", "emit"], name
+        return works
+
+    def replace_gateway(self):
+        pid = self.process.pid
+
+        def gateways():
+            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            lines = {child: Path(f"/proc/{child}/cmdline").read_text() for child in children}
+            return {int(child) for child, line in lines.items() if "tasktrail-gateway\0" == line}
+
+        assert os.readlink(f"/proc/{pid}/exe") == "/usr/bin/tasktrail (deleted)"
+        (old,) = gateways()
+        os.kill(old, signal.SIGKILL)
+        wait_for(lambda: select(self.machine.events(self.id), kind="gap"), "the gateway's end")
+
+    def finish(self, gaps=()):
+        self.process.communicate()
+        assert self.process.returncode == 0
+        events = self.machine.events(self.id)
+        assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+        assert [gap["reason"] for gap in select(events, kind="gap")] == list(gaps)
+        assert end_of(events)["exit_code"] == 0
+        assert [event["text"] for event in select(events, kind="message")] == self.steps
+        for step in self.steps:
+            assert select(events, path=f"/tmp/{step}", verdict="allowed")
+        for fields in ({"path": "/etc/passwd"}, {"address": DENIED}):
+            assert len(select(events, verdict="denied", **fields)) >= len(self.steps)
+        assert len(select(events, kind="flow", name="site.example")) == len(self.steps)
+        self.machine.cli("verify", self.id, check=not gaps)
+        return events
+
+
+def restart_collector(machine):
+    """The tasks' supervisors start the next one, as does the next `run`."""
+    old = machine.status()["pid"]
+    os.kill(old, signal.SIGTERM)
+
+    def new_status():
+        return [status for status in machine.json("status", check=False) if status["pid"] != old]
+
+    return wait_for(new_status, "the next collector")[0]
+
+
+def upgrade_under_tasks(machine, deb):
+    """Returns two tasks from before the upgrade. The second has a gateway from after it."""
+    kept, mixed = Agent(machine), Agent(machine)
+    for agent in (kept, mixed):
+        agent.step("before")
+    machine.dpkg("--install", deb)
+    mixed.replace_gateway()
+    for agent in (kept, mixed, fresh := Agent(machine)):
+        agent.step("old-collector")
+
+    status = restart_collector(machine)
+    assert os.readlink(f"/proc/{status['pid']}/exe") == "/usr/bin/tasktrail-full"
+    assert (status["version"], status["tasks"]) == (VERSION, 3)
+    for agent in (kept, mixed, fresh, later := Agent(machine)):
+        agent.step("new-collector")
+    fresh.finish()
+    later.finish()
+    assert machine.cli("exec", kept.id, "--", "cat", "/etc/passwd", check=False).returncode == 1
+    return kept, mixed
+
+
+def test_a_newer_package_over_running_tasks(machine, ground):
+    machine.dpkg("--install", package(ground))
+    kept, mixed = upgrade_under_tasks(machine, package(ground, f"{VERSION}+next"))
+    kept.finish()
+    mixed.finish(gaps=["gateway_died"])
+
+
+@pytest.fixture
+def cgroup():
+    """An empty one beneath the tests' own."""
+    top = run("findmnt", "-nfo", "TARGET", "-t", "cgroup2").stdout.strip()
+    own = Path("/proc/self/cgroup").read_text().split("0::")[1].strip()
+    (made := Path(top + own, f"upgrade-{os.getpid()}")).mkdir()
+    yield made
+    made.rmdir()
+
+
+def test_this_package_over_running_tasks_of_the_first_release(cgroup, machine, ground, released):
+    machine.sh(f"cp {released}/* /usr/bin")
+    assert machine.cli("--version").stdout == "tasktrail 0.1.0\n"
+    kept, mixed = upgrade_under_tasks(machine, package(ground))
+
+    attach = ["attach", "--task", "attached", "--cgroup", cgroup]
+    refused = machine.cli(*attach, check=False)
+    assert refused.returncode == 1 and "earlier" in refused.stderr, refused.stderr
+    kept.finish()
+    mixed.finish(gaps=["gateway_died"])
+
+    # Without tasks, the next collector loads its own programs.
+    os.kill(machine.status()["pid"], signal.SIGKILL)
+    machine.cli(*attach)
+    machine.cli("detach", "attached")
+    machine.cli("verify", kept.id)
