@@ -26,6 +26,7 @@ current == "SYNOPSIS" && /./ { print escape(substr($0, 8)); next }
 current == "EXAMPLES" && /^ / { print escape(substr($0, 3)); next }
 /^$/ { section(current == "SYNOPSIS" ? "DESCRIPTION" : current); is_parted = 1; in_item = 0; next }
 /^Examples?:?$/ { section("EXAMPLES"); print ".nf"; next }
+/^Example/ { section("EXAMPLES"); print escape($0) "\n.PP\n.nf"; next }
 /^   / && in_item { sub(/^ +/, ""); print escape($0); next }
 
 /^  / {

@@ -19,7 +19,7 @@ function add_options(spec, text,    words, n, i) {
     }
 }
 
-/^Examples?:?$/ { exit }
+/^Example/ { exit }
 /^Usage: |^       tasktrail / { add_options($0, ""); next }
 
 /^  -|^  [a-z-]+  +[A-Z]/ {

@@ -18,10 +18,10 @@ def all_commands():
     commands = {""}
     for file, parent in (("main_full", ""), ("cmd_policy", "policy "), ("cmd_kafka", "kafka ")):
         source = (ROOT / f"userspace/cli/{file}.c").read_text()
-        names = re.findall(r'\{"([a-z-]+)", \w+\}|strcmp\([^,]+, "([a-z]+)"\)', source)
+        names = re.findall(r'\{"([a-z-]+)", cmd_\w+\}|strcmp\(word, "([a-z]+)"\)', source)
         assert names, file
         commands |= {parent + "".join(name) for name in names}
-    return sorted(commands)
+    return sorted(commands - {"policy denials"})  # `run` alone calls that one
 
 
 @pytest.fixture
@@ -70,9 +70,8 @@ def test_the_package_installs_runs_and_goes(machine, ground):
     assert "stays installed" in machine.dpkg("--remove", "tasktrail", check=False).stderr
     machine.cli("exec", "held", "--end")
     machine.dpkg("--purge", "tasktrail")
-    machine.sh(
-        "test ! -e /usr/bin/tasktrail; cd /var/lib/tasktrail; test -s journal.db -a ! -e bpf"
-    )
+    machine.sh("test ! -e /usr/bin/tasktrail")
+    machine.sh("cd /var/lib/tasktrail; test -s journal.db; test ! -e bpf")
 
 
 def test_a_clone_installs_and_runs_once_it_is_gone(machine, ground, place):
@@ -99,10 +98,8 @@ def test_the_files_name_the_prefix_and_not_destdir(prefix):
     assert hook["hook"]["path"] == "/opt/tt/bin/tasktrail"
     run("protoc", f"-I{prefix}/include", "-o/dev/null", "tasktrail/v1/event.proto")
     for folder, source in (("doc/tasktrail/docs", "docs"), ("tasktrail/examples", "examples")):
-        names = [
-            {f.name for f in top.rglob("*")} for top in (prefix / "share" / folder, ROOT / source)
-        ]
-        assert names[0] == names[1]
+        installed = {file.name for file in (prefix / "share" / folder).rglob("*")}
+        assert installed == {file.name for file in (ROOT / source).rglob("*")}
 
 
 def test_uninstall_removes_its_own_files_and_no_other(place):
@@ -120,8 +117,8 @@ def test_uninstall_removes_its_own_files_and_no_other(place):
 def test_each_help_has_an_example_and_a_man_page_of_the_same_words(prefix, command):
     words = ["tasktrail", *command.split()]
     text = run(TASKTRAIL, *words[1:], "--help").stdout
-    _, examples = re.split(r"^Examples?:?\n", text, flags=re.M)
-    assert re.search(rf"\btasktrail {command}\b", examples)
+    _, examples = re.split(r"^Examples?\b.*\n", text, flags=re.M)
+    assert re.search(rf"\btasktrail\W+{command}\b", examples)
 
     page = prefix / f"share/man/man1/{'-'.join(words)}.1"
     shown = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=500n", page)
