@@ -15,6 +15,9 @@
 #define STATE_SETTINGS "config.yaml"
 #define SYSTEM_SETTINGS_DIR "/etc/tasktrail"
 
+/* How /proc/self/exe ends once an upgrade has replaced the executable. */
+#define REPLACED_MARK " (deleted)"
+
 #define TASK_HOSTNAME "task"
 #define TASK_DIR "/run/task"
 #define TASK_BIN_DIR TASK_DIR "/bin"
