@@ -1,14 +1,12 @@
 #include "userspace/gateway/confine.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "userspace/base/cleanup.h"
@@ -30,17 +28,6 @@ static const int plain_calls[] = {
     SCMP_SYS(exit),           SCMP_SYS(exit_group),   SCMP_SYS(pipe2),
     SCMP_SYS(splice),
 };
-
-unsigned long confine_raise_descriptor_limit(void)
-{
-    struct rlimit limit = {0};
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return _POSIX_OPEN_MAX;
-
-    struct rlimit raised = {.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
-    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
-}
 
 static int allow_sockets(scmp_filter_ctx filter, int family)
 {

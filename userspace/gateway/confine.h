@@ -3,8 +3,5 @@
 
 #include "userspace/base/error.h"
 
-/* Raises the soft limit on descriptors to the hard one, and returns it. */
-unsigned long confine_raise_descriptor_limit(void);
-
 /* From here on the process can use its descriptors, memory, pipes and IP sockets: nothing else. */
 int confine_process(struct error *err);

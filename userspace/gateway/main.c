@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/wire.h"
 #include "userspace/gateway/broker.h"
@@ -139,7 +140,7 @@ static int open_loop(struct process *process)
 
 static int start_servers(struct process *process, struct error *err)
 {
-    unsigned long descriptors = confine_raise_descriptor_limit();
+    unsigned long descriptors = io_raise_descriptor_limit();
     int r = open_loop(process);
 
     if (r < 0)
