@@ -44,6 +44,7 @@ put_all() {
 	put 755 $examples/oci-hook examples/oci-hook/tasktrail-runc
 	put 644 share/doc/tasktrail README.md
 	put 644 share/doc/tasktrail/docs docs/*.*
+	put 644 share/doc/tasktrail/docs/reference docs/reference/*.md
 	put 644 share/man/man1 "$build"/from-help/man/*.1
 	put 644 share/bash-completion/completions "$build/from-help/bash/tasktrail"
 	# Debian's zsh looks for a package's completions only there.

@@ -1,7 +1,7 @@
 #!/usr/lib/tasktrail/busybox sh
 # shellcheck shell=dash
-# Process 1 of a minimal guest: see docs/microvm.md. Debian's static BusyBox prefers its own
-# commands to those on the PATH, so this needs nothing of the root but its mount points.
+# Process 1 of a minimal guest: see docs/reference/microvm.md. Debian's static BusyBox prefers
+# its own commands to those on the PATH, so this needs nothing of the root but its mount points.
 set -eu
 
 HOME_DIR=/usr/lib/tasktrail

@@ -1,4 +1,4 @@
-# `make microvm`: see docs/microvm.md.
+# `make microvm`: see docs/reference/microvm.md.
 # The executables name their loader and libraries by this path, so they need nothing of a guest's.
 # Every task may read /usr, and needs that to run its own `tasktrail`.
 MICROVM_HOME := /usr/lib/tasktrail

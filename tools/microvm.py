@@ -1,4 +1,4 @@
-"""Assembles what `make microvm` has linked into a folder and an initramfs: see docs/microvm.md."""
+"""Makes a folder and an initramfs of what `make microvm` linked: see docs/reference/microvm.md."""
 
 import argparse
 import re

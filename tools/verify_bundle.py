@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Verify a bundle by docs/seals.md alone, sharing no code with `tasktrail verify`.
+"""Verify a bundle by docs/reference/seals.md alone, sharing no code with `tasktrail verify`.
 
 Usage: verify_bundle.py BUNDLE TRUST_FILE
 Needs protoc and the packages protobuf and cryptography. "Rule N" refers to that page.

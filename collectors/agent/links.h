@@ -1,4 +1,4 @@
-/* Which tool call each of a task's events belongs to. docs/links.md has the rules. */
+/* Which tool call each of a task's events belongs to. docs/reference/agents.md has the rules. */
 #pragma once
 
 #include "userspace/base/event.h"

@@ -1,4 +1,4 @@
-/* From the body of an OTLP/HTTP export to `reported` events. docs/otlp.md has the mapping. */
+/* From an OTLP/HTTP export to `reported` events. docs/reference/agents.md has the mapping. */
 #pragma once
 
 #include "collectors/agent/event.h"

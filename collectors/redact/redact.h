@@ -1,4 +1,4 @@
-/* Takes the secrets out of an event. docs/redaction.md says from which fields, and why. */
+/* Takes the secrets out of an event. docs/reference/events.md says from which fields, and why. */
 #pragma once
 
 #include "collectors/redact/scan.h"

@@ -1,4 +1,4 @@
-/* What a secret looks like. docs/redaction.md describes each. */
+/* What a secret looks like. docs/reference/events.md describes each. */
 #pragma once
 
 /* What a marker names. 0 is no secret. */

@@ -19,7 +19,8 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from relay_servers import Server, pages
 from servers import Dns, addresses
 
-MANUAL = (ROOT / "docs/audit.md").read_text()
+MANUAL = (ROOT / "docs/reference/events.md").read_text()
+RECIPES = (ROOT / "docs/recipes.md").read_text()
 ADDRESS = "203.0.113.60"
 WORK = """
 import contextlib, os, socket, subprocess, sys
@@ -228,7 +229,7 @@ def test_the_manuals_questions(stores):
         ("beside", opened(b"/srv/payroll/a")),
         host=host,
     )
-    who, which = (shlex.split(c) for c in re.findall("```sh\ntasktrail (.*)", MANUAL))
+    who, which = (shlex.split(c) for c in re.findall("```sh\ntasktrail (.*)", RECIPES)[:2])
     for source in stores.journal(records), stores.bundle(records):
         assert [r["task"] for r in table(*who, *source)] == ["reader", "editor", "audited"]
         assert [r["task"] for r in table(*which, *source)] == ["reader", "editor", "denied"]

@@ -311,7 +311,8 @@ def test_the_policy_holds_for_a_command_from_outside(trail, engine, place):
 
 def test_the_recipe_in_the_docs(new_trail):
     trail = new_trail()
-    (recipe,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/exec.md").read_text(), re.S)
+    page = (ROOT / "docs/reference/tasks.md").read_text()
+    (recipe,) = re.findall(r"```sh\n(.*?)```", page, re.S)
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "TASKTRAIL_DIR": str(trail.dir)}
     done = subprocess.run(["sh", "-ec", recipe], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "[call #call_1]" in done.stdout

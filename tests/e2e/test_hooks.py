@@ -55,7 +55,7 @@ def test_payloads_come_from_outside_too(trail):
 
 
 def test_the_documented_settings_link_a_command_to_its_call(trail):
-    blocks = re.findall(r"```json\n(.*?)```", (ROOT / "docs/agent.md").read_text(), re.S)
+    blocks = re.findall(r"```json\n(.*?)```", (ROOT / "docs/reference/agents.md").read_text(), re.S)
     (settings,) = [json.loads(block)["hooks"] for block in blocks if '"hooks"' in block]
     fired = [hook for hook in HOOKS if hook[0] in settings]
     assert len(fired) == len(settings) == 5

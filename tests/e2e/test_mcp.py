@@ -78,7 +78,7 @@ def running(trail):
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_the_real_client_and_server_with_the_documented_entry(trail, place, mode):
-    blocks = re.findall(r"```json\n(.*?)```", (ROOT / "docs/agent.md").read_text(), re.S)
+    blocks = re.findall(r"```json\n(.*?)```", (ROOT / "docs/reference/agents.md").read_text(), re.S)
     (entry,) = [json.loads(b)["mcpServers"]["tools"] for b in blocks if "mcpServers" in b]
     (place / "server.py").write_text(SERVER)
     venv = Path(sys.prefix).resolve()

@@ -15,7 +15,7 @@ from harness import BUILD, PYTHON, ROOT, TASKTRAIL, select
 from tools.model_server import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Call, Reply, model_server
 
 KEY = "model-key-81c5f7d0"
-MANUAL = (ROOT / "docs/models.md").read_text()
+MANUAL = (ROOT / "docs/reference/brokers.md").read_text()
 # Sends each [path, body] of its input, and prints the [status, body] of each answer.
 CLIENT = """
 import http.client, json, os, sys, urllib.parse

@@ -135,7 +135,9 @@ def test_a_call_that_the_broker_saw_too_shows_once(trail, place):
 
 
 def test_the_recipe(trail, place):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/otlp.md").read_text(), re.S))
+    blocks = dict(
+        re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/reference/agents.md").read_text(), re.S)
+    )
     (place / "agent.py").write_text(blocks["python"])
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", place / "venv"], check=True)
     (packages,) = VENV.glob("lib/*/site-packages")

@@ -1,4 +1,4 @@
-"""docs/seals.md is enough to write a verifier: one written from it agrees with `verify`."""
+"""docs/reference/seals.md is enough to write a verifier that agrees with `verify`."""
 
 import contextlib
 import gzip

@@ -1,4 +1,4 @@
-"""Reads the table of docs/containers.md, and makes the attempt behind each cell."""
+"""Reads the table of docs/reference/containers.md, and makes the attempt behind each cell."""
 
 import ctypes
 import json
@@ -25,7 +25,7 @@ LANDLOCK_CREATE_RULESET, LANDLOCK_WITH_UNIX_PATHS = 444, 9
 
 def column(runtime, engine):
     """The page's word for each rule."""
-    page = (ROOT / "docs/containers.md").read_text()
+    page = (ROOT / "docs/reference/containers.md").read_text()
     lines = page[page.index("| Rule |") :].split("\n\n")[0].splitlines()
     heads, _, *rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
     heads = [head.replace("`", "") for head in heads]

@@ -1,4 +1,4 @@
-/* Bundles, as docs/seals.md defines them. */
+/* Bundles, as docs/reference/seals.md defines them. */
 #pragma once
 
 #include "userspace/store/tables.h"

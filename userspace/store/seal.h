@@ -1,4 +1,4 @@
-/* Hash chains and seals, as docs/seals.md defines them. */
+/* Hash chains and seals, as docs/reference/seals.md defines them. */
 #pragma once
 
 #include "userspace/store/key.h"

@@ -1,4 +1,4 @@
-/* Whose seals count: the trust file of docs/seals.md. */
+/* Whose seals count: the trust file of docs/reference/seals.md. */
 #pragma once
 
 #include "userspace/base/buf.h"

@@ -1,6 +1,6 @@
 /*
- * Gives each history its verdict, by the rules of docs/seals.md. All I/O is the source's and the
- * caller's.
+ * Gives each history its verdict, by the rules of docs/reference/seals.md. All I/O is the source's
+ * and the caller's.
  */
 #pragma once
 

@@ -6,7 +6,7 @@
 #include "userspace/base/buf.h"
 #include "userspace/base/event.h"
 
-/* The verdicts of docs/seals.md, from best to worst. */
+/* The verdicts of docs/reference/seals.md, from best to worst. */
 enum proof {
     PROOF_COMPLETE,
     PROOF_UNSEALED,

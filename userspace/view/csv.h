@@ -1,5 +1,5 @@
-/* Events and tasks as RFC 4180 rows that a spreadsheet takes as text. docs/audit.md has the
- * columns. */
+/* Events and tasks as RFC 4180 rows that a spreadsheet takes as text. docs/reference/events.md has
+ * the columns. */
 #pragma once
 
 #include "userspace/store/reader.h"

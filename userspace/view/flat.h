@@ -1,4 +1,4 @@
-/* Events and tasks as flat JSON objects. docs/events.md lists the members. */
+/* Events and tasks as flat JSON objects. docs/reference/events.md lists the members. */
 #pragma once
 
 #include "userspace/store/reader.h"

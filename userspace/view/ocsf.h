@@ -1,4 +1,4 @@
-/* Events and tasks in OCSF 1.8.0. docs/audit.md has the mapping. */
+/* Events and tasks in OCSF 1.8.0. docs/reference/events.md has the mapping. */
 #pragma once
 
 #include "userspace/store/reader.h"
