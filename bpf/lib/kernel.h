@@ -165,15 +165,12 @@ struct sched_entity {
     __u64 sum_exec_runtime;
 };
 
-struct net;
-
 struct mnt_namespace {
     struct mount *root;
 };
 
 struct nsproxy {
     struct mnt_namespace *mnt_ns;
-    struct net *net_ns;
 };
 
 struct thread_info {
@@ -215,13 +212,8 @@ struct linux_binprm {
     struct file *file;
 };
 
-typedef struct {
-    struct net *net;
-} possible_net_t;
-
 struct sock_common {
     unsigned short skc_family;
-    possible_net_t skc_net;
     __u32 skc_rcv_saddr;
     __u16 skc_num;
     struct in6_addr skc_v6_rcv_saddr;

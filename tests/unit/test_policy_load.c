@@ -234,7 +234,7 @@ static void test_version_1_stays_readable(UNUSED void **state)
     assert_string_equal(policy_rule_label(policy, 1), "files.deny: old");
     assert_string_equal(policy->rules[0].glob, "*");
     assert_int_equal(policy->rules[1].port, 80);
-    packed[1] = 6;
+    packed[1] = 127;
     assert_int_equal(policy_unpack(packed, sizeof(packed) - 1, &policy), -EPROTONOSUPPORT);
     assert_int_equal(policy_unpack("", 0, &policy), -EBADMSG);
 }

@@ -29,6 +29,8 @@ static const struct property producer_properties[] = {
     {"isolation.level", "read_uncommitted", false},
     {"compression.type", "zstd", false},
     {"compression.level", "1", false},
+    /* At the default of 5, waking its thread cost more than the records themselves. */
+    {"linger.ms", "20", false},
     /* A broker refuses a whole batch, so a record that may be too large should travel alone. */
     {"batch.size", "262144", false},
     {"message.max.bytes", "1048576", false},
