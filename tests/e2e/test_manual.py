@@ -215,15 +215,18 @@ def run_the_demo(trail, folder):
         trail.run(PYTHON, "agent.py", task="demo", policy=policy, workdir=work, flags=flags)
 
 
-@pytest.mark.parametrize("page", RUN)
+def runnable(page):
+    return [b for b in blocks(page) if b.language in ("sh", "console") and not b.marked]
+
+
+@pytest.mark.parametrize("page", [page for page in RUN if runnable(page)])
 def test_the_spine_runs_and_prints_what_it_shows(page, new_trail, place):
-    runnable = [b for b in blocks(page) if b.language in ("sh", "console") and not b.marked]
     trail, folder = new_trail(), place / "reader"
     folder.mkdir()
     if page == "docs/recipes.md":
         run_the_demo(trail, place)
     try:
-        for block in runnable:
+        for block in runnable(page):
             for command, shown in block.steps():
                 run_step(command, shown, folder, trail)
     finally:
