@@ -29,10 +29,8 @@ static void only_what_is_committed_stays(UNUSED void **state)
     struct journal_stream *a = begin("a", "ann", "red");
 
     open_many(a, 1);
-    assert_true(journal_pending(journal) > 0);
     assert_history("");
     OK(journal_commit(journal, &(struct ring_mark){"boot", 7, UINT64_MAX - 1}, &err));
-    assert_int_equal(journal_pending(journal), 0);
     open_many(a, 5000);
     begin("b", "bob", "red");
     reopen();

@@ -28,7 +28,6 @@ static void forget_blocks(struct journal *journal)
         next = block->next;
         free(block);
     }
-    journal->pending = 0;
 }
 
 void journal_close(struct journal *journal)
@@ -222,7 +221,6 @@ int journal_append(struct journal_stream *stream, Tt__Event *event)
         info->start_time = event->time;
     summary_add(&info->summary, &one);
     summary_add(&stream->run_summary, &one);
-    stream->journal->pending += stream->run.size - before;
     return 0;
 }
 
@@ -267,11 +265,6 @@ struct stream_progress *journal_progress(struct journal_stream *stream)
 void journal_end(struct journal_stream *stream)
 {
     stream->ended = true;
-}
-
-size_t journal_pending(const struct journal *journal)
-{
-    return journal->pending;
 }
 
 static int insert_stream(struct sql *sql, const struct journal_stream *stream)

@@ -73,9 +73,6 @@ struct stream_progress *journal_progress(struct journal_stream *stream);
 /* No more events follow. The stream must not be used again. */
 void journal_end(struct journal_stream *stream);
 
-/* Encoded bytes that wait for a commit. */
-size_t journal_pending(const struct journal *journal);
-
 /* Durable on success. On failure nothing is stored or forgotten, and it can be called again. */
 int journal_commit(struct journal *journal, const struct ring_mark *mark, struct error *err);
 

@@ -41,7 +41,6 @@ struct journal {
     int64_t last_stream_id;
     struct journal_stream *streams;
     struct block *blocks;
-    size_t pending;
     /* Each struct cut that the next commit carries out. */
     struct buf cuts;
 };
