@@ -73,15 +73,15 @@ def released(place):
 
 class Agent:
     def __init__(self, machine):
-        self.machine, self.steps = machine, []
+        self.machine, self.steps, self.calls = machine, [], []
         self.id, self.process = machine.start(PYTHON, "-c", AGENT, policy=POLICY)
 
     def step(self, name):
         self.steps.append(name)
         print(name, file=self.process.stdin, flush=True)
         works = self.process.stdout.readline().split()
-        assert [act for act in works if act != "exec"] == ["write", "site", "emit"], name
-        return works
+        assert works[:3] == ["write", "site", "emit"], name
+        self.calls += [name] * (works[3:] == ["exec"])
 
     def replace_gateway(self):
         pid = self.process.pid
@@ -106,6 +106,7 @@ class Agent:
         assert [event["text"] for event in select(events, kind="message")] == self.steps
         for step in self.steps:
             assert select(events, path=f"/tmp/{step}", verdict="allowed")
+        assert [event.get("call_id") for event in select(events, op="mkdir")] == self.calls
         for fields in ({"path": "/etc/passwd"}, {"address": DENIED}):
             assert len(select(events, verdict="denied", **fields)) >= len(self.steps)
         assert len(select(events, kind="flow", name="site.example")) == len(self.steps)
@@ -148,8 +149,16 @@ def upgrade_under_tasks(machine, deb):
 def test_a_newer_package_over_running_tasks(machine, ground):
     machine.dpkg("--install", package(ground))
     kept, mixed = upgrade_under_tasks(machine, package(ground, f"{VERSION}+next"))
+    assert kept.calls == kept.steps
     kept.finish()
     mixed.finish(gaps=["gateway_died"])
+
+
+def test_a_run_that_is_replaced_as_it_starts(machine, ground):
+    machine.dpkg("--install", package(ground))
+    script = """cd /usr/bin; exec 3<tasktrail; cp tasktrail new; mv new tasktrail
+                /proc/self/fd/3 run -- tasktrail --version"""
+    assert machine.sh(script) == f"tasktrail {VERSION}\n"
 
 
 @pytest.fixture

@@ -113,7 +113,8 @@ static bool runs_inside(void)
     char self[PATH_MAX] = "";
 
     return readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 &&
-           strcmp(self, TASK_BIN_DIR "/tasktrail") == 0;
+           (strcmp(self, TASK_BIN_DIR "/tasktrail") == 0 ||
+            strcmp(self, TASK_BIN_DIR "/tasktrail" REPLACED_MARK) == 0);
 }
 
 static int run_inside(const struct exec *exec, bool is_first_word)

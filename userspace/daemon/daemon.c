@@ -16,18 +16,21 @@
 #include "userspace/daemon/microvm.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/server.h"
+#include "userspace/daemon/service.h"
 #include "userspace/daemon/status.h"
 #include "userspace/daemon/task.h"
 #include "userspace/daemon/upkeep.h"
 
 /* A collector that was just killed takes a moment to let go. */
 #define LOCK_WAIT_MS 2000
+/* One that was asked to go first ships its last events. */
+#define HANDOVER_MS 60000
 #define LAST_SHIPMENT_MS 10000
 #define ABANDONED_CHECK_SECONDS 30
 
 DEFINE_CLEANUP(struct event *, event_free)
 
-static int take_lock(struct daemon *daemon, struct error *err)
+static int take_lock(struct daemon *daemon, bool replaces, struct error *err)
 {
     uint64_t deadline = clock_ms() + (daemon->on_demand ? 0 : LOCK_WAIT_MS);
     char path[PATH_MAX];
@@ -37,6 +40,8 @@ static int take_lock(struct daemon *daemon, struct error *err)
     if (daemon->lock_fd < 0)
         return error_sys(err, errno, "cannot open %s", path);
     while (flock(daemon->lock_fd, LOCK_EX | LOCK_NB) < 0) {
+        if (replaces && service_dismiss_stand_in(daemon->dir))
+            deadline = clock_ms() + HANDOVER_MS;
         if (clock_ms() >= deadline)
             return error_set(err, EALREADY,
                              "a collector is already running for %s: `tasktrail status` shows it, "
@@ -47,7 +52,7 @@ static int take_lock(struct daemon *daemon, struct error *err)
     return 0;
 }
 
-static int start(struct daemon *daemon, struct error *err)
+static int start(struct daemon *daemon, const struct daemon_options *options, struct error *err)
 {
     int r;
 
@@ -60,12 +65,13 @@ static int start(struct daemon *daemon, struct error *err)
         return r;
     daemon->settings_stamp = settings_stamp(daemon->dir);
     if ((r = settings_load(daemon->dir, &daemon->settings, err)) < 0 ||
-        (r = microvm_check(daemon->settings, err)) < 0 || (r = take_lock(daemon, err)) < 0 ||
-        (r = server_open(daemon, err)) < 0 ||
+        (r = microvm_check(daemon->settings, err)) < 0 ||
+        (r = take_lock(daemon, options->replaces, err)) < 0 || (r = server_open(daemon, err)) < 0 ||
         (r = journal_open(daemon->dir, &daemon->journal, err)) < 0 ||
         (r = key_open(daemon->dir, &daemon->key, err)) < 0 ||
         (r = status_serve_metrics(daemon, err)) < 0 ||
-        (r = kernel_open(daemon->dir, daemon->settings->cgroup_parent, &daemon->kernel, err)) < 0 ||
+        (r = kernel_open(daemon->dir, daemon->settings->cgroup_parent ?: options->cgroup_parent,
+                         &daemon->kernel, err)) < 0 ||
         (r = pump_open(daemon, err)) < 0 || (r = adopt_tasks(daemon, err)) < 0)
         return r;
     if (daemon->settings->kafka.brokers)
@@ -110,8 +116,7 @@ static int serve(struct daemon *daemon, void (*ready)(void), struct error *err)
         return error_sys(err, ENOMEM, "cannot watch for signals");
     report("collector %d serves %s with the %s engine", getpid(), daemon->dir,
            *daemon->kernel->control->lsm_problem ? "landlock" : "lsm");
-    if (ready)
-        ready();
+    ready();
     if (event_base_dispatch(loop) < 0)
         return error_sys(err, errno, "the event loop failed");
 
@@ -160,19 +165,19 @@ static int finish(struct daemon *daemon, int r, struct error *err)
     return r;
 }
 
-int daemon_run(void (*ready)(void), struct error *err)
+int daemon_run(const struct daemon_options *options, struct error *err)
 {
     AUTO_FREE struct daemon *daemon = calloc(1, sizeof(*daemon));
 
     if (!daemon)
         return error_sys(err, ENOMEM, "cannot start the collector");
-    daemon->on_demand = ready != NULL;
+    daemon->on_demand = options->on_demand;
     daemon->lock_fd = -1;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
 
-    int r = start(daemon, err);
+    int r = start(daemon, options, err);
     if (r == 0)
-        r = serve(daemon, ready, err);
+        r = serve(daemon, options->ready, err);
     return finish(daemon, r, err);
 }

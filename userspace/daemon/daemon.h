@@ -141,6 +141,16 @@ static inline const char *daemon_journal_problem(const struct daemon *daemon)
                                                              : daemon->journal_problem.text;
 }
 
-/* Runs a collector until it is stopped. One that is started on demand calls `ready` once it serves.
- */
-int daemon_run(void (*ready)(void), struct error *err);
+struct daemon_options {
+    /* Started by `run`, and not by a person or a service manager. */
+    bool on_demand;
+    /* Takes the place of a collector that was started on demand. */
+    bool replaces;
+    /* Where the settings name none; or null. */
+    const char *cgroup_parent;
+    /* Called once it serves. */
+    void (*ready)(void);
+};
+
+/* Runs a collector until it is stopped. */
+int daemon_run(const struct daemon_options *options, struct error *err);

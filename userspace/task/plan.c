@@ -247,13 +247,14 @@ static void choose_user(struct plan *plan, uid_t wish)
     }
 }
 
-/* A task gets the thin executable, whichever one starts it. */
+/* A task gets the thin executable, whichever one starts it. A replaced one cannot be mounted. */
 static int mount_program(struct error *err)
 {
     char path[PATH_MAX] = "";
     int r = 0;
 
-    if (readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 && strstr(basename(path), "-full"))
+    if (readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 &&
+        (strstr(basename(path), "-full") || strstr(basename(path), REPLACED_MARK)))
         r = program_path("tasktrail", path, err);
     else
         strcpy(path, "/proc/self/exe");
