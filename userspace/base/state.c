@@ -105,11 +105,21 @@ int state_connect(const char *dir, struct error *err)
 
 int state_ask(int fd, const Ctl__Request *request, Ctl__Reply **reply, struct error *err)
 {
-    AUTO_MESSAGE Ctl__Reply *answer = NULL;
+    return state_tell(fd, request, err) ?: state_hear(fd, reply, err);
+}
+
+int state_tell(int fd, const Ctl__Request *request, struct error *err)
+{
     int r = wire_send(fd, &request->base);
 
-    if (r == 0)
-        r = wire_receive(fd, &ctl__reply__descriptor, &answer);
+    return r < 0 ? error_sys(err, r, "the collector did not answer") : 0;
+}
+
+int state_hear(int fd, Ctl__Reply **reply, struct error *err)
+{
+    AUTO_MESSAGE Ctl__Reply *answer = NULL;
+    int r = wire_receive(fd, &ctl__reply__descriptor, &answer);
+
     if (r < 0 || !answer)
         return error_sys(err, r, "the collector did not answer");
     if (answer->code)

@@ -25,6 +25,9 @@ int state_connect(const char *dir, struct error *err);
 
 /* Sends a request and waits for its reply. A refusal is an error. `reply` may be null. */
 int state_ask(int fd, const Ctl__Request *request, Ctl__Reply **reply, struct error *err);
+/* Its two halves, for a caller with other work in between. */
+int state_tell(int fd, const Ctl__Request *request, struct error *err);
+int state_hear(int fd, Ctl__Reply **reply, struct error *err);
 
 /* The path of one of tasktrail's executables, which stand in one folder. */
 int program_path(const char *name, char path[PATH_MAX], struct error *err);

@@ -77,7 +77,7 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     r = environment_enter(plan->policy, spec->task_id, streams_have_terminal(spec->streams));
     if (r < 0)
         return error_sys(err, r, "cannot set the task's environment");
-    return seccomp_confine_task(plan->policy->host_network, err);
+    return seccomp_confine_task(&plan->filter, err);
 }
 
 int init_send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])

@@ -303,6 +303,7 @@ void plan_free(struct plan *plan)
     free(plan->exposures);
     free(plan->targets);
     free(plan->limits);
+    buf_free(&plan->filter);
     cleanup_close(&plan->program_fd);
     *plan = (struct plan)PLAN_INIT;
 }

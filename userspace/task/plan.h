@@ -31,6 +31,8 @@ struct plan {
     gid_t gid;
     /* A detached mount of this executable. */
     int program_fd;
+    /* From seccomp_compile(), which the supervisor calls as it registers the task. */
+    struct buf filter;
 
     /* Both are sorted by path, so a folder comes before what it holds. */
     struct exposure *exposures;

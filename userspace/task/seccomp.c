@@ -1,11 +1,15 @@
 #include "userspace/task/seccomp.h"
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "userspace/base/cleanup.h"
@@ -177,7 +181,21 @@ static void refuse_options(struct filter *filter)
                     INT_IS(2, options[i].option));
 }
 
-int seccomp_confine_task(bool host_network, struct error *err)
+static int export_program(scmp_filter_ctx context, struct buf *program)
+{
+    AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC);
+    int r = fd < 0 ? -errno : seccomp_export_bpf(context, fd);
+    off_t size = r < 0 ? 0 : lseek(fd, 0, SEEK_CUR);
+
+    if (r < 0 || size <= 0 || !buf_reserve(program, size))
+        return r ?: -ENOMEM;
+    if (pread(fd, program->data, size, 0) != size)
+        return -EIO;
+    buf_grew(program, size);
+    return 0;
+}
+
+int seccomp_compile(bool host_network, struct buf *program, struct error *err)
 {
     struct filter filter = {.context = seccomp_init(SCMP_ACT_ALLOW)};
 
@@ -202,7 +220,17 @@ int seccomp_confine_task(bool host_network, struct error *err)
         refuse_options(&filter);
     REFUSE_WHEN(&filter, SCMP_SYS(socketpair), EAFNOSUPPORT, SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 
-    int r = filter.result < 0 ? filter.result : seccomp_load(filter.context);
+    int r = filter.result < 0 ? filter.result : export_program(filter.context, program);
     seccomp_release(filter.context);
-    return r < 0 ? error_sys(err, r, "cannot apply the seccomp filter") : 0;
+    return r < 0 ? error_sys(err, r, "cannot make the seccomp filter") : 0;
+}
+
+int seccomp_confine_task(const struct buf *program, struct error *err)
+{
+    struct sock_fprog filter = {program->size / sizeof(struct sock_filter),
+                                (struct sock_filter *)program->data};
+
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
+        return error_sys(err, errno, "cannot apply the seccomp filter");
+    return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "userspace/task/launch.h"
 #include "userspace/task/provenance.h"
+#include "userspace/task/seccomp.h"
 #include "userspace/task/supervisor_parts.h"
 
 /* Should the registration itself be what kills collectors, it must not do so for ever. */
@@ -33,6 +34,18 @@ static int describe_start(const struct task_order *order, struct buf *out)
     if (order->rerun_of)
         start.rerun_of = (char *)order->rerun_of;
     return r < 0 ? r : wire_encode(out, &start.base);
+}
+
+/* The collector's answer takes a commit, so the filter is made meanwhile. */
+static int await_registration(struct supervisor *supervisor, struct error *err)
+{
+    const struct task_order *order = supervisor->order;
+    struct buf *filter = &supervisor->plan.filter;
+    int made = order->attached || filter->size
+                   ? 0
+                   : seccomp_compile(order->policy->host_network, filter, err);
+
+    return state_hear(supervisor->watch.uplink.fd, &supervisor->registration, err) ?: made;
 }
 
 static int send_registration(struct supervisor *supervisor, struct error *err)
@@ -68,7 +81,8 @@ static int send_registration(struct supervisor *supervisor, struct error *err)
     start.n_limits = supervisor->plan.limit_count;
     request.kind_case = CTL__REQUEST__KIND_START;
     request.start = &start;
-    return state_ask(supervisor->watch.uplink.fd, &request, &supervisor->registration, err);
+    return state_tell(supervisor->watch.uplink.fd, &request, err)
+               ?: await_registration(supervisor, err);
 }
 
 static int connect_collector(struct supervisor *supervisor, struct error *err)
