@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 from attempts import has
-from harness import BUILD, select, wait_for
+from harness import BUILD, select, total, wait_for
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
+BPFTOOL = shutil.which("bpftool") or "/usr/sbin/bpftool"
 
 
 def cgroup_mount():
@@ -329,7 +330,7 @@ def test_no_program_stays_on_system_calls_without_a_task(new_trail):
         return len(trail.run("mkdir", "made").select(kind="change"))
 
     assert changes() == 1
-    listed = ["bpftool", "--json", "link", "show"]
+    listed = [BPFTOOL, "--json", "link", "show"]
     own = json.loads(subprocess.check_output([*listed, "pinned", link]))["prog_id"]
 
     def is_attached():
@@ -338,3 +339,14 @@ def test_no_program_stays_on_system_calls_without_a_task(new_trail):
     assert is_attached()
     wait_for(lambda: not link.exists() and not is_attached(), "the program to be detached")
     assert changes() == 1
+
+
+def test_a_link_that_lingers_is_not_doubled_by_the_next_collector(new_trail):
+    trail = new_trail()
+    link = trail.dir / "bpf/on_call_exit"
+    trail.run("true")
+    # Keeps it alive, as a tool does that has it open.
+    subprocess.run([BPFTOOL, "link", "pin", "pinned", link, link.with_name("kept")], check=True)
+    link.unlink()
+    os.kill(trail.status()["pid"], signal.SIGKILL)
+    assert total(trail.run("mkdir", "made").select(kind="change")) == 1

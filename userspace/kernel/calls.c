@@ -13,25 +13,43 @@ static bool is_pinned(const struct kernel *kernel, const char *name, char path[P
     return access(path, F_OK) == 0;
 }
 
-/* A link lingers after its pin has gone, and a second one beside it would record each call twice.
- */
+static int find_link(int program_fd)
+{
+    struct bpf_prog_info program = {0};
+    uint32_t size = sizeof(program), id = 0;
+    int r = bpf_obj_get_info_by_fd(program_fd, &program, &size);
+
+    while (r == 0 && (r = bpf_link_get_next_id(id, &id)) == 0) {
+        AUTO_CLOSE int fd = bpf_link_get_fd_by_id(id);
+        struct bpf_link_info link = {0};
+
+        size = sizeof(link);
+        if (fd >= 0 && bpf_obj_get_info_by_fd(fd, &link, &size) == 0 && link.prog_id == program.id)
+            return TAKE_FD(fd);
+    }
+    return r;
+}
+
+/* A link can outlast its pin and its collector, and a second one would record each call twice. */
 static int open_link(const struct kernel *kernel)
 {
-    int fd = kernel->resting_link ? bpf_link_get_fd_by_id(kernel->resting_link) : -ENOENT;
-
-    if (fd >= 0)
-        return fd;
-
     AUTO_CLOSE int program_fd = kernel_open_pin(kernel, CALLS_PROGRAM);
-    for (int i = 0; program_fd >= 0 && i < ATTACH_TRIES; i++) {
+
+    if (program_fd < 0)
+        return program_fd;
+
+    int fd = find_link(program_fd);
+    if (fd != -ENOENT)
+        return fd;
+    for (int i = 0; i < ATTACH_TRIES; i++) {
         if ((fd = bpf_raw_tracepoint_open(NULL, program_fd)) != -EEXIST)
             return fd;
         usleep(RETRY_US);
     }
-    return program_fd < 0 ? program_fd : fd;
+    return fd;
 }
 
-int calls_watch(struct kernel *kernel)
+int calls_watch(const struct kernel *kernel)
 {
     char path[PATH_MAX];
 
@@ -42,17 +60,11 @@ int calls_watch(struct kernel *kernel)
     return fd < 0 ? fd : bpf_obj_pin(fd, path);
 }
 
-void calls_rest(struct kernel *kernel)
+void calls_rest(const struct kernel *kernel)
 {
-    struct bpf_link_info info = {0};
-    uint32_t size = sizeof(info);
     char path[PATH_MAX];
 
-    if (!is_pinned(kernel, CALLS_PROGRAM, path) || !is_pinned(kernel, CALLS_LINK, path) ||
-        kernel_has_tasks(kernel))
-        return;
-
-    AUTO_CLOSE int fd = bpf_obj_get(path);
-    if (fd >= 0 && bpf_obj_get_info_by_fd(fd, &info, &size) == 0 && unlink(path) == 0)
-        kernel->resting_link = info.id;
+    if (is_pinned(kernel, CALLS_PROGRAM, path) && is_pinned(kernel, CALLS_LINK, path) &&
+        !kernel_has_tasks(kernel))
+        unlink(path);
 }

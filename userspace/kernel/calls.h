@@ -9,5 +9,5 @@
 #define CALLS_PROGRAM "call_exit_program"
 
 /* Each does nothing where that is so already. Attaching can take some tens of milliseconds. */
-int calls_watch(struct kernel *kernel);
-void calls_rest(struct kernel *kernel);
+int calls_watch(const struct kernel *kernel);
+void calls_rest(const struct kernel *kernel);

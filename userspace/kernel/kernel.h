@@ -22,8 +22,6 @@ struct kernel {
     struct tt_control *control;
     /* TT_MAX_TASKS of them. */
     struct tt_task *tasks;
-    /* The ID of the link that calls_rest() last let go of. */
-    uint32_t resting_link;
 };
 
 /* Adopts the pinned programs, or else loads them and proves what they can deny. */
