@@ -149,3 +149,15 @@ def test_the_wrapper_starts_nothing_without_the_hook(wrapped, place):
     assert (done.returncode, done.stdout) == (1, "")
     assert "it has no hook" in json.loads((place / "log").read_text())["msg"]
     assert (bundle / "config.json").read_text() == before
+
+
+def test_the_wrapper_keeps_numbers_of_64_bits(wrapped):
+    name, bundle = unhooked(wrapped, "true")
+    config = json.loads((bundle / "config.json").read_text())
+    # As from `docker run --ulimit cpu=-1`.
+    config["process"]["rlimits"] = [{"type": "RLIMIT_CPU", "soft": 2**53 + 1, "hard": 2**64 - 1}]
+    config["process"]["env"] += [f'A={{"n": {2**60}}}', 'B={"tasktrail.number":"1"}']
+    (bundle / "config.json").write_text(json.dumps(config))
+    done = wrapped.call("run", "-b", bundle, name)
+    assert json.loads((bundle / "config.json").read_text())["process"] == config["process"]
+    assert done.returncode == 0, done.stderr

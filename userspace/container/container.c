@@ -40,7 +40,8 @@ static int read_config(struct container *container, struct error *err)
     json_error_t problem;
 
     snprintf(path, sizeof(path), "%s/config.json", container->bundle);
-    container->config = json_load_file(path, 0, &problem);
+    /* An unlimited rlimit is 2^64 - 1, which no json_int_t holds. */
+    container->config = json_load_file(path, JSON_DECODE_INT_AS_REAL, &problem);
     if (!container->config)
         return problem.line > 0
                    ? error_set(err, EINVAL, "%s:%d: %s", path, problem.line, problem.text)
