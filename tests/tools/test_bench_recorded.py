@@ -1,10 +1,11 @@
-"""The benchmark must notice a contender that did not record the work: these use the real ones."""
+"""The benchmark must notice a contender that did not record the work, and put the machine back."""
 
 import subprocess
 from dataclasses import replace
 
 import pytest
 
+from tools.bench import auditd
 from tools.bench.contenders import Bare, Tasktrail
 from tools.bench.host import bench_host
 from tools.bench.peers import Strace
@@ -45,3 +46,38 @@ def test_a_peer_that_cannot_run_gets_no_figure(host):
     assert peers.result.startswith("strace not measured: ")
     assert "No such file or directory" in peers.result
     assert peers.met is None
+
+
+@pytest.mark.parametrize("flag", ["-e", "-a"])
+def test_ctrl_c_during_a_change_leaves_auditing_as_it_was(host, monkeypatch, flag):
+    """With stand-ins, since the kernel has one audit system."""
+    state = {"pid": 0, "enabled": "0", "rule": ""}
+
+    def auditctl(command):
+        _, option, *words = command
+        if option == "-s":
+            return f"pid {state['pid']}\nenabled {state['enabled']}"
+        if option == "-l":
+            return state["rule"] or "No rules"
+        if option == "-e":
+            state["enabled"] = words[0]
+        else:
+            assert option == "-a" or state["rule"]
+            state["rule"] = " ".join(words) if option == "-a" else ""
+        return ""
+
+    def interrupted(command):
+        if hasattr(peer, "process"):
+            state["pid"] = peer.process.pid
+        output = auditctl(command)
+        if command[1] == flag:
+            raise KeyboardInterrupt
+        return output
+
+    monkeypatch.setattr(auditd, "installed", lambda name: "/bin/true")
+    monkeypatch.setattr(auditd, "attempt", interrupted)
+    monkeypatch.setattr(auditd, "output_of", auditctl)
+    peer = auditd.Auditd(host)
+    with pytest.raises(KeyboardInterrupt), peer.turn():
+        pass
+    assert (state["enabled"], state["rule"]) == ("0", "")

@@ -30,6 +30,11 @@ def audit_status(auditctl: str) -> dict[str, str]:
     return dict(line.split()[:2] for line in attempt([auditctl, "-s"]).splitlines())
 
 
+def remove_rule(auditctl: str, rule: list[str]) -> None:
+    if rule[-1] in output_of([auditctl, "-l"]):
+        output_of([auditctl, "-d", *rule])
+
+
 class Auditd(Daemon):
     name = "auditd"
     before_path = r' item=0 name="'
@@ -50,9 +55,10 @@ class Auditd(Daemon):
         with self.running(daemon), contextlib.ExitStack() as undo:
             if not comes_true(lambda: audit_status(auditctl)["pid"] == str(self.process.pid), 10):
                 raise self.give_up("did not start")
-            attempt([auditctl, "-e", "1"])
+            # Each undoing comes first: Ctrl-C can fall between a change and the next line.
             undo.callback(output_of, [auditctl, "-e", before["enabled"]])
+            attempt([auditctl, "-e", "1"])
+            undo.callback(remove_rule, auditctl, rule)
             attempt([auditctl, "-a", *rule])
-            undo.callback(output_of, [auditctl, "-d", *rule])
             self.catch_up()
             yield

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import time
 from pathlib import Path
 from typing import Any
 
 from tools.scratch import Host, output_of
 
+BPFTOOL = shutil.which("bpftool") or "/usr/sbin/bpftool"
 CPUCLOCK_SCHED = 2
 
 
@@ -34,7 +36,7 @@ def family(pid: int) -> list[int]:
 
 
 def bpftool(*words: str | Path) -> Any:
-    return json.loads(output_of(["bpftool", "--json", *map(str, words)]))
+    return json.loads(output_of([BPFTOOL, "--json", *map(str, words)]))
 
 
 def pinned_maps(host: Host) -> list[Any]:
