@@ -194,3 +194,13 @@ def test_the_recipe_works_as_written(new_trail, serve, place):
 def test_the_demo_finds_its_denials():
     done = subprocess.run([PYTHON, "-m", "tools.demo", TASKTRAIL], cwd=ROOT, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    bundle, keys = TASKTRAIL.with_name("demo.bundle"), TASKTRAIL.with_name("demo.trust")
+    assert f"kept in {bundle}".encode() in done.stdout
+
+    def read(*words):
+        return subprocess.check_output([TASKTRAIL, *words, "--bundle", bundle], text=True)
+
+    assert read("verify", "--trust", keys).startswith("complete")
+    assert "DENIED" in read("replay", "demo") and "demo" in read("tasks")
+    found = read("log", "demo", "--domain", "evil.example", "--format", "json")
+    assert "http_post" in read("why", "demo", str(json.loads(found.splitlines()[0])["seq"]))

@@ -105,6 +105,18 @@ def rerun_elsewhere(tasktrail: Path, first: Host, settings: dict[str, Any]) -> b
         return subprocess.call(command, stdin=subprocess.DEVNULL) == 0
 
 
+def keep_record(host: Host, folder: Path) -> None:
+    """The demo's state folder goes, so its history stays as a bundle that anyone may read."""
+    bundle, keys = folder / "demo.bundle", folder / "demo.trust"
+    for name, kept in ("demo.bundle", bundle), ("keys", keys):
+        kept.unlink(missing_ok=True)
+        shutil.copyfile(host.work.with_name(name), kept)
+        kept.chmod(0o644)
+    heading(f"The history is kept in {bundle}, and its host's key in {keys}")
+    print(f"{folder}/tasktrail replay {TASK} --bundle {bundle}")
+    print(f"{folder}/tasktrail verify --bundle {bundle} --trust {keys}")
+
+
 def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
     settings = {"dns": {"upstream": [f"127.0.0.1:{upstream.getsockname()[1]}"]}}
     with scratch_host(tasktrail, settings) as host:
@@ -129,6 +141,7 @@ def demonstrate(tasktrail: Path, upstream: socket.socket) -> bool:
             show(host.command("why", TASK, str(blocked["seq"])))
 
         is_repeatable = rerun_elsewhere(tasktrail, host, settings)
+        keep_record(host, tasktrail.parent)
 
         heading("Checked against the record")
         asked = bool(select.select([upstream], [], [], 0)[0])
