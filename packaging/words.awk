@@ -19,6 +19,18 @@ function add_options(spec, text,    words, n, i) {
     }
 }
 
+# Gives a|b|c for a description such as "a (default), b or c; more", and otherwise `value`.
+function choices(value, text) {
+    sub(/;.*/, "", text)
+    sub(/^[^:]*: /, "", text)
+    sub(/ [(]default[)]/, "", text)
+    if (value == "" || text !~ /^[a-z_]+(, [a-z_]+)+ (or [a-z_]+|and so on)$/)
+        return value
+    sub(/ and so on$/, "", text)
+    gsub(/, | or /, "|", text)
+    return text
+}
+
 /^Example/ { exit }
 /^Usage: |^       tasktrail / { add_options($0, ""); next }
 
@@ -38,6 +50,8 @@ function add_options(spec, text,    words, n, i) {
 END {
     add("--dir", "DIR", "The state folder")
     add("--help", "", "Print the help")
-    for (i = 1; i <= count; i++)
-        print command ";" order[i] ";" values[order[i]] ";" texts[order[i]]
+    for (i = 1; i <= count; i++) {
+        word = order[i]
+        print command ";" word ";" choices(values[word], texts[word]) ";" texts[word]
+    }
 }

@@ -136,6 +136,11 @@ COMPLETIONS = {
     "run --task log --work": "--workdir",
     "log job --access w": "write",
     "replay job --format j": "json",
+    "log --format o": "ocsf",
+    "alert --format o": "ocsf",
+    "run --engine la": "landlock",
+    "log --layer n": "network",
+    "log --kind d": "dns",
     "run --audit -- whoam": "whoami",
 }
 
