@@ -19,7 +19,7 @@ static const char help[] =
     "Says what this host can enforce, by having each engine deny something real. It also\n"
     "says which limits a policy can set here, and whether hooks.d has a hook for\n"
     "containers. It leaves nothing behind.\n"
-    "Exits 1 where no task could run.\n"
+    "It ends with a verdict, and exits 1 where no task could run.\n"
     "\n"
     "Example:\n"
     "  sudo tasktrail doctor\n";
@@ -130,6 +130,15 @@ static void add_limits(struct facts *facts, const struct error problems[LIMIT_KI
     }
 }
 
+static const char *verdict_of(bool has_lsm, bool has_engine)
+{
+    if (has_lsm)
+        return "tasks can run here, on the lsm engine";
+    if (has_engine)
+        return "tasks can run here, on the landlock engine, which does not need BPF LSM";
+    return "no task can run here: neither engine works";
+}
+
 int cmd_doctor(int argc, char **argv)
 {
     struct error err, lsm_problem = {""}, landlock_problem = {""};
@@ -161,5 +170,6 @@ int cmd_doctor(int argc, char **argv)
         add_host_coverage(&facts, has_lsm, landlock_abi);
     }
     doctor_add_hooks(&facts);
+    facts_text(&facts, "verdict", verdict_of(has_lsm, has_engine));
     return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
 }

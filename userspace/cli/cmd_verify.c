@@ -246,6 +246,8 @@ static void add_totals_text(struct verification *self, const struct verify_total
             buf_printf(out, "%s%" PRIu64 " %s", TAKE_VALUE(separator, ", "), totals->tasks[proof],
                        proof_name(proof));
     buf_add_text(out, *separator == ',' ? ")" : "");
+    if (totals->worst == PROOF_UNTRUSTED)
+        buf_add_text(out, "; the proof lacks a trusted key");
     if (totals->is_alone && !self->reading.query.task)
         buf_add_text(out, "; a bundle of one task proves nothing about other tasks");
     buf_add_text(out, "\n");

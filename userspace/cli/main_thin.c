@@ -48,7 +48,7 @@ static const char help[] =
     "  kafka      Create the Kafka topics, or check what could erase them\n"
     "\n"
     "--dir or TASKTRAIL_DIR names the state folder (default " STATE_DEFAULT_DIR ").\n"
-    "`tasktrail COMMAND --help` says more.\n"
+    "`tasktrail COMMAND --help` or `tasktrail help COMMAND` says more.\n"
     "\n"
     "Example:\n"
     "  sudo tasktrail run --task first -- cat /etc/shadow\n"
@@ -87,6 +87,26 @@ static bool is_mistyped_emit(int argc, char **argv, int at)
     return false;
 }
 
+static bool is_listed(const char *command)
+{
+    char line[32];
+
+    snprintf(line, sizeof(line), "\n  %s  ", command);
+    return strstr(help, line);
+}
+
+/* Makes `COMMAND --help` of `help COMMAND`. Further words go, so that nothing can be run. */
+static int reword_help(int argc, char **argv, int at)
+{
+    bool is_group = !strcmp(argv[at + 1], "policy") || !strcmp(argv[at + 1], "kafka");
+    int words = is_group && at + 2 < argc ? 2 : 1;
+
+    memmove(argv + at, argv + at + 1, words * sizeof(*argv));
+    argv[at + words] = "--help";
+    argv[at + words + 1] = NULL;
+    return at + words + 1;
+}
+
 int main(int argc, char **argv)
 {
     int at = cli_find_command(argc, argv);
@@ -99,6 +119,8 @@ int main(int argc, char **argv)
         fputs(help, stderr);
         return EXIT_USAGE;
     }
+    if (!strcmp(argv[at], "help") && at + 1 < argc && is_listed(argv[at + 1]))
+        argc = reword_help(argc, argv, at);
     if (!strcmp(argv[at], "--help") || !strcmp(argv[at], "-h") || !strcmp(argv[at], "help"))
         return fputs(help, stdout) < 0 ? EXIT_FAILED : EXIT_OK;
     if (!strcmp(argv[at], "--version"))

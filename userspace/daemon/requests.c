@@ -251,9 +251,11 @@ static int serve_stop(struct client *client, struct error *err)
                          running, running == 1 ? "task is" : "tasks are", daemon->tasks->id,
                          daemon->tasks->id);
     if (running)
-        return error_set(err, EBUSY, "%u %s still running, such as %s: let %s end first", running,
-                         running == 1 ? "task is" : "tasks are", daemon->tasks->id,
-                         running == 1 ? "it" : "them");
+        return error_set(err, EBUSY,
+                         "%u %s still running, such as %s: let %s end first, or use "
+                         "`tasktrail kill %s`",
+                         running, running == 1 ? "task is" : "tasks are", daemon->tasks->id,
+                         running == 1 ? "it" : "them", running == 1 ? daemon->tasks->id : "--all");
     for (const struct client *other = daemon->clients; other; other = other->next) {
         if (other->receipt.deadline_ms)
             return error_set(err, EAGAIN, "a task's history still waits for Kafka (kafka.wait)");

@@ -31,6 +31,8 @@ static const char *hint_for(const char *command, const char *workdir, int code)
                "rule)";
     if (code != ENOENT)
         return "";
+    if (strchr(command, ' '))
+        return " (the spaces are part of that name: leave out the quotes, or use sh -c '...')";
     if (!strchr(command, '/'))
         return " (a task has a PATH of its own)";
     if (*command != '/' && workdir && strcmp(workdir, TASK_FRESH_WORKDIR) == 0)
