@@ -67,6 +67,12 @@ if [ "$verb" = uninstall ]; then
 		echo "\`make install\` has put nothing into $root: give the same PREFIX and DESTDIR" >&2
 		exit 1
 	}
+	# Without the executables, nothing could store a running task's records or unload the programs.
+	if [ -z "$destdir" ] && [ "$(id -u)" = 0 ] && [ -e /var/lib/tasktrail/bpf ] &&
+		[ -x "$root/bin/tasktrail" ] && ! "$root/bin/tasktrail" --dir /var/lib/tasktrail stop; then
+		echo "tasktrail stays installed until \`tasktrail stop\` succeeds" >&2
+		exit 1
+	fi
 	{ cat "$manifest" && echo "${manifest#"$root/"}"; } | remove
 	exit
 fi
@@ -80,4 +86,5 @@ if [ -z "$destdir" ] && [ "$(id -u)" = 0 ]; then
 	getent group tasktrail >/dev/null || groupadd --system tasktrail
 	echo "Installed into $3. To start or upgrade the service, run:"
 	echo "  systemctl daemon-reload && systemctl enable tasktrail && systemctl restart tasktrail"
+	"$root/bin/tasktrail" --dir /var/lib/tasktrail status 2>&1 | grep 'not the installed one' || true
 fi

@@ -82,6 +82,37 @@ def test_a_clone_installs_and_runs_once_it_is_gone(machine, ground, place):
     runs_a_task_and_reads_it_back(machine, "/usr/local")
 
 
+def test_an_upgrade_names_the_old_collector(machine, ground):
+    warning = "not the installed one"
+    assert warning not in machine.dpkg("--install", package(ground)).stdout
+    machine.cli("run", "--", "true")
+    assert machine.cli("status").stderr == ""
+    said = machine.dpkg("--install", package(ground)).stdout
+    assert warning in said and f"`kill {machine.status()['pid']}`" in said
+    assert warning in machine.cli("status").stderr
+
+
+def test_uninstall_refuses_while_a_task_runs(machine, place):
+    source = place / "source"
+    source.mkdir()
+    parts = ["packaging", "schemas", "examples", "docs", "README.md", "build/from-help"]
+    parts += [f"build/tasktrail{end}" for end in ("", "-full", "-gateway")]
+    run("cp", "-r", "--parents", *parts, source, cwd=ROOT)
+
+    def script(verb, **options):
+        words = ["packaging/install.sh", verb, "build", "/usr/local", ""]
+        return machine.do("env", "-C", source, *words, **options)
+
+    script("install")
+    machine.cli("run", "--task", "held", "--detach")
+    assert "not the installed one" in script("install").stdout
+    refused = script("uninstall", check=False)
+    assert refused.returncode == 1 and "stays installed" in refused.stderr
+    machine.cli("exec", "held", "--end")
+    script("uninstall")
+    machine.sh("test ! -e /usr/local/bin/tasktrail; test ! -e /var/lib/tasktrail/bpf")
+
+
 def test_the_package_is_built_without_root(ground, place):
     clone = shutil.copytree(built_clone(ground), place / "clone")
     run("chown", "-R", "65534", clone)

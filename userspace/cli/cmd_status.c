@@ -1,4 +1,9 @@
 /* tasktrail status */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "userspace/base/layout.h"
 #include "userspace/cli/facts.h"
 #include "userspace/switch/switch_targets.h"
 #include "userspace/task/hold.h"
@@ -47,6 +52,17 @@ static void describe(struct facts *facts, const Ctl__Collector *collector)
     facts_text(facts, "journal_problem", collector->journal_problem);
 }
 
+/* Two builds may share a version, so root also looks whether the executable was replaced. */
+static bool is_outdated(const Ctl__Collector *collector)
+{
+    char link[32], path[PATH_MAX] = "";
+
+    snprintf(link, sizeof(link), "/proc/%d/exe", (int)collector->pid);
+    if (readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, "/tasktrail-full (deleted)"))
+        return true;
+    return strcmp(collector->version, TASKTRAIL_VERSION) != 0;
+}
+
 int cmd_status(int argc, char **argv)
 {
     AUTO_MESSAGE Ctl__Reply *hello = NULL;
@@ -64,6 +80,10 @@ int cmd_status(int argc, char **argv)
         report("new tasks are refused until `tasktrail thaw --all`: held %s", hold.data ?: "");
     if (fd < 0)
         return cli_fail(&err);
+    if (is_outdated(hello->collector))
+        report("the running collector is not the installed one: restart the service or, without "
+               "it, run `kill %d`; tasks go on, and start a new one",
+               (int)hello->collector->pid);
     describe(&facts, hello->collector);
     facts_flag(&facts, "held", is_held);
     facts_text(&facts, "hold", hold.data ?: "");
