@@ -25,7 +25,7 @@ for path, body in json.load(open("calls.json")):
         with urllib.request.urlopen(request) as answer:
             print(answer.read() and answer.status)
     except urllib.error.HTTPError as error:
-        print(error.code)
+        print(error.read() and error.code)
 """
 
 
