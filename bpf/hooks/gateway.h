@@ -34,7 +34,7 @@ TT_INLINE void client_note(void *map, const struct socket_state *state, __u32 ad
         .by_name = state->last.by_name,
     };
 
-    bpf_map_update_elem(map, &key, &client, BPF_ANY);
+    map_update(map, &key, &client, BPF_ANY);
 }
 
 /* Each returns the size of its answer, or 0 for none. */

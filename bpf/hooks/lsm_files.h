@@ -8,7 +8,7 @@ TT_INLINE bool note_leave(struct scratch *s)
 {
     __u32 tid = s->record.tid;
 
-    return bpf_map_update_elem(&notes, &tid, &s->record, BPF_ANY) == 0;
+    return map_update(&notes, &tid, &s->record, BPF_ANY) == 0;
 }
 
 /*

@@ -15,7 +15,7 @@ TT_INLINE int unix_settle(struct tt_task *task, struct scratch *s)
         __u32 tid = s->record.tid;
 
         s->record.kind = 0;
-        bpf_map_update_elem(&notes, &tid, &s->record, BPF_ANY);
+        map_update(&notes, &tid, &s->record, BPF_ANY);
     }
     record_release(s);
     return -error;

@@ -141,7 +141,7 @@ int BPF_PROG(on_exit, struct task_struct *thread)
         return 0;
 
     struct tt_parent key = process_key(thread);
-    if (bpf_map_update_elem(&ended, &key, &unused, BPF_NOEXIST) == -EEXIST)
+    if (map_update(&ended, &key, &unused, BPF_NOEXIST) == -EEXIST)
         return 0;
 
     struct scratch *s = record_begin(task, TT_EXIT);

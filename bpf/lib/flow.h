@@ -51,10 +51,10 @@ __noinline int flow_begin(struct tt_task *task, struct tuple *ends, struct tt_ac
         .is_held = ends->protocol == TT_TCP && !is_inbound,
     };
     struct tuple key = *ends;
-    long r = bpf_map_update_elem(&flows, &key, &flow, BPF_NOEXIST);
+    int r = map_update(&flows, &key, &flow, BPF_NOEXIST);
     if (r == 0)
         __sync_fetch_and_add(&task->flows, 1);
-    return r == 0 || (int)r == -EEXIST;
+    return r == 0 || r == -EEXIST;
 }
 
 /* Sends the bytes since the last report. Any `end` but TT_FLOW_OPEN also removes the flow. */

@@ -75,3 +75,13 @@ MAP(scratches, BPF_MAP_TYPE_ARRAY, 1, 0, __u32, struct scratch);
 RING(records, TT_RING_SIZE);
 /* Wakes the supervisors when a task should be paused. Its content means nothing. */
 RING(alarm, TT_ALARM_SIZE);
+
+/* Before Linux 6.4 the helper's errno comes back as an int, and is not negative as a long. */
+TT_INLINE int map_update(void *map, const void *key, const void *value, __u64 flags)
+{
+    int r = (int)bpf_map_update_elem(map, key, value, flags);
+
+    barrier_var(r);
+    return r;
+}
+#pragma GCC poison bpf_map_update_elem

@@ -34,7 +34,7 @@ TT_INLINE void resident_add(struct tt_task *task, __u32 pid, bool is_runtime)
 {
     struct tt_resident resident = {task->serial, is_runtime};
 
-    if (bpf_map_update_elem(&residents, &pid, &resident, BPF_ANY) < 0)
+    if (map_update(&residents, &pid, &resident, BPF_ANY) < 0)
         record_count_loss(task);
 }
 

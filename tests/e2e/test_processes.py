@@ -77,6 +77,11 @@ def test_threads_are_one_process(family):
     assert len({event["process"]["tid"] for event in step.events} - {pid}) == THREADS
 
 
+def test_threads_that_end_at_once_give_one_exit(trail):
+    task = run_steps(trail, ["threads open"] * 100)["task"]
+    assert len(task.select(kind="exit")) == len(task.select(kind="fork")) + 1 == 101
+
+
 def test_a_thread_can_end_or_replace_its_process(family):
     has(family["threads exit"].life[-1], exit_code=7)
     replaced = family["threads exec"].life
