@@ -78,8 +78,9 @@ def test_threads_are_one_process(family):
 
 
 def test_threads_that_end_at_once_give_one_exit(trail):
-    task = run_steps(trail, ["threads open"] * 100)["task"]
-    assert len(task.select(kind="exit")) == len(task.select(kind="fork")) + 1 == 101
+    words = ["threads", "open", ";"] * 300
+    task = trail.run(CALLS, *words[:-1], policy={"files": {"read": [CALLS]}})
+    assert len(task.select(kind="exit")) == len(task.select(kind="fork")) + 1 == 301
 
 
 def test_a_thread_can_end_or_replace_its_process(family):
