@@ -125,6 +125,8 @@ static int start_task(struct supervisor *supervisor, struct error *err)
 /* Nothing may run on without its policy, and there may be no collector to see to that. */
 static void end_attached(struct supervisor *supervisor, int status)
 {
+    /* A runtime can remove the cgroup before `kill` has reached the keeper. */
+    referee_note_kill(&supervisor->watch);
     if (status == 0 && !*supervisor->watch.end.reason)
         supervisor->watch.end.reason = "cgroup_removed";
     if (status != 0 && !(supervisor->pause.task->flags & TT_TASK_DETACHED))
