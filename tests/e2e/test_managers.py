@@ -161,3 +161,9 @@ def test_the_wrapper_keeps_numbers_of_64_bits(wrapped):
     done = wrapped.call("run", "-b", bundle, name)
     assert json.loads((bundle / "config.json").read_text())["process"] == config["process"]
     assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collector(trail):
+    """One that a hook started would keep its programs in the manager's mount namespace."""
+    trail.run("true")
