@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from containers import top_cgroup
 from harness import Trail, end_of, wait_for
 from test_collector import cgroup_mount, cgroup_of, has_ended
 
@@ -18,8 +19,6 @@ HOG = "dd if=/dev/zero of=/dev/null bs=64M count=1"
 FORKS = "for i in $(seq 20); do sleep 600 & done"
 FILLER = "head -c 3M /dev/zero >/tmp/full"
 FILES = "cd /dev/shm; i=0; while [ $i -lt 600 ]; do true >$i || exit; i=$((i+1)); done"
-# An empty cgroup with controllers, which tools/guest-init.sh makes.
-DELEGATED = Path("/sys/fs/cgroup/delegated")
 
 
 def v1_cgroup(pid, controller):
@@ -44,8 +43,7 @@ HYBRID = v1_cgroup("self", "memory") is not None
 @pytest.fixture(scope="module")
 def home():
     """A cgroup for the collector, as a service manager would delegate it."""
-    top = DELEGATED if DELEGATED.is_dir() else cgroup_of("self")
-    folder = top / f"tasktrail-limits-{os.getpid()}"
+    folder = top_cgroup() / f"tasktrail-limits-{os.getpid()}"
     folder.mkdir()
     yield folder
     folder.rmdir()
