@@ -2,19 +2,39 @@
 #include "collectors/sandbox/decoder.h"
 #include "tests/fuzz/fuzz.h"
 
+/* With no default, so that a new kind of record does not compile until it has a layer here. */
+static Tt__Layer layer_of(enum tt_kind kind)
+{
+    switch (kind) {
+    case TT_FORK:
+    case TT_EXEC:
+    case TT_EXIT:
+    case TT_OPEN:
+    case TT_CHANGE:
+        return TT__LAYER__LAYER_SANDBOX;
+    case TT_CONNECT:
+    case TT_LISTEN:
+    case TT_FLOW:
+        return TT__LAYER__LAYER_NETWORK;
+    case TT_CAPPED:
+    case TT_ENTER:
+    case TT_LEAVE:
+        return TT__LAYER__LAYER_CONTROL;
+    }
+    return TT__LAYER__LAYER_UNSPECIFIED;
+}
+
 static int check_event(Tt__Event *event, void *context)
 {
     const struct tt_record *record = context;
     AUTO_BUF struct buf packed = {0};
-    Tt__Layer layer = record->kind < TT_CONNECT   ? TT__LAYER__LAYER_SANDBOX
-                      : record->kind == TT_CAPPED ? TT__LAYER__LAYER_CONTROL
-                                                  : TT__LAYER__LAYER_NETWORK;
+    Tt__Layer layer = layer_of(record->kind);
 
     /* A socket's record can be of no process. */
     if (event->process)
         REQUIRE(event->process->pid == record->pid && *event->process->id);
     else
-        REQUIRE(!record->pid && layer != TT__LAYER__LAYER_SANDBOX);
+        REQUIRE(!record->pid && (layer == TT__LAYER__LAYER_NETWORK || record->kind == TT_CAPPED));
     REQUIRE(event_layer(event->kind_case) == layer);
     fuzz_pack(&event->base, &packed);
 

@@ -8,11 +8,34 @@
 #include "userspace/view/ocsf.h"
 #include "userspace/view/timeline.h"
 
+/*
+ * JSON sets no bound on a number, and ours are printed as they were written. Jansson refuses one
+ * that no double holds, so that one is read as 0 and the rest is still checked.
+ */
+static json_t *parse(const void *json, size_t size)
+{
+    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
+    AUTO_BUF struct buf copy = {0};
+    json_error_t error;
+    json_t *value;
+
+    buf_add(&copy, json, size);
+    while (!(value = json_loadb(copy.data, copy.size, flags, &error)) &&
+           json_error_code(&error) == json_error_numeric_overflow) {
+        int at = error.position;
+
+        while (at && strchr("0123456789+-.eE", copy.data[at - 1]))
+            copy.data[--at] = ' ';
+        REQUIRE(at < error.position);
+        copy.data[at] = '0';
+    }
+    return value;
+}
+
 static json_t *load(const struct buf *json)
 {
     REQUIRE(fuzz_is_safe(json) && !memchr(json->data, '\n', json->size - 1));
-    return json_loadb(json->data, json->size,
-                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    return parse(json->data, json->size);
 }
 
 static void check_text(const uint8_t *data, size_t size)
@@ -31,9 +54,7 @@ static void check_text(const uint8_t *data, size_t size)
             fuzz_same(json_string_value(value), json_string_length(value), data, size));
     if (json_add_encoded(&encoded, bytes_of(data, size))) {
         json_auto_t *printed = load(&encoded);
-        json_auto_t *given =
-            json_loadb((const char *)data, size,
-                       JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+        json_auto_t *given = parse(data, size);
 
         REQUIRE(json_equal(printed, given));
     }
