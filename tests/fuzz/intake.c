@@ -5,6 +5,19 @@
 #include "tests/fuzz/fuzz.h"
 #include "userspace/store/record.h"
 
+static bool is_a_gateways_to_say(const Tt__Event *event)
+{
+    Tt__Event__KindCase kind = event->kind_case;
+
+    if (kind == TT__EVENT__KIND_CONNECT)
+        return event->verdict == TT__VERDICT__VERDICT_DENIED ||
+               event->verdict == TT__VERDICT__VERDICT_WOULD_DENY;
+    if (kind == TT__EVENT__KIND_GAP)
+        return !event->gap->lost;
+    return kind == TT__EVENT__KIND_DNS || kind == TT__EVENT__KIND_FLOW ||
+           kind == TT__EVENT__KIND_HTTP || event_layer(kind) == TT__LAYER__LAYER_AGENT;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct scanner *scanner;
@@ -19,9 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
 
     Tt__Event event = *given;
-    REQUIRE(event_layer(event.kind_case) == TT__LAYER__LAYER_AGENT ||
-            event.kind_case == TT__EVENT__KIND_DNS ||
-            (event.kind_case == TT__EVENT__KIND_GAP && !event.gap->lost));
+    REQUIRE(is_a_gateways_to_say(&event));
     REQUIRE(!*event.signature && redact_event(&redaction, scanner, &event) == 0);
     event.stream = "s";
     event.seq = 1;
