@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import Trail
+from host import cgroup_of
 
 CLONE_NEWNET = 0x40000000
 CLONE_NEWNS = 0x20000
@@ -57,6 +58,15 @@ def trail(ground):
     shared = Trail(ground / "state")
     yield shared
     shared.stop()
+
+
+@pytest.fixture
+def parent():
+    """A cgroup for a collector's tasks. It can be removed only if nothing was left in it."""
+    folder = cgroup_of("self") / f"tasktrail-test-{os.getpid()}"
+    folder.mkdir()
+    yield folder
+    folder.rmdir()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from harness import TASKTRAIL, Task, wait_for
-from test_collector import cgroup_mount, cgroup_of
+from host import cgroup_mount, cgroup_of
 
 # An empty cgroup with controllers, which tools/guest-init.sh makes.
 DELEGATED = Path("/sys/fs/cgroup/delegated")

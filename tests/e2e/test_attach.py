@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 import pytest
 from containers import remove_cgroup, sealed, top_cgroup, unique
 from harness import PYTHON, end_of, select, wait_for
+from host import cgroup_mount, cgroup_of, has_ended
 from servers import Web, addresses
-from test_collector import cgroup_mount, cgroup_of, has_ended
 
 ADDRESS, PORT = "203.0.113.77", 8432
 WORKER = f"""

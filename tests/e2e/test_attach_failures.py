@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from containers import Runtime, image, sealed, unique
 from harness import end_of, select, wait_for
+from host import has_ended
 from test_attach import REFUSED, attach, make, of, web
-from test_collector import has_ended
 
 __all__ = ["make", "web"]
 

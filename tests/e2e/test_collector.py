@@ -10,45 +10,20 @@ from pathlib import Path
 import pytest
 from attempts import has
 from harness import BUILD, select, total, wait_for
+from host import cgroup_mount, has_ended
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 BPFTOOL = shutil.which("bpftool") or "/usr/sbin/bpftool"
-
-
-def cgroup_mount():
-    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
-    return next(Path(words[1]) for words in mounts if words[2] == "cgroup2")
-
-
-def cgroup_of(pid):
-    path = Path(f"/proc/{pid}/cgroup").read_text().split("0::/")[1].strip()
-    return cgroup_mount() / path
 
 
 def is_mounted(trail):
     return f" {trail.dir}/" in Path("/proc/self/mounts").read_text()
 
 
-def has_ended(pid):
-    try:
-        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return True
-
-
 def start_waiting(trail):
     task, run = trail.start("sh", "-c", "echo ready; cat; cat /var/lib/dpkg/status")
     assert run.stdout.readline() == "ready\n"
     return task, run
-
-
-@pytest.fixture
-def parent():
-    """A cgroup for a collector's tasks. It can be removed only if nothing was left in it."""
-    folder = cgroup_of("self") / f"tasktrail-test-{os.getpid()}"
-    folder.mkdir()
-    yield folder
-    folder.rmdir()
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import pytest
 from broker_upstream import Upstream, whole
 from containers import OUTSIDE, Runtime, image, linked_network, sealed
 from harness import end_of, select, wait_for
+from host import cgroup_mount
 from servers import Dns, Web
-from test_collector import cgroup_mount
 from test_relay import gateway_of
 
 KEY = "/app/private/key"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from containers import top_cgroup
 from harness import Trail, end_of, wait_for
-from test_collector import cgroup_mount, cgroup_of, has_ended
+from host import cgroup_mount, cgroup_of, has_ended
 
 MIB = 1 << 20
 CONTROLLERS = ("memory", "cpu", "pids")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from containers import Runtime, image, remove_cgroup, sealed, unique
 from harness import ROOT, TASKTRAIL, select
-from test_collector import cgroup_of
+from host import cgroup_of
 
 EXAMPLES = ROOT / "examples/oci-hook"
 IMAGE = "example.com/agent:1"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 from harness import PYTHON, ROOT, end_of, select, wait_for
+from host import cgroup_mount, has_ended
 from relay_servers import Server, sink
 from servers import addresses
-from test_collector import cgroup_mount, cgroup_of, has_ended
 
 pytest_plugins = ["stage"]
 
@@ -23,17 +23,8 @@ BUSY = "echo ready; read go; exec timeout 120 nice -n 19 sh -c 'while :; do :; d
 
 
 @pytest.fixture
-def home():
-    """A cgroup for one collector's tasks."""
-    folder = cgroup_of("self") / f"tasktrail-switch-{os.getpid()}"
-    folder.mkdir()
-    yield folder
-    folder.rmdir()
-
-
-@pytest.fixture
-def own(home, new_trail):
-    trail = new_trail(cgroup_parent=str(home.relative_to(cgroup_mount())))
+def own(parent, new_trail):
+    trail = new_trail(cgroup_parent=str(parent.relative_to(cgroup_mount())))
     yield trail
     trail.cli("kill", "--all", check=False)
 
@@ -44,12 +35,12 @@ def start(trail, *command, **options):
     return task, run
 
 
-def frozen(home, role="task"):
-    return ["frozen 1" in f.read_text() for f in sorted(home.glob(f"*/{role}-*/cgroup.events"))]
+def frozen(parent, role="task"):
+    return ["frozen 1" in f.read_text() for f in sorted(parent.glob(f"*/{role}-*/cgroup.events"))]
 
 
-def processes(home):
-    return [pid for f in home.glob("*/*/cgroup.procs") for pid in f.read_text().split()]
+def processes(parent):
+    return [pid for f in parent.glob("*/*/cgroup.procs") for pid in f.read_text().split()]
 
 
 def actions(trail, task):
@@ -67,22 +58,22 @@ def end_collector(pid):
 
 
 @pytest.mark.kernel
-def test_a_task_is_frozen_with_its_gateway_thawed_and_killed(own, home):
+def test_a_task_is_frozen_with_its_gateway_thawed_and_killed(own, parent):
     task, run = start(own, "sh", "-c", f"{EMIT}; echo ready; cat")
     assert own.cli("freeze", task, "--reason", "a look").stdout == f"frozen {task}\n"
-    assert frozen(home) == frozen(home, "gateway") == [True]
+    assert frozen(parent) == frozen(parent, "gateway") == [True]
     assert own.cli("freeze", task).stdout == ""
     for words in ["--", "true"], ["--end"]:
         refused = own.cli("exec", task, *words, check=False)
         assert refused.returncode == 125 and "is frozen" in refused.stderr
     own.cli("thaw", task)
-    assert frozen(home) == frozen(home, "gateway") == [False]
+    assert frozen(parent) == frozen(parent, "gateway") == [False]
     print("again", file=run.stdin, flush=True)
     assert run.stdout.readline() == "again\n"
 
     assert own.cli("kill", task, "--reason", "incident 7").stdout == f"killed {task}\n"
     events = own.events(task)
-    assert end_of(events)["reason"] == "killed" and frozen(home) == []
+    assert end_of(events)["reason"] == "killed" and frozen(parent) == []
     done = select(events, kind="action")
     assert [(e["action"], e.get("reason"), e["caller"]["name"]) for e in done] == [
         ("freeze", "a look", "root"),
@@ -110,14 +101,14 @@ FAR = "192.0.2.77"
 
 
 @pytest.mark.parametrize("ending", ["exit", "kill"])
-def test_a_killed_tasks_gateway_reports_and_forwards_nothing_more(own, home, ending):
+def test_a_killed_tasks_gateway_reports_and_forwards_nothing_more(own, parent, ending):
     with addresses(FAR), closing(Server(sink)) as server:
         policy = {"network": {"allow": [f"{FAR}:*"]}}
         task, run = start(own, PYTHON, "-c", SEND, FAR, str(server.port), policy=policy)
         wait_for(lambda: server.visits and server.visits[0].received, "the first bytes")
-        [freezer] = home.glob("*/gateway-*/cgroup.freeze")
+        [freezer] = parent.glob("*/gateway-*/cgroup.freeze")
         freezer.write_text("1")
-        wait_for(lambda: frozen(home, "gateway") == [True], "the gateway to stand still")
+        wait_for(lambda: frozen(parent, "gateway") == [True], "the gateway to stand still")
         print(file=run.stdin, flush=True)
         assert run.stdout.readline() == "sent\n"
         if ending == "kill":
@@ -132,12 +123,12 @@ def test_a_killed_tasks_gateway_reports_and_forwards_nothing_more(own, home, end
     own.cli("verify")
 
 
-def test_a_gateway_that_cannot_end_is_killed_and_leaves_a_gap(own, home):
+def test_a_gateway_that_cannot_end_is_killed_and_leaves_a_gap(own, parent):
     task, run = start(own, "sh", "-c", f"{EMIT}; echo ready; cat")
-    [procs] = home.glob("*/gateway-*/cgroup.procs")
+    [procs] = parent.glob("*/gateway-*/cgroup.procs")
     stop(int(procs.read_text()))
     own.cli("kill", task)
-    assert processes(home) == []
+    assert processes(parent) == []
     run.communicate()
     assert [gap["reason"] for gap in select(own.events(task), kind="gap")] == ["gateway_died"]
 
@@ -172,15 +163,15 @@ def test_an_unclear_order_is_refused(own, words):
     assert own.cli(*words.split(), check=False).returncode == 2
 
 
-def test_a_freeze_stops_the_clock_and_outlasts_signals_and_a_restart(own, home):
+def test_a_freeze_stops_the_clock_and_outlasts_signals_and_a_restart(own, parent):
     task, run = start(own, policy={"limits": {"time": "2s"}})
     own.cli("freeze", task)
-    for pid in processes(home):
+    for pid in processes(parent):
         os.kill(int(pid), signal.SIGCONT)
     run.send_signal(signal.SIGCONT)
     end_collector(own.status()["pid"])
     time.sleep(2.5)
-    assert run.poll() is None and frozen(home) == [True]
+    assert run.poll() is None and frozen(parent) == [True]
     own.cli("thaw", task)
     assert run.wait() == 124 and "limits.time" in run.communicate()[1]
     assert own.end(task)["reason"] == "time_limit" and own.end(task)["usage"]["wall_ms"] >= 2000
@@ -205,13 +196,13 @@ def test_a_freeze_and_the_rings_pause_do_not_undo_each_other(new_trail, stage):
     assert actions(trail, task) == ["freeze", "thaw", "freeze", "thaw"]
 
 
-def test_it_works_without_a_collector_or_a_supervisor_and_records_once(own, home):
+def test_it_works_without_a_collector_or_a_supervisor_and_records_once(own, parent):
     task, run = start(own)
     collector = own.status()["pid"]
     stop(run.pid)
     end_collector(collector)
     own.cli("freeze", task)
-    assert frozen(home) == [True]
+    assert frozen(parent) == [True]
     [spooled] = (own.dir / "actions").iterdir()
     content = spooled.read_bytes()
     own.run("true")
@@ -221,35 +212,35 @@ def test_it_works_without_a_collector_or_a_supervisor_and_records_once(own, home
     spooled.write_bytes(content)
 
     own.cli("kill", "--all")
-    assert own.end(task)["reason"] == "killed" and frozen(home) == []
+    assert own.end(task)["reason"] == "killed" and frozen(parent) == []
     assert actions(own, task) == ["freeze", "kill"] and not spooled.exists()
     run.send_signal(signal.SIGCONT)
     assert "killed by root" in run.communicate()[1] and run.returncode == 137
 
 
-def test_a_stuck_collector_does_not_hold_up_a_kill(own, home):
+def test_a_stuck_collector_does_not_hold_up_a_kill(own, parent):
     task, run = start(own)
     collector = own.status()["pid"]
     stop(collector)
     try:
-        assert "not sealed yet" in own.cli("kill", task).stderr and processes(home) == []
+        assert "not sealed yet" in own.cli("kill", task).stderr and processes(parent) == []
     finally:
         os.kill(collector, signal.SIGCONT)
     run.communicate()
     assert own.end(task)["reason"] == "killed" and actions(own, task) == ["kill"]
 
 
-def test_it_works_on_a_full_disk_and_says_what_is_not_recorded(home, new_trail):
+def test_it_works_on_a_full_disk_and_says_what_is_not_recorded(parent, new_trail):
     trail = new_trail()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=750", "x", trail.dir], check=True)
     try:
-        trail.configure(cgroup_parent=str(home.relative_to(cgroup_mount())))
+        trail.configure(cgroup_parent=str(parent.relative_to(cgroup_mount())))
         task, run = start(trail)
         with pytest.raises(OSError, match="No space"):
             (trail.dir / "filler").write_bytes(bytes(8 << 20))
         done = trail.cli("kill", "--all", "--hold", check=False)
         assert (done.returncode, done.stdout) == (1, f"killed {task}\n")
-        assert "is not recorded" in done.stderr and processes(home) == []
+        assert "is not recorded" in done.stderr and processes(parent) == []
         (trail.dir / "filler").unlink()
         run.communicate()
         wait_for(lambda: select(trail.events(task), kind="task_end", reason="killed"), "the end")
@@ -259,9 +250,9 @@ def test_it_works_on_a_full_disk_and_says_what_is_not_recorded(home, new_trail):
         subprocess.run(["umount", trail.dir], check=True)
 
 
-def test_a_hold_refuses_tasks_until_it_is_lifted_and_none_slips_past(own, home):
+def test_a_hold_refuses_tasks_until_it_is_lifted_and_none_slips_past(own, parent):
     starting = [own.start(*ECHO, stderr=subprocess.PIPE) for _ in range(12)]
-    wait_for(lambda: frozen(home), "a first task")
+    wait_for(lambda: frozen(parent), "a first task")
     own.cli("kill", "--all", "--hold", "--reason", "drill")
     assert all(run.wait() in (125, 137) for _, run in starting)
     for _, run in starting:
@@ -322,10 +313,10 @@ sys.stdin.read()
 
 
 @pytest.mark.kernel
-def test_keep_copies_regular_files_and_names_the_rest(own, home, place):
+def test_keep_copies_regular_files_and_names_the_rest(own, parent, place):
     task, run = start(own, PYTHON, "-c", MAKE_FILES)
     failed = own.cli("kill", task, "--keep", place / "no" / "such", check=False)
-    assert failed.returncode == 1 and "not killed" in failed.stderr and frozen(home) == [True]
+    assert failed.returncode == 1 and "not killed" in failed.stderr and frozen(parent) == [True]
     own.cli("kill", task, "--keep", place / "kept")
     run.communicate()
     kept = place / "kept" / task
@@ -354,19 +345,19 @@ def test_keep_can_save_a_working_folder_into_itself(own, place):
     assert (copy.read_text(), stat.S_IMODE(copy.stat().st_mode)) == ("text", 0o600)
 
 
-def test_kill_all_ends_200_busy_tasks_and_leaves_nothing(own, home):
+def test_kill_all_ends_200_busy_tasks_and_leaves_nothing(own, parent):
     own.run("true")
     mounts = Path("/proc/self/mounts").read_text().count(str(own.dir))
     runs = dict(start(own, "sh", "-c", BUSY) for _ in range(200))
     for run in runs.values():
         print(file=run.stdin, flush=True)
-    pids = processes(home)
+    pids = processes(parent)
     assert len(pids) >= 400
 
     done = own.cli("kill", "--all")
     assert (done.stdout.split()[1::2], done.stderr) == (list(runs), "")
     assert all(has_ended(pid) for pid in pids)
-    assert [folder for folder in home.glob("*/*") if folder.is_dir()] == []
+    assert [folder for folder in parent.glob("*/*") if folder.is_dir()] == []
     events = own.events("--kind", "task_end,action,seal")
     for fields in {"reason": "killed"}, {"action": "kill"}, {"last": True}:
         assert [e["task"] for e in select(events, **fields) if e["task"] in runs] == list(runs)
