@@ -122,10 +122,7 @@ bool attached_kill(const struct task *task)
     AUTO_CLOSE int task_fd = is_held(task) ? task_open_cgroup(task) : -1;
     AUTO_CLOSE int fd = task_fd < 0 ? -1 : tether_open(task_fd);
 
-    if (fd < 0 || !cgroup_is_populated(fd, "."))
-        return false;
-    cgroup_kill(fd, ".");
-    return true;
+    return cgroup_kill_any(fd);
 }
 
 void attached_end(struct task *task)

@@ -230,6 +230,14 @@ bool cgroup_is_populated(int parent_fd, const char *name)
     return read_number(parent_fd, name, "cgroup.events", "populated ") != 0;
 }
 
+bool cgroup_kill_any(int fd)
+{
+    if (fd < 0 || !cgroup_is_populated(fd, "."))
+        return false;
+    cgroup_kill(fd, ".");
+    return true;
+}
+
 uint64_t cgroup_cpu_ms(int parent_fd, const char *name)
 {
     return read_number(parent_fd, name, "cpu.stat", "usage_usec ") / 1000;

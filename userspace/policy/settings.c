@@ -128,20 +128,30 @@ static int read_properties(const struct field *field)
     return field_read_pairs(field, read_property);
 }
 
-static int read_wait(const struct field *field)
+/* `range` names the longest time and gives an example, for the error. */
+static int read_length(const struct field *field, uint64_t max_seconds, const char *range,
+                       uint64_t *ns)
 {
-    struct settings *settings = field->target;
-    uint64_t ns;
     int r = field_expect_text(field);
 
     if (r < 0)
         return r;
-    if (moment_parse_length(field->node->text, &ns) < 0 || ns < NS_PER_SECOND ||
-        ns > MAX_WAIT_SECONDS * NS_PER_SECOND)
-        return field_fail(field, "expected a time from 1s to 1h, such as 30s, not \"%.80s\"",
+    if (moment_parse_length(field->node->text, ns) < 0 || *ns < NS_PER_SECOND ||
+        *ns > max_seconds * NS_PER_SECOND)
+        return field_fail(field, "expected a time from 1s to %s, not \"%.80s\"", range,
                           field->node->text);
-    settings->kafka.wait_ms = ns / NS_PER_MS;
     return 0;
+}
+
+static int read_wait(const struct field *field)
+{
+    struct settings *settings = field->target;
+    uint64_t ns = 0;
+    int r = read_length(field, MAX_WAIT_SECONDS, "1h, such as 30s", &ns);
+
+    if (r == 0)
+        settings->kafka.wait_ms = ns / NS_PER_MS;
+    return r;
 }
 
 static int read_kafka(const struct field *field)
@@ -200,17 +210,12 @@ static int read_upstreams(const struct field *field)
 static int read_min_ttl(const struct field *field)
 {
     struct settings *settings = field->target;
-    uint64_t ns;
-    int r = field_expect_text(field);
+    uint64_t ns = 0;
+    int r = read_length(field, MAX_MIN_TTL_SECONDS, "1y, such as 90s or 1h", &ns);
 
-    if (r < 0)
-        return r;
-    if (moment_parse_length(field->node->text, &ns) < 0 || ns < NS_PER_SECOND ||
-        ns / NS_PER_SECOND > MAX_MIN_TTL_SECONDS)
-        return field_fail(field, "expected a time from 1s to 1y, such as 90s or 1h, not \"%.80s\"",
-                          field->node->text);
-    settings->dns_min_ttl_seconds = ns / NS_PER_SECOND;
-    return 0;
+    if (r == 0)
+        settings->dns_min_ttl_seconds = ns / NS_PER_SECOND;
+    return r;
 }
 
 static int read_dns(const struct field *field)

@@ -36,19 +36,11 @@ static bool is_frozen(const struct target *target)
            (target->gateway_fd < 0 || stands_still(target->gateway_fd));
 }
 
-static bool kill_any(int cgroup_fd)
-{
-    if (cgroup_fd < 0 || !cgroup_is_populated(cgroup_fd, "."))
-        return false;
-    cgroup_kill(cgroup_fd, ".");
-    return true;
-}
-
 static bool is_dead(const struct target *target)
 {
     AUTO_CLOSE int fd = tether_open(target->cgroup_fd);
 
-    return !target->is_changed || kill_any(fd) + kill_any(target->cgroup_fd) == 0;
+    return !target->is_changed || cgroup_kill_any(fd) + cgroup_kill_any(target->cgroup_fd) == 0;
 }
 
 static bool wait_for_all(const struct targets *targets, bool (*is_done)(const struct target *),
@@ -77,7 +69,7 @@ bool switch_wait_frozen(const struct targets *targets)
 
 static bool is_gateway_dead(const struct target *target)
 {
-    return !target->is_changed || !kill_any(target->gateway_fd);
+    return !target->is_changed || !cgroup_kill_any(target->gateway_fd);
 }
 
 /* Each stays frozen until its supervisor has silenced it, and then ends by itself. */

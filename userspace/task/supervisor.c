@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "userspace/base/ending.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/task/capabilities.h"
 #include "userspace/task/command.h"
@@ -183,7 +184,7 @@ int supervisor_run(const struct task_order *order, bool *had_denials, struct err
     }
     if (strcmp(supervisor.watch.end.reason, "time_limit") == 0)
         status = W_EXITCODE(EXIT_TIME_LIMIT, 0);
-    else if (status == 0 && strstr(supervisor.watch.end.reason, "_limit"))
+    else if (status == 0 && ending_is_limit(supervisor.watch.end.reason))
         status = W_EXITCODE(EXIT_AT_LIMIT, 0);
     *had_denials = supervisor.watch.had_denials;
     /* The command wrote to a pipe, and so could not see the error that would have failed it. */
