@@ -294,6 +294,21 @@ def test_a_hold_and_its_lifting_are_in_the_hosts_stream_once(own, place):
     subprocess.run(verifier, check=True)
 
 
+def test_a_hold_is_recorded_though_its_kill_is_interrupted(own, parent):
+    _, run = start(own, "sh", "-c", f"{EMIT}; echo ready; cat")
+    [procs] = parent.glob("*/gateway-*/cgroup.procs")
+    gateway = procs.read_text().strip()
+    stop(int(gateway))
+    with subprocess.Popen(own.argv("kill", "--all", "--hold")) as killer:
+        wait_for(lambda: set(processes(parent)) <= {gateway}, "the task's death")
+        killer.terminate()
+    if not has_ended(int(gateway)):
+        os.kill(int(gateway), signal.SIGKILL)
+    run.communicate()
+    own.cli("thaw", "--all")
+    assert actions(own, "@" + own.events()[0]["host"]) == ["hold", "lift_hold"]
+
+
 MAKE_FILES = """
 import os, sys
 os.makedirs("a/b")

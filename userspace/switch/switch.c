@@ -88,6 +88,13 @@ static void record(struct pull *pull, const char *task, const char *what)
                what, pull->state_dir, strerror(-r));
 }
 
+/* Before anything is waited for, since the caller may give up on that. */
+static void record_hold(struct pull *pull)
+{
+    if (pull->hold_change)
+        record(pull, SPOOL_HOST, pull->hold_change);
+}
+
 /* Takes a brake's result. A task that has just ended is no failure. */
 static bool has_worked(struct pull *pull, const struct target *target, const char *what, int r)
 {
@@ -108,6 +115,7 @@ static void freeze_all(struct pull *pull, bool records)
 
         list[i].is_changed = has_worked(pull, &list[i], "freeze", r) && r > 0;
     }
+    record_hold(pull);
     for (size_t i = 0; records && i < pull->targets.count; i++) {
         if (list[i].is_changed)
             record(pull, list[i].id, "freeze");
@@ -117,6 +125,7 @@ static void freeze_all(struct pull *pull, bool records)
 /* The record comes first, since the task may end at once. */
 static void thaw_all(struct pull *pull)
 {
+    record_hold(pull);
     for (size_t i = 0; i < pull->targets.count; i++) {
         struct target *target = &pull->targets.list[i];
 
@@ -218,8 +227,6 @@ static void act(struct pull *pull)
 
     size_t changed = print_changed(pull);
     set_urgent(false);
-    if (pull->hold_change)
-        record(pull, SPOOL_HOST, pull->hold_change);
     if (!changed && !pull->has_failed && !pull->targets.are_incomplete)
         explain_no_change(pull);
     if (changed && verb == SWITCH_KILL)
