@@ -44,7 +44,9 @@ def test_a_detach_that_its_collector_did_not_finish_is_finished(new_trail, make)
     assert worker.do("fetch()") == REFUSED
     with dying_at(trail, "unlinkat"):
         trail.cli("detach", task, check=False)
-    assert end_of(sealed(trail, task))["reason"] == "detached"
+    events = sealed(trail, task)
+    assert end_of(events)["reason"] == "detached"
+    assert [event["caller"]["uid"] for event in select(events, action="detach")] == [0]
     assert worker.do("fetch()") == "ok" and not list((trail.dir / "bpf").glob("attached-*"))
 
 

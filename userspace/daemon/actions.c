@@ -106,6 +106,16 @@ bool actions_take(struct daemon *daemon)
     return taken->size > size_before;
 }
 
+int actions_add(struct daemon *daemon, const Tt__Event *event)
+{
+    AUTO_CLOSE int fd = open_spool(daemon);
+    int r = fd < 0 ? fd : spool_put(fd, event);
+
+    if (r == 0)
+        actions_take(daemon);
+    return r;
+}
+
 /* A name that cannot be removed stays among the taken. */
 void actions_release(struct daemon *daemon)
 {

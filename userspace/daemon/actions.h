@@ -6,6 +6,9 @@
 /* Appends what waits in the spool. Returns whether there was any. */
 bool actions_take(struct daemon *daemon);
 
+/* Appends one by way of the spool, so that it outlasts a collector that dies before its commit. */
+int actions_add(struct daemon *daemon, const Tt__Event *event);
+
 /* After a commit: removes from the spool what is now in the journal. */
 void actions_release(struct daemon *daemon);
 

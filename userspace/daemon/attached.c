@@ -1,6 +1,8 @@
 #include "userspace/daemon/attached.h"
 
+#include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/daemon/actions.h"
 #include "userspace/daemon/caller.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/task.h"
@@ -80,9 +82,11 @@ static int record_detach(struct task *task, const struct ucred *caller)
     pump_catch_up(task->daemon);
     action.action = "detach";
     action.caller = &described;
+    event.task = task->id;
+    event.time = clock_ns(CLOCK_REALTIME);
     event.kind_case = TT__EVENT__KIND_ACTION;
     event.action = &action;
-    return task_append(task, &event);
+    return actions_add(task->daemon, &event);
 }
 
 int attached_let_go(struct task *task, const struct ucred *caller, struct error *err)
