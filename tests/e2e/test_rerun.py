@@ -125,6 +125,18 @@ def test_a_changed_tool_is_the_only_difference(trail, place):
     }
 
 
+def test_a_script_is_found_behind_any_form_of_option(trail, place):
+    starts = ["perl -I . -MDBI", "bash +e", "bash +o posix", "bash -", "bash --rcfile DBI.pm"]
+    starts += [f"{PYTHON} --check-hash-based-pycs never"]
+    (place / "DBI.pm").write_text("1;")
+    steps = "".join(f"{words} script{number}\n" for number, words in enumerate(starts))
+    scripts = [place / f"script{number}" for number in range(len(starts))]
+    for file in scripts:
+        file.write_text("# nothing")
+    task = trail.run("sh", "-ec", steps, workdir=place)
+    assert [Path(p["path"]) for p in task.end["programs"] if str(place) in p["path"]] == scripts
+
+
 @pytest.mark.parametrize("words", [("bash", "-eo", "pipefail"), (PYTHON, "-W", "ignore", "-u")])
 def test_a_script_is_found_behind_an_options_value(trail, place, words):
     (file := place / "script").write_text("# one")

@@ -38,38 +38,72 @@ static void add(struct programs *programs, ProtobufCBinaryData path, const Tt__E
     programs->has_more |= !program;
 }
 
-/* The letters of an interpreter's options that take the next word. Null for any other program. */
-static const char *options_with_values(ProtobufCBinaryData path)
+struct interpreter {
+    const char *name;
+    /* The letters of options that take the rest of their word, or else the next word. */
+    const char *letters;
+    /* Those that take only the rest of their word. */
+    const char *joined_letters;
+    /* The long options that take the next word, and then a null. */
+    const char *long_options[5];
+    bool is_shell;
+};
+
+static const struct interpreter *find_interpreter(ProtobufCBinaryData path)
 {
-    static const char *const interpreters[][2] = {
-        {"sh", "oO"},  {"[bd]ash", "oO"}, {"[kz]sh", "o"}, {"python*", "WX"}, {"perl*", "I"},
-        {"node", "r"}, {"nodejs", "r"},   {"ruby*", "Ir"}, {"php*", "d"},     {"lua*", "l"}};
+    static const struct interpreter interpreters[] = {
+        {"sh", "oO", "", {0}, true},
+        {"[bd]ash", "oO", "", {"--rcfile", "--init-file"}, true},
+        {"[kz]sh", "o", "", {0}, true},
+        {"python*", "WX", "", {"--check-hash-based-pycs"}, false},
+        {"perl*", "I", "CFimMx", {0}, false},
+        {"node", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false},
+        {"nodejs", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false},
+        {"ruby*", "CEIr", "FiKWx", {0}, false},
+        {"php*", "cd", "", {0}, false},
+        {"lua*", "l", "", {0}, false},
+    };
     ProtobufCBinaryData last = bytes_base_name(path);
     AUTO_FREE char *name = last.len ? strndup((const char *)last.data, last.len) : NULL;
 
     for (size_t i = 0; name && i < ARRAY_SIZE(interpreters); i++) {
-        if (fnmatch(interpreters[i][0], name, 0) == 0)
-            return interpreters[i][1];
+        if (fnmatch(interpreters[i].name, name, 0) == 0)
+            return &interpreters[i];
     }
     return NULL;
 }
 
+static bool is_listed(const char *const *list, ProtobufCBinaryData word)
+{
+    for (; *list; list++) {
+        if (strlen(*list) == word.len && memcmp(*list, word.data, word.len) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* The first operand, or none where the code is on the command line. */
-static ProtobufCBinaryData first_operand(const Tt__Exec *exec, const char *letters)
+static ProtobufCBinaryData first_operand(const Tt__Exec *exec, const struct interpreter *syntax)
 {
     for (size_t at = 1; at < exec->n_argv; at++) {
         ProtobufCBinaryData word = exec->argv[at];
         size_t end = 1;
 
-        if (word.len < 2 || word.data[0] != '-')
+        if (!word.len || (word.data[0] != '-' && !(word.data[0] == '+' && syntax->is_shell)))
             return word;
-        if (word.data[1] == '-')
+        /* It means standard input, except that it ends a shell's options. */
+        if (word.len == 1 && !syntax->is_shell)
+            break;
+        if (word.len == 1 || word.data[1] == '-') {
+            at += is_listed(syntax->long_options, word);
             continue;
-        while (end < word.len && !strchr(letters, word.data[end]))
+        }
+        while (end < word.len && !strchr(syntax->letters, word.data[end]) &&
+               !strchr(syntax->joined_letters, word.data[end]))
             end++;
         if (end == word.len && word.data[end - 1] == 'c')
             break;
-        at += end == word.len - 1;
+        at += end == word.len - 1 && strchr(syntax->letters, word.data[end]);
     }
     return bytes_of(NULL, 0);
 }
@@ -77,12 +111,12 @@ static ProtobufCBinaryData first_operand(const Tt__Exec *exec, const char *lette
 /* The kernel names only the interpreter. Its first operand is a script if it then opens that. */
 static void await_script(struct programs *programs, const Tt__Event *event)
 {
-    const char *letters = options_with_values(event->exec->path);
+    const struct interpreter *interpreter = find_interpreter(event->exec->path);
 
-    if (!letters)
+    if (!interpreter)
         return;
 
-    ProtobufCBinaryData name = bytes_base_name(first_operand(event->exec, letters));
+    ProtobufCBinaryData name = bytes_base_name(first_operand(event->exec, interpreter));
     if (!name.len || name.len > NAME_MAX)
         return;
 
