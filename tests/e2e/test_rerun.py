@@ -194,11 +194,21 @@ def test_inputs_that_are_only_listed_are_asked_for(trail, place):
     tree = folder(place / "tree")
     for number in range(2500):
         (tree / f"{number:0200}").touch()
-    task = trail.run("true", flags=["--in", tree])
+    (first := place / "first").write_text("kept")
+    task = trail.run("true", policy=KEEP, flags=["--in", first, "--in", tree])
     assert "only listed" in Rerun(trail, task.id, "--dry-run").notes
+    assert not Rerun(trail, task.id, "--in", tree, "--dry-run").differences
     (place / "link").symlink_to(folder(place / "stage"))
     linked = os.environ | {"TMPDIR": str(place / "link")}
     assert not Rerun(trail, task.id, "--in", tree, env=linked).differences
+
+
+def test_a_dry_run_leaves_out_what_the_rerun_would(trail, place):
+    (place / ".env").write_text("one")
+    (place / "notes").write_text("two")
+    given = ["--in", f"{place}/."]
+    task = trail.run("true", policy={"files": {"deny": ["**/.env"]}}, flags=given)
+    assert not Rerun(trail, task.id, *given, "--dry-run").differences
 
 
 def test_answers_come_again_in_every_form_until_they_run_out(trail, place):

@@ -7,6 +7,7 @@
 #include "userspace/base/state.h"
 #include "userspace/cli/rerun.h"
 #include "userspace/cli/running.h"
+#include "userspace/policy/path.h"
 #include "userspace/policy/strings.h"
 #include "userspace/view/words.h"
 
@@ -211,13 +212,33 @@ static int run_again(struct command *command, struct error *err)
     return r;
 }
 
+/* For a dry run, which neither makes nor needs those folders. */
+static int resolve_policy(struct command *command, struct error *err)
+{
+    const char *given = command->rerun.workdir;
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    AUTO_FREE char *workdir = NULL;
+    AUTO_FREE char *state = NULL;
+    int r = path_resolve(here ?: "/", state_dir(), &state, NULL);
+
+    if (r < 0)
+        return error_sys(err, r, "cannot use the state folder %s", state_dir());
+    if (given && (r = path_resolve(here ?: "/", given, &workdir, NULL)) < 0)
+        return error_sys(err, r, "--workdir %s", given);
+
+    struct policy_places places = {.workdir = workdir ?: TASK_FRESH_WORKDIR, .state_dir = state};
+    return policy_resolve(command->policy, &places, err);
+}
+
 static int check_inputs(struct command *command, struct error *err)
 {
     struct rerun *rerun = &command->rerun;
-    Tt__File **files;
-    size_t count = transfer_inputs(command->transfer, &files);
+    Tt__TaskStart start = TT__TASK_START__INIT;
+    int r = resolve_policy(command, err) ?: transfer_foresee(command->transfer, &start, err);
 
-    facts_take_files(&rerun->again, TOPIC_INPUT, files, count);
+    if (r < 0)
+        return r;
+    facts_take_files(&rerun->again, TOPIC_INPUT, start.inputs, start.n_inputs);
     return rerun->again.failed || rerun_compare_topic(rerun, TOPIC_INPUT) < 0
                ? error_sys(err, ENOMEM, "cannot compare the inputs")
                : 0;

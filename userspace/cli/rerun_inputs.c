@@ -126,6 +126,11 @@ int rerun_gather_inputs(struct rerun *rerun, const struct policy *policy, struct
         snprintf(content, sizeof(content), "%s/.", rerun->stage);
         if (strings_add(&rerun->inputs, content) < 0)
             return error_sys(err, ENOMEM, "cannot restore inputs");
+
+        /* The kept ones go first: a record that has no room for all names only the first. */
+        char *staged = rerun->inputs[order.input_count];
+        memmove(rerun->inputs + 1, rerun->inputs, order.input_count * sizeof(char *));
+        rerun->inputs[0] = staged;
     }
     order = (struct transfer_order){rerun->inputs, strings_count(rerun->inputs), rerun->out, true};
     return transfer_new(&order, policy, out, err);

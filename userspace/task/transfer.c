@@ -86,6 +86,14 @@ size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files)
     return transfer->input_list.count;
 }
 
+int transfer_foresee(struct transfer *transfer, Tt__TaskStart *start, struct error *err)
+{
+    inputs_describe(transfer, start);
+    if (transfer->problem)
+        *err = transfer->problem_words;
+    return transfer->problem;
+}
+
 bool transfer_withheld(const struct transfer *transfer)
 {
     return transfer->has_withheld;

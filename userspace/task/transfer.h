@@ -27,6 +27,9 @@ struct porter *transfer_porter(struct transfer *transfer);
 /* Every file that was found, also where task_start will not name it. Returns how many. */
 size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files);
 
+/* Gives `start` the inputs that a task would get, once the policy is resolved. */
+int transfer_foresee(struct transfer *transfer, Tt__TaskStart *start, struct error *err);
+
 /* Once the task has ended: whether an output was withheld. */
 bool transfer_withheld(const struct transfer *transfer);
 
