@@ -13,9 +13,10 @@
 /* Not a part of a longer number. A table's program may have added .0 to a whole one. */
 #define NUMBER(digits) START "(?<![0-9][.-])" digits END "(?!-[0-9]|\\.(?!0(?![0-9]))[0-9])"
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define GROUPS "[2-6][0-9]{3}([ -]|" NO_BREAK_SPACE ")" \
+    "(?:[0-9]{4}\\g-1[0-9]{4}\\g-1[0-9]{4}|[0-9]{6}\\g-1[0-9]{4,5})"
 /* One more group on a side may be a year or a PIN. With two it is a row of a table. */
-#define GROUPS "(?<![0-9]{4} [0-9]{4} )[2-6][0-9]{3}([ -]|" NO_BREAK_SPACE ")" \
-    "(?:[0-9]{4}\\1[0-9]{4}\\1[0-9]{4}|[0-9]{6}\\1[0-9]{4,5})(?! [0-9]{4} [0-9]{4})"
+#define LONE_GROUPS "(?<![0-9]{4} [0-9]{4} )" GROUPS "(?! [0-9]{4} [0-9]{4})"
 /* The accented Latin letters of UTF-8. */
 #define ACCENTED "[\\xc3-\\xc5][\\x80-\\xbf]"
 #define LABEL "(?:[A-Za-z0-9]|" ACCENTED ")[A-Za-z0-9\\x80-\\xbf\\xc3-\\xc5-]{0,62}+"
@@ -27,6 +28,8 @@ static const char iban_lengths[] =
     "FI18FK18FO18FR27GB22GE22GI23GL18GR27GT28HN28HR21HU28IE22IL23IQ23IS26IT27JO30KW30KZ20LB28LC32"
     "LI21LT20LU20LV21LY25MC27MD24ME22MK19MN20MR27MT31MU30NI28NL18NO15OM23PK24PL28PS29PT25QA29RO24"
     "RS22RU33SA24SC31SD18SE24SI19SK24SM27SO23ST25SV28TL23TN24TR26UA29VA22VG24XK20YE30";
+
+#define CARD_MIN_DIGITS 14
 
 /* By the first four digits. */
 static const struct {
@@ -52,6 +55,17 @@ static size_t check_card(ProtobufCBinaryData rest, size_t size)
         prefix = prefix * 10 + rest.data[at] - '0';
     for (size_t i = 0; sum % 10 == 0 && i < ARRAY_SIZE(issuers); i++) {
         if (prefix >= issuers[i].first && prefix <= issuers[i].last && count == issuers[i].length)
+            return size;
+    }
+    return 0;
+}
+
+/* A list of cards looks like a row of a table, but a row seldom has two valid ones together. */
+static size_t check_two_cards(ProtobufCBinaryData rest, size_t size)
+{
+    for (size_t at = CARD_MIN_DIGITS; at + CARD_MIN_DIGITS < size; at++) {
+        if (rest.data[at] == ' ' && check_card(rest, at) &&
+            check_card(bytes_of(rest.data + at + 1, rest.len - at - 1), size - at - 1))
             return size;
     }
     return 0;
@@ -88,7 +102,8 @@ static const struct {
     /* Given the text from a match on, returns the size of the find, or 0. */
     size_t (*check)(ProtobufCBinaryData rest, size_t size);
 } forms[] = {
-    {SCAN_CARD, NUMBER("(?:[2-6][0-9]{13,15}+|" GROUPS ")"), check_card},
+    {SCAN_CARD, NUMBER("(?:[2-6][0-9]{13,15}+|" LONE_GROUPS ")"), check_card},
+    {SCAN_CARD, NUMBER(GROUPS " " GROUPS), check_two_cards},
     {SCAN_IBAN, START "[A-Z]{2}[0-9]{2}", check_iban},
     /* A US Social Security number, and a UK National Insurance number. */
     {SCAN_NATIONAL_ID, NUMBER("(?!000|666)[0-8][0-9]{2}-(?!00)[0-9]{2}-(?!0000)[0-9]{4}"), NULL},

@@ -277,6 +277,17 @@ def test_secrets_and_personal_data_are_withheld(trail, place):
     assert not [text for _, text in finds if text in task.stderr + json.dumps(task.events)]
 
 
+def test_cards_in_a_row_are_not_taken_for_a_table(trail, place):
+    lists = {
+        "two": f"{CARD} 5555 5555 5555 4444",
+        "mixed": f"{CARD} 3782 822463 10005",
+        "many": f"1000 2000 {CARD} {CARD} {CARD} 3000 4000",
+    }
+    files = lists | {"row": f"{CARD} 5555 5555 5555 4445"}
+    task = pass_through(trail, place, files, code=123)
+    assert causes(task.end) == dict.fromkeys(lists, "card") | {"row": None}
+
+
 def test_a_name_is_searched_too(trail, place):
     task = produce(trail, place, "touch 'for ann@example.org'", code=123)
     assert causes(task.end) == {"for " + "*" * 15: "email"} and "ann@" not in task.stderr
