@@ -35,6 +35,41 @@ static size_t count_shell_syntax(const void *text, size_t size)
     return count;
 }
 
+/* Whether the word around this place has :// before it and @ after it, or escapes that may. */
+static bool is_in_userinfo(const struct buf *text, size_t at)
+{
+    const char *here = text->data + at, *start = here, *end = here;
+    size_t separators = 0;
+
+    while (start > text->data && (uint8_t)start[-1] > ' ')
+        start--;
+    while ((uint8_t)*end > ' ')
+        end++;
+    if (memchr(start, '%', end - start) || memchr(start, '\\', end - start))
+        return true;
+    for (const char *back = here; back > start && *back != '/'; back--)
+        separators += *back == ';' || *back == '&';
+    return separators <= 1 && memmem(start, here - start, "://", 3) &&
+           memchr(here, '@', end - here);
+}
+
+/* Only a URL's password takes any with it: brackets, and one ; or &. */
+static size_t count_hidden_syntax(struct scanner *scanner, const struct buf *text)
+{
+    AUTO_FREE uint8_t *marks = calloc(text->size, 1);
+    size_t count = 0;
+
+    scanner_mark(scanner, bytes_of(text->data, text->size), false, marks);
+    for (size_t at = 0; at < text->size; at++) {
+        if (!marks[at] || !count_shell_syntax(text->data + at, 1))
+            continue;
+        REQUIRE(marks[at] == SECRET_PASSWORD && strchr("();&", text->data[at]));
+        REQUIRE(is_in_userinfo(text, at));
+        count++;
+    }
+    return count;
+}
+
 static void check_text(struct scanner *scanner, const uint8_t *data, size_t size)
 {
     AUTO_BUF struct buf text = {0};
@@ -46,7 +81,9 @@ static void check_text(struct scanner *scanner, const uint8_t *data, size_t size
     redact(scanner, TT__CONTENT__VALUE_TEXT, bytes_of(text.data, text.size), &out);
     REQUIRE(memmem(data, size, "Zq7", 3) || !memmem(out.data, out.size, "Zq7", 3));
     REQUIRE(memmem(out.data, out.size, "; rm -rf /srv; ", 15));
-    REQUIRE(count_shell_syntax(out.data, out.size) == count_shell_syntax(text.data, text.size));
+
+    size_t lost = count_shell_syntax(text.data, text.size) - count_shell_syntax(out.data, out.size);
+    REQUIRE(!lost || lost == count_hidden_syntax(scanner, &text));
 }
 
 static bool is_json(const void *text, size_t size)
