@@ -16,7 +16,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     REQUIRE(policy_to_json(policy, &json) == 0 && fuzz_is_safe(&json));
-    REQUIRE(policy_load(fuzz_file(json.data, json.size), &again, &err) == 0);
+
+    /* Aliases and escapes can make the JSON larger than a file may be. */
+    int r = policy_load(fuzz_file(json.data, json.size), &again, &err);
+    REQUIRE(r == (json.size > 1 << 20 ? -EFBIG : 0));
+    if (r < 0)
+        return 0;
     REQUIRE(policy_to_json(again, &json_again) == 0 && fuzz_same_bufs(&json, &json_again));
     REQUIRE(again->rule_count == policy->rule_count);
     return 0;
