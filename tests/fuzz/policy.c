@@ -2,6 +2,17 @@
 #include "userspace/policy/policy.h"
 #include "tests/fuzz/fuzz.h"
 
+/* An explicit YAML key has any length, but of a key in JSON libyaml reads 1024 bytes, with quotes.
+ */
+static bool has_long_name(const struct policy *policy)
+{
+    for (char **pair = policy->env_set; pair && *pair; pair++) {
+        if (strcspn(*pair, "=") > 1022)
+            return true;
+    }
+    return false;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     CLEANUP(policy_freep) struct policy *policy = NULL;
@@ -19,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* Aliases and escapes can make the JSON larger than a file may be. */
     int r = policy_load(fuzz_file(json.data, json.size), &again, &err);
-    REQUIRE(r == (json.size > 1 << 20 ? -EFBIG : 0));
+    REQUIRE(json.size > 1 << 20 ? r == -EFBIG : (r < 0) == has_long_name(policy));
     if (r < 0)
         return 0;
     REQUIRE(policy_to_json(again, &json_again) == 0 && fuzz_same_bufs(&json, &json_again));

@@ -12,8 +12,6 @@
 
 /* Well below TT_RULE_MAX, with the baseline. */
 #define MAX_RULES 20000
-/* A name in env.set is a key of the recorded policy, and libyaml reads 1024 bytes with quotes. */
-#define MAX_SET_NAME_SIZE 1022
 
 static int read_version(const struct field *field)
 {
@@ -154,8 +152,6 @@ static int read_assigned(const struct field *value, const char *name)
     struct policy *policy = value->target;
     int r = check_variable(value, name, policy->env_pass);
 
-    if (r == 0 && strlen(name) > MAX_SET_NAME_SIZE)
-        return field_fail(value, "a variable's name has at most %d characters", MAX_SET_NAME_SIZE);
     return r < 0 ? r : field_append(value, &policy->env_set, name, value->node->text);
 }
 
