@@ -322,3 +322,15 @@ def test_a_policy_can_come_from_a_pipe(trail):
     with open(reader):
         task = trail.run("printenv", "WORD", policy=f"/dev/fd/{reader}", pass_fds=[reader])
     assert task.stdout == "piped\n"
+
+
+def test_a_small_limit_on_file_size_leaves_the_filter_whole(trail):
+    def run_under(limit):
+        _, words = trail.run_words(["grep", "Seccomp:", "/proc/self/status"])
+        command = ["prlimit", f"--fsize={limit}", *trail.argv(*words)]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    trail.run("true")  # so that the collector does not inherit the limit
+    small, none = run_under(2048), run_under(0)
+    assert (small.returncode, small.stdout.split()) == (0, ["Seccomp:", "2"]), small.stderr
+    assert none.returncode == 125 and "File too large" in none.stderr

@@ -8,8 +8,8 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "userspace/base/cleanup.h"
@@ -181,16 +181,26 @@ static void refuse_options(struct filter *filter)
                     INT_IS(2, options[i].option));
 }
 
+/* libseccomp takes a short write for a whole one. A datagram is sent whole or not at all. */
 static int export_program(scmp_filter_ctx context, struct buf *program)
 {
-    AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC);
-    int r = fd < 0 ? -errno : seccomp_export_bpf(context, fd);
-    off_t size = r < 0 ? 0 : lseek(fd, 0, SEEK_CUR);
+    const size_t room = BPF_MAXINSNS * sizeof(struct sock_filter);
+    int ends[2];
 
-    if (r < 0 || size <= 0 || !buf_reserve(program, size))
-        return r ?: -ENOMEM;
-    if (pread(fd, program->data, size, 0) != size)
-        return -EIO;
+    if (!buf_reserve(program, room))
+        return -ENOMEM;
+    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+
+    AUTO_CLOSE int sender = ends[0];
+    AUTO_CLOSE int receiver = ends[1];
+    int r = seccomp_export_bpf(context, sender);
+    if (r < 0)
+        return r;
+
+    ssize_t size = recv(receiver, program->data, room, MSG_TRUNC);
+    if (size <= 0 || (size_t)size > room)
+        return size < 0 ? -errno : -EMSGSIZE;
     buf_grew(program, size);
     return 0;
 }
