@@ -7,8 +7,8 @@
 #include "userspace/policy/policy.h"
 
 /* clang-format off */
-/* After a character that is no part of a word, an escape such as JSON's \n, or a colour code. */
-#define START "(?:(?<![A-Za-z0-9])|(?<=\\\\[nrt]|[[;][0-9]m|[[;][0-9]{2}m))"
+/* After a character that is no part of a word, an escape such as \n or %3D, or a colour code. */
+#define START "(?:(?<![A-Za-z0-9])|(?<=\\\\[nrt]|%[23][0-9A-Fa-f]|[[;][0-9]m|[[;][0-9]{2}m))"
 #define END "(?![A-Za-z0-9])"
 /* Not a part of a longer number. A table's program may have added .0 to a whole one. */
 #define NUMBER(digits) START "(?<![0-9][.-])" digits END "(?!-[0-9]|\\.(?!0(?![0-9]))[0-9])"
@@ -16,7 +16,8 @@
 #define GROUPS "[2-6][0-9]{3}([ -]|" NO_BREAK_SPACE ")" \
     "(?:[0-9]{4}\\g-1[0-9]{4}\\g-1[0-9]{4}|[0-9]{6}\\g-1[0-9]{4,5})"
 /* One more group on a side may be a year or a PIN. With two it is a row of a table. */
-#define LONE_GROUPS "(?<![0-9]{4} [0-9]{4} )" GROUPS "(?! [0-9]{4} [0-9]{4})"
+#define FIRST_GROUPS "(?<![0-9]{4} [0-9]{4} )" GROUPS
+#define LONE_GROUPS FIRST_GROUPS "(?! [0-9]{4} [0-9]{4})"
 /* The accented Latin letters of UTF-8. */
 #define ACCENTED "[\\xc3-\\xc5][\\x80-\\xbf]"
 #define LABEL "(?:[A-Za-z0-9]|" ACCENTED ")[A-Za-z0-9\\x80-\\xbf\\xc3-\\xc5-]{0,62}+"
@@ -28,8 +29,6 @@ static const char iban_lengths[] =
     "FI18FK18FO18FR27GB22GE22GI23GL18GR27GT28HN28HR21HU28IE22IL23IQ23IS26IT27JO30KW30KZ20LB28LC32"
     "LI21LT20LU20LV21LY25MC27MD24ME22MK19MN20MR27MT31MU30NI28NL18NO15OM23PK24PL28PS29PT25QA29RO24"
     "RS22RU33SA24SC31SD18SE24SI19SK24SM27SO23ST25SV28TL23TN24TR26UA29VA22VG24XK20YE30";
-
-#define CARD_MIN_DIGITS 14
 
 /* By the first four digits. */
 static const struct {
@@ -60,15 +59,19 @@ static size_t check_card(ProtobufCBinaryData rest, size_t size)
     return 0;
 }
 
-/* A list of cards looks like a row of a table, but a row seldom has two valid ones together. */
-static size_t check_two_cards(ProtobufCBinaryData rest, size_t size)
+/* A list of cards looks like a row of a table, but a row seldom begins with two valid ones. */
+static size_t check_cards(ProtobufCBinaryData rest, size_t size)
 {
-    for (size_t at = CARD_MIN_DIGITS; at + CARD_MIN_DIGITS < size; at++) {
-        if (rest.data[at] == ' ' && check_card(rest, at) &&
-            check_card(bytes_of(rest.data + at + 1, rest.len - at - 1), size - at - 1))
-            return size;
+    size_t start = 0, cards = 0;
+
+    for (size_t at = 0; at <= size; at++) {
+        if ((at == size || rest.data[at] == ' ') &&
+            check_card(bytes_of(rest.data + start, rest.len - start), at - start)) {
+            start = at + 1;
+            cards++;
+        }
     }
-    return 0;
+    return cards > 1 ? start - 1 : 0;
 }
 
 static unsigned add_mod_97(unsigned remainder, uint8_t c)
@@ -103,7 +106,7 @@ static const struct {
     size_t (*check)(ProtobufCBinaryData rest, size_t size);
 } forms[] = {
     {SCAN_CARD, NUMBER("(?:[2-6][0-9]{13,15}+|" LONE_GROUPS ")"), check_card},
-    {SCAN_CARD, NUMBER(GROUPS " " GROUPS), check_two_cards},
+    {SCAN_CARD, NUMBER(FIRST_GROUPS "(?: " GROUPS "){1,15}"), check_cards},
     {SCAN_IBAN, START "[A-Z]{2}[0-9]{2}", check_iban},
     /* A US Social Security number, and a UK National Insurance number. */
     {SCAN_NATIONAL_ID, NUMBER("(?!000|666)[0-8][0-9]{2}-(?!00)[0-9]{2}-(?!0000)[0-9]{4}"), NULL},

@@ -281,11 +281,24 @@ def test_cards_in_a_row_are_not_taken_for_a_table(trail, place):
     lists = {
         "two": f"{CARD} 5555 5555 5555 4444",
         "mixed": f"{CARD} 3782 822463 10005",
-        "many": f"1000 2000 {CARD} {CARD} {CARD} 3000 4000",
+        "many": "2042 " + f"{CARD} " * 40 + "3000 4000",
+        "url": "/pay?q=card%3D4111111111111111",
     }
-    files = lists | {"row": f"{CARD} 5555 5555 5555 4445"}
-    task = pass_through(trail, place, files, code=123)
-    assert causes(task.end) == dict.fromkeys(lists, "card") | {"row": None}
+    rows = {
+        "row": f"{CARD} 5555 5555 5555 4445",
+        "numbers": " ".join(map(str, range(2000, 7000))),
+    }
+    name = f"{CARD} {CARD} {CARD}"
+    task = pass_through(trail, place, lists | rows | {name: ""}, code=123)
+    withheld = dict.fromkeys([*lists, "*" * len(name)], "card")
+    assert causes(task.end) == withheld | dict.fromkeys(rows)
+
+
+def test_an_input_over_the_disk_limit_names_it(trail, place):
+    (big := place / "big").write_bytes(b"x" * (3 << 20))
+    trail.run("true", flags=["--in", big], policy={"limits": {"disk": "4MiB"}})
+    task = trail.run("true", flags=["--in", big], policy={"limits": {"disk": "2MiB"}}, code=125)
+    assert "big does not fit into the working folder (limits.disk: 2MiB)" in task.stderr
 
 
 def test_a_name_is_searched_too(trail, place):

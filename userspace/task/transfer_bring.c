@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/layout.h"
 #include "userspace/base/walk.h"
 #include "userspace/store/pieces.h"
 #include "userspace/task/mount.h"
@@ -134,8 +135,12 @@ static int bring_one(const struct bringing *bringing, const struct input *input)
     return read_content(&copy, &content) ?: send_content(bringing->uplink, input->file, &content);
 }
 
-static int explain(const struct input *input, int code, struct error *err)
+/* `bound` is the limit that the working folder is under, if any. */
+static int explain(const struct input *input, const char *bound, int code, struct error *err)
 {
+    if (code == -ENOSPC && bound)
+        return error_set(err, code, "--in %s does not fit into the working folder (%s)",
+                         input->source, bound);
     if (code == -ESTALE)
         return error_set(err, code, "--in %s has changed since it was hashed", input->source);
     if (code == -EEXIST || code == -ENOTDIR)
@@ -151,6 +156,8 @@ int inputs_bring(struct transfer *transfer, struct watch *watch, const struct pl
 {
     AUTO_CLOSE int workdir_fd = mount_resolve(watch->sandbox.root_fd, plan->workdir);
     struct bringing bringing = {transfer, plan, &watch->uplink, workdir_fd};
+    bool is_fresh = strcmp(plan->workdir, TASK_FRESH_WORKDIR) == 0;
+    const char *bound = is_fresh ? transfer->policy->limits[LIMIT_DISK].label : NULL;
     int r = 0;
 
     if (transfer->problem)
@@ -166,7 +173,7 @@ int inputs_bring(struct transfer *transfer, struct watch *watch, const struct pl
         r = input->is_left_out ? 0 : bring_one(&bringing, input);
         if (r < 0) {
             await_replies(&watch->uplink, err);
-            return explain(input, r, err);
+            return explain(input, bound, r, err);
         }
         r = uplink_is_full(&watch->uplink) ? await_replies(&watch->uplink, err) : 0;
     }
