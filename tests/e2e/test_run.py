@@ -324,10 +324,16 @@ def test_a_policy_can_come_from_a_pipe(trail):
     assert task.stdout == "piped\n"
 
 
-def test_a_small_limit_on_file_size_leaves_the_filter_whole(trail):
+def test_a_small_limit_on_file_size_leaves_the_filter_whole(trail, place):
+    # A task gets copies of these two, which must fit whatever accounts the host has.
+    (place / "passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+    (place / "group").write_text("root:x:0:\n")
+    small_etc = 'for f in passwd group; do mount --bind "$0/$f" /etc/$f; done; exec "$@"'
+
     def run_under(limit):
         _, words = trail.run_words(["grep", "Seccomp:", "/proc/self/status"])
-        command = ["prlimit", f"--fsize={limit}", *trail.argv(*words)]
+        command = ["unshare", "-m", "sh", "-ec", small_etc, place, "prlimit", f"--fsize={limit}"]
+        command += trail.argv(*words)
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     trail.run("true")  # so that the collector does not inherit the limit
