@@ -127,7 +127,7 @@ def test_a_changed_tool_is_the_only_difference(trail, place):
 
 def test_a_script_is_found_behind_any_form_of_option(trail, place):
     starts = ["perl -I . -MDBI", "bash +e", "bash +o posix", "bash -", "bash --rcfile DBI.pm"]
-    starts += [f"{PYTHON} --check-hash-based-pycs never"]
+    starts += ["perl -c", f"{PYTHON} --check-hash-based-pycs never"]
     (place / "DBI.pm").write_text("1;")
     steps = "".join(f"{words} script{number}\n" for number, words in enumerate(starts))
     scripts = [place / f"script{number}" for number in range(len(starts))]
@@ -188,6 +188,45 @@ def test_what_always_differs_is_ignored_and_the_rest_is_not(trail, place):
     }
     files = {(d[1], d[2].split("/")[-1]) for d in found if d[0] == "file"}
     assert files == {("missing", "one"), ("new", "two")}
+
+
+def test_refused_writes_of_bytecode_differ_only_by_their_module(trail, place):
+    library = folder(place / "library")
+    (library / "one.py").touch()
+    (library / "two.py").touch()
+    folder(library / "__pycache__")
+    (script := place / "script.py").write_text("import one")
+    policy = place / "policy.json"
+    rules = {"files": {"read": [str(library)]}, "env": {"set": {"PYTHONPATH": str(library)}}}
+    policy.write_text(json.dumps(rules))
+    task = trail.run(PYTHON, "script.py", policy=policy, flags=["--in", script])
+    assert [event for event in task.denials if "/one.cpython" in event["path"]]
+    again = [task.id, "--policy", policy, "--in", script]
+    assert not Rerun(trail, *again).differences
+    script.write_text("import two")
+    found = {d[1]: d[2] for d in Rerun(trail, *again).differences if ".pyc." in d[2]}
+    assert "/one.cpython" in found["missing"] and "/two.cpython" in found["new"]
+
+
+def test_a_dry_run_redacts_an_inputs_name_as_the_record_did(trail, place):
+    (file := place / ("ghp_" + "a1B2" * 9)).touch()
+    task = trail.run("true", flags=["--in", file])
+    assert task.one(kind="task_start")["inputs"][0]["path"] == "[REDACTED:github-token]"
+    assert not Rerun(trail, task.id, "--in", file, "--dry-run").differences
+
+
+def test_a_variable_with_a_very_long_name_is_set_again(trail, place):
+    name = "N" * 1100
+    (policy := place / "policy.yaml").write_text(f"env:\n  set:\n    ? {name}\n    : one\n")
+    task = trail.run("printenv", name, policy=policy)
+    assert not Rerun(trail, task.id).differences
+
+
+def test_a_dry_run_refuses_a_missing_working_folder(trail, place):
+    words = ["rerun", trail.run("true").id, "--dry-run", "--workdir"]
+    trail.cli(*words, place)
+    refused = trail.cli(*words, place / "absent", check=False)
+    assert refused.returncode and "absent: No such file" in refused.stderr
 
 
 def test_inputs_that_are_only_listed_are_asked_for(trail, place):

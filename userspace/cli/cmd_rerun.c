@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "collectors/redact/redact.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
@@ -212,7 +213,7 @@ static int run_again(struct command *command, struct error *err)
     return r;
 }
 
-/* For a dry run, which neither makes nor needs those folders. */
+/* For a dry run, which neither makes nor needs the state folder. */
 static int resolve_policy(struct command *command, struct error *err)
 {
     const char *given = command->rerun.workdir;
@@ -223,22 +224,31 @@ static int resolve_policy(struct command *command, struct error *err)
 
     if (r < 0)
         return error_sys(err, r, "cannot use the state folder %s", state_dir());
-    if (given && (r = path_resolve(here ?: "/", given, &workdir, NULL)) < 0)
-        return error_sys(err, r, "--workdir %s", given);
+    if (given && !(workdir = realpath(given, NULL)))
+        return error_sys(err, errno, "--workdir %s", given);
 
     struct policy_places places = {.workdir = workdir ?: TASK_FRESH_WORKDIR, .state_dir = state};
     return policy_resolve(command->policy, &places, err);
 }
 
+/* Names are redacted as the collector would, since the record's are. */
 static int check_inputs(struct command *command, struct error *err)
 {
+    CLEANUP(scanner_freep) struct scanner *scanner = NULL;
+    CLEANUP(redaction_free) struct redaction redaction = {0};
     struct rerun *rerun = &command->rerun;
     Tt__TaskStart start = TT__TASK_START__INIT;
+    Tt__Event event = TT__EVENT__INIT;
     int r = resolve_policy(command, err) ?: transfer_foresee(command->transfer, &start, err);
 
-    if (r < 0)
+    if (r < 0 || (r = scanner_new(command->policy->redact, &scanner, err)) < 0)
         return r;
-    facts_take_files(&rerun->again, TOPIC_INPUT, start.inputs, start.n_inputs);
+    event.kind_case = TT__EVENT__KIND_TASK_START;
+    event.task_start = &start;
+    if ((r = redact_event(&redaction, scanner, &event)) < 0)
+        return error_sys(err, r, "cannot redact the inputs' names");
+    facts_take_files(&rerun->again, TOPIC_INPUT, event.task_start->inputs,
+                     event.task_start->n_inputs);
     return rerun->again.failed || rerun_compare_topic(rerun, TOPIC_INPUT) < 0
                ? error_sys(err, ENOMEM, "cannot compare the inputs")
                : 0;

@@ -1,4 +1,6 @@
 /* Matching two tasks' facts, without what differs in every run. */
+#include <ctype.h>
+
 #include "userspace/cli/rerun.h"
 
 /* What parts the names in a path or a command line. */
@@ -24,9 +26,24 @@ static size_t folder_at(const struct history *history, const char *text)
                : 0;
 }
 
+/* Python writes NAME.pyc by way of NAME.pyc.ADDRESS. Returns the size before that number, or 0. */
+static size_t bytecode_stem(const char *word, size_t size)
+{
+    static const char end[] = ".pyc.";
+    size_t stem = size;
+
+    while (stem && isdigit((unsigned char)word[stem - 1]))
+        stem--;
+    return stem < size && stem >= strlen(end) &&
+                   !memcmp(word + stem - strlen(end), end, strlen(end))
+               ? stem
+               : 0;
+}
+
 static void add_word(const struct rerun *rerun, const char *word, size_t size, struct buf *out)
 {
     bool is_number = strspn(word, "0123456789") == size;
+    size_t stem = bytecode_stem(word, size);
 
     if (is_number && (follows(out, "/proc/") || follows(out, "/task/") || follows(out, "/fd/") ||
                       follows(out, "/pts/")))
@@ -34,6 +51,8 @@ static void add_word(const struct rerun *rerun, const char *word, size_t size, s
     else if (!strncmp(word, "pipe:[", 6) || !strncmp(word, "socket:[", 8) ||
              (*word == '#' && strspn(word + 1, "0123456789") == size - 1))
         buf_add_text(out, "\tinode");
+    else if (stem)
+        buf_printf(out, "%.*s\tnumber", (int)stem, word);
     else if (is_word(word, size, rerun->record.task) || is_word(word, size, rerun->again.task))
         buf_add_text(out, "\ttask");
     else if (entry_find(rerun->record.temporary, word, size) ||

@@ -12,6 +12,8 @@
 #include "userspace/policy/variables.h"
 #include "userspace/task/environment.h"
 
+/* libyaml reads 1024 bytes of a key in JSON, with its quotes. */
+#define MAX_KEY_SIZE 1022
 #define BIN_PREFIX "PATH=" TASK_BIN_DIR ":"
 
 /* Any other key is left out, also one that a later release adds. */
@@ -147,8 +149,11 @@ static void sift(const struct sieve *sieve, json_t *root)
     }
 }
 
-/* A marker is no value, and would compare equal to the one that it stands for. */
-static void drop_redacted(json_t *variables)
+/*
+ * A marker is no value, and would compare equal to the one that it stands for. A name too long for
+ * libyaml comes back with the recorded environment.
+ */
+static void drop_unusable(json_t *variables)
 {
     const char *name;
     json_t *value;
@@ -156,7 +161,7 @@ static void drop_redacted(json_t *variables)
 
     json_object_foreach_safe(variables, next, name, value)
     {
-        if (strstr(json_string_value(value) ?: "", REDACTED_MARK))
+        if (strstr(json_string_value(value) ?: "", REDACTED_MARK) || strlen(name) > MAX_KEY_SIZE)
             json_object_del(variables, name);
     }
 }
@@ -173,7 +178,7 @@ static int load_recorded(const struct sieve *sieve, struct policy **out, struct 
     if (!json_is_object(root))
         return error_set(err, EBADMSG, "the record has no policy that can be read");
     sift(sieve, root);
-    drop_redacted(json_object_get(json_object_get(root, "env"), "set"));
+    drop_unusable(json_object_get(json_object_get(root, "env"), "set"));
 
     AUTO_FREE char *dumped = json_dumps(root, JSON_ENSURE_ASCII);
     buf_add_text(&text, dumped ?: "");

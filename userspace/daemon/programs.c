@@ -47,21 +47,23 @@ struct interpreter {
     /* The long options that take the next word, and then a null. */
     const char *long_options[5];
     bool is_shell;
+    /* That of the option after which the code is on the command line. */
+    char code_letter;
 };
 
 static const struct interpreter *find_interpreter(ProtobufCBinaryData path)
 {
     static const struct interpreter interpreters[] = {
-        {"sh", "oO", "", {0}, true},
-        {"[bd]ash", "oO", "", {"--rcfile", "--init-file"}, true},
-        {"[kz]sh", "o", "", {0}, true},
-        {"python*", "WX", "", {"--check-hash-based-pycs"}, false},
-        {"perl*", "I", "CFimMx", {0}, false},
-        {"node", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false},
-        {"nodejs", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false},
-        {"ruby*", "CEIr", "FiKWx", {0}, false},
-        {"php*", "cd", "", {0}, false},
-        {"lua*", "l", "", {0}, false},
+        {"sh", "oO", "", {0}, true, 'c'},
+        {"[bd]ash", "oO", "", {"--rcfile", "--init-file"}, true, 'c'},
+        {"[kz]sh", "o", "", {0}, true, 'c'},
+        {"python*", "WX", "", {"--check-hash-based-pycs"}, false, 'c'},
+        {"perl*", "I", "CFimMx", {0}, false, 'e'},
+        {"node", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false, 'e'},
+        {"nodejs", "Cr", "", {"--require", "--import", "--loader", "--env-file"}, false, 'e'},
+        {"ruby*", "CEIr", "FiKWx", {0}, false, 'e'},
+        {"php*", "cd", "", {0}, false, 'r'},
+        {"lua*", "l", "", {0}, false, 'e'},
     };
     ProtobufCBinaryData last = bytes_base_name(path);
     AUTO_FREE char *name = last.len ? strndup((const char *)last.data, last.len) : NULL;
@@ -101,7 +103,7 @@ static ProtobufCBinaryData first_operand(const Tt__Exec *exec, const struct inte
         while (end < word.len && !strchr(syntax->letters, word.data[end]) &&
                !strchr(syntax->joined_letters, word.data[end]))
             end++;
-        if (end == word.len && word.data[end - 1] == 'c')
+        if (end == word.len && word.data[end - 1] == syntax->code_letter)
             break;
         at += end == word.len - 1 && strchr(syntax->letters, word.data[end]);
     }
