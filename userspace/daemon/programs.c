@@ -48,7 +48,7 @@ struct interpreter {
     const char *long_options[5];
     bool is_shell;
     /* That of the option after which the code is on the command line. */
-    char code_letter;
+    uint8_t code_letter;
 };
 
 static const struct interpreter *find_interpreter(ProtobufCBinaryData path)
