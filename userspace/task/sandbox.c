@@ -11,7 +11,7 @@
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 
-static int receive_report(struct sandbox *sandbox, struct streams *streams, struct error *err)
+int sandbox_await(struct sandbox *sandbox, struct streams *streams, struct error *err)
 {
     struct init_report report;
     int fds[INIT_FD_COUNT];
@@ -62,7 +62,7 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, stru
     if (pid < 0)
         return error_sys(err, pid, "cannot make the task's namespaces");
     sandbox->init = pid;
-    return receive_report(sandbox, spec->streams, err);
+    return 0;
 }
 
 void sandbox_signal(const struct sandbox *sandbox, int number)

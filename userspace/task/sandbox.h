@@ -47,8 +47,10 @@ struct sandbox {
         }                                                                                       \
     }
 
-/* The caller has no other thread yet. On success the command waits for sandbox_release(). */
+/* The caller has no other thread yet. Init then sets the sandbox up, beside the caller. */
 int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *err);
+/* Waits for that. On success the command waits for sandbox_release(). */
+int sandbox_await(struct sandbox *sandbox, struct streams *streams, struct error *err);
 
 /* Returns 0 once the task runs, the positive errno of a command that cannot, or -EPIPE. */
 int sandbox_release(const struct sandbox *sandbox);

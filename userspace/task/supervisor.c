@@ -73,10 +73,11 @@ static int start_own(struct supervisor *supervisor, const struct sandbox_spec *s
     watch->streams.is_detached = supervisor->order->detach;
     if ((r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, spec, err)) < 0 ||
+        (r = open_door(supervisor, err)) < 0 || (r = start_pause(supervisor, err)) < 0 ||
+        (r = sandbox_await(&watch->sandbox, &watch->streams, err)) < 0 ||
         (r = limits_open(&watch->limits, plan->policy, supervisor->cgroup_fd, &watch->sandbox,
                          err)) < 0 ||
         (porter && porter->bring && (r = porter->bring(porter, watch, plan, err)) < 0) ||
-        (r = open_door(supervisor, err)) < 0 || (r = start_pause(supervisor, err)) < 0 ||
         (r = streams_start(&watch->streams, err)) < 0)
         return r;
     return release_task(supervisor, err);
@@ -93,6 +94,7 @@ static int start_attached(struct supervisor *supervisor, const struct sandbox_sp
     request.kind_case = CTL__REQUEST__KIND_ATTACH;
     request.attach = &order->attached->attachment;
     if ((r = sandbox_start(&supervisor->watch.sandbox, spec, err)) < 0 ||
+        (r = sandbox_await(&supervisor->watch.sandbox, spec->streams, err)) < 0 ||
         (r = detach_open_log(order->detach, order->state_dir, order->id, err)) < 0 ||
         (r = start_pause(supervisor, err)) < 0 ||
         (r = state_ask(supervisor->watch.uplink.fd, &request, NULL, err)) < 0 ||
