@@ -100,6 +100,19 @@ TT_INLINE __u32 task_names_pid(const struct tt_task *task, __u32 pid)
     return task->flags & TT_TASK_OPAQUE ? 0 : pid;
 }
 
+/*
+ * For a current process that is in a container but not among its residents. The kernel moves a
+ * process before it says so. After any loss it may instead be one that did not fit the map.
+ */
+TT_INLINE bool is_being_moved_in(const struct tt_task *task)
+{
+    struct task_struct *thread = bpf_get_current_task_btf();
+    const struct tt_member *parents =
+        member_of(BPF_CORE_READ(thread, real_parent, cgroups, dfl_cgrp));
+
+    return !task->lost && !(parents && parents->slot == task->serial % TT_MAX_TASKS);
+}
+
 /* Whether the current process of an attached task is the task's own, and no runtime's. */
 __noinline int attached_is_armed(struct tt_task *task, int is_exec)
 {
@@ -107,10 +120,13 @@ __noinline int attached_is_armed(struct tt_task *task, int is_exec)
 
     if (!task)
         return false;
+    if (!(task->flags & TT_TASK_CONTAINER))
+        return task->armed;
 
-    struct tt_resident *resident =
-        task->flags & TT_TASK_CONTAINER ? bpf_map_lookup_elem(&residents, &pid) : NULL;
-    if (resident && resident->serial == task->serial && resident->is_runtime) {
+    struct tt_resident *resident = bpf_map_lookup_elem(&residents, &pid);
+    if (!resident || resident->serial != task->serial)
+        return task->armed && !is_being_moved_in(task);
+    if (resident->is_runtime) {
         if (!is_exec)
             return false;
         resident->is_runtime = false;

@@ -10,8 +10,9 @@ from contextlib import closing
 
 import pytest
 from broker_upstream import Upstream, whole
-from containers import OUTSIDE, Runtime, image, linked_network, sealed
-from harness import end_of, select, wait_for
+from containers import OUTSIDE, Runtime, image, linked_network, remove_cgroup, sealed, top_cgroup
+from harness import PYTHON, end_of, select, wait_for
+from host import cgroup_mount, cgroup_of
 from servers import Dns, Web
 
 KEY = "/app/private/key"
@@ -148,6 +149,40 @@ def test_a_later_command_is_judged_and_the_runtimes_way_in_is_not(runc, network)
     own = [e for e in events if e.get("process", {}).get("id") == entered["process"]["id"]]
     assert [e["kind"] for e in own] == ["action", "exec", "connect", "exit"]
     assert own[2]["verdict"] == "denied"
+
+
+@pytest.mark.kernel
+def test_a_process_is_not_judged_in_the_instant_that_it_is_moved_in(runc):
+    """It opens flat out, so some open falls between the move and the kernel's word of it."""
+    opens = "import os\nprint(flush=True)\nfor _ in range(10**8): os.close(os.open('/', 0))"
+    with runc.running() as name:
+        inside = cgroup_of(json.loads(runc.call("state", name).stdout)["pid"])
+        with subprocess.Popen([PYTHON, "-Sc", opens], stdout=subprocess.PIPE) as opener:
+            try:
+                opener.stdout.readline()
+                for cgroup in [inside, cgroup_of("self")] * 50:
+                    (cgroup / "cgroup.procs").write_text(str(opener.pid))
+                assert opener.poll() is None
+            finally:
+                opener.kill()
+    own = [e for e in sealed(runc.trail, name) if e.get("process", {}).get("pid") == opener.pid]
+    assert [e.get("action", e["kind"]) for e in own] == ["enter", "leave"] * 50
+
+
+def test_a_cgroup_with_a_strangers_process_beneath_it_is_refused(runc):
+    name, bundle = runc.bundle(["echo", "started"])
+    config = json.loads((bundle / "config.json").read_text())
+    with subprocess.Popen(["sleep", "60"]) as stranger:
+        move = f"""cd {cgroup_mount()}$(sed -n s/^0:://p /proc/$(jq .pid)/cgroup)
+            mkdir other; echo {stranger.pid} >other/cgroup.procs"""
+        config["hooks"]["createRuntime"].insert(0, {"path": "/bin/sh", "args": ["sh", "-ec", move]})
+        (bundle / "config.json").write_text(json.dumps(config))
+        try:
+            done = runc.call("run", "--bundle", bundle, name)
+        finally:
+            stranger.kill()
+            remove_cgroup(top_cgroup() / name)
+    assert (done.returncode, done.stdout) == (1, "") and "holds other processes" in done.stderr
 
 
 def test_annotations_name_the_task(runc):

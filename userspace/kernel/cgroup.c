@@ -215,6 +215,22 @@ int cgroup_read_pids(int parent_fd, const char *name, struct buf *pids)
     return io_read_file(parent_fd, path, PROCS_LIMIT, pids);
 }
 
+static bool has_populated_child(int fd)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int count = scandirat(fd, ".", &entries, NULL, NULL);
+    bool found = count < 0;
+
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+
+        if (entries[i]->d_type == DT_DIR && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
+            found |= cgroup_is_populated(fd, name);
+        free(entries[i]);
+    }
+    return found;
+}
+
 bool cgroup_holds_only(int fd, pid_t pid)
 {
     CLEANUP(buf_free) struct buf pids = {0};
@@ -222,7 +238,7 @@ bool cgroup_holds_only(int fd, pid_t pid)
 
     snprintf(expected, sizeof(expected), "%d\n", pid);
     return io_read_file(fd, "cgroup.procs", sizeof(expected), &pids) == 0 && pids.size &&
-           !strcmp(pids.data, expected);
+           !strcmp(pids.data, expected) && !has_populated_child(fd);
 }
 
 bool cgroup_is_populated(int parent_fd, const char *name)

@@ -16,7 +16,7 @@ int cgroup_own_path(char path[PATH_MAX], struct error *err);
 int cgroup_path_of(pid_t pid, char path[PATH_MAX], struct error *err);
 /* Whether this process is in the cgroup with that ID, or beneath it. */
 bool cgroup_holds_us(uint64_t id);
-/* Whether that is the one process of an open cgroup, leaving aside those beneath it. */
+/* Whether that is the one process of an open cgroup and those beneath it. */
 bool cgroup_holds_only(int fd, pid_t pid);
 
 /* The same two in a controller's v1 hierarchy; -ENODEV where there is none. */
