@@ -78,7 +78,7 @@ static const struct interpreter *find_interpreter(ProtobufCBinaryData path)
 static bool is_listed(const char *const *list, ProtobufCBinaryData word)
 {
     for (; *list; list++) {
-        if (strlen(*list) == word.len && memcmp(*list, word.data, word.len) == 0)
+        if (bytes_are(word, *list))
             return true;
     }
     return false;
@@ -135,7 +135,7 @@ static void note_read(struct programs *programs, const Tt__Event *event)
         struct awaited_script *script = &programs->awaited[i];
 
         if (script->name && script->pid == event->process->pid && name.len &&
-            strlen(script->name) == name.len && memcmp(script->name, name.data, name.len) == 0) {
+            bytes_are(name, script->name)) {
             free(TAKE(script->name));
             add(programs, event->open->path, event);
         }
