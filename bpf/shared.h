@@ -7,7 +7,7 @@
 
 #include "bpf/rules.h"
 
-#define TT_LAYOUT_VERSION 3
+#define TT_LAYOUT_VERSION 4
 #define TT_LAYOUT_OLDEST 2
 /* The first whose programs know attached tasks. */
 #define TT_LAYOUT_ATTACHES 3

@@ -3,6 +3,7 @@
 
 #include "bpf/lib/destination.h"
 #include "bpf/lib/protocols.h"
+#include "bpf/lib/socket.h"
 
 TT_INLINE int judge_address(struct socket *socket, const void *address, bool is_send)
 {
@@ -30,7 +31,9 @@ TT_INLINE int judge_address(struct socket *socket, const void *address, bool is_
     attempt_judge(task, &attempt);
     if (attempt.way != WAY_REFUSED)
         return 0;
-    attempt_record(task, &attempt, EACCES);
+
+    struct tt_actor actor = actor_current();
+    connect_record(task, &actor, &attempt, 0, EACCES);
     return -EACCES;
 }
 

@@ -198,19 +198,25 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
         return 1;
     if (!state && member->role == TT_MEMBER_ATTACHED)
         state = state_begin(ctx->sk, member, task);
+    /* The sandbox's guard makes calls for its task from outside. They count as the socket's user's.
+     */
+    if (!member && state && state->role == ROLE_TASK && !state->is_attached)
+        task = task_by_serial(state->serial);
     if (!task || !state || state->serial != task->serial)
         return 0;
-    if (member->role == TT_MEMBER_GATEWAY)
+    if (member && member->role == TT_MEMBER_GATEWAY)
         return gateway_may(task, state, &attempt) ? 1 : 0;
+
+    struct tt_actor actor = member ? actor_current() : state->actor;
     attempt_judge(task, &attempt);
     if (attempt.judgement.rule == TT_RULE_OWN_LOOPBACK && attempt.protocol == TT_TCP &&
         task_is_direct(task) && judge_host_loopback(ctx, task, &attempt)) {
-        attempt_record(task, &attempt, 0);
+        connect_record(task, &actor, &attempt, 0, 0);
         bpf_set_retval(-ECONNREFUSED);
         return 0;
     }
     if (attempt.way == WAY_REFUSED) {
-        attempt_record(task, &attempt, EPERM);
+        connect_record(task, &actor, &attempt, 0, EPERM);
         return 0;
     }
 
@@ -218,11 +224,11 @@ TT_INLINE int steer(struct bpf_sock_addr *ctx, bool is_v6, bool is_send)
     bool is_repeat = is_send && destination_equals(&state->last.to, &attempt.to);
     if (attempt.judgement.verdict && !attempt.is_deferred &&
         (!is_repeat || state->last.is_deferred))
-        attempt_record(task, &attempt, 0);
+        connect_record(task, &actor, &attempt, 0, 0);
     state->last = attempt;
     if (attempt.way == WAY_SINK)
         state->sink = attempt;
-    state->actor = actor_current();
+    state->actor = actor;
     if (attempt.way != WAY_UNCHANGED) {
         struct tt_destination gateway = gateway_for(task, &attempt);
 

@@ -122,7 +122,9 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
         if (flags & (O_CREAT | __O_TMPFILE))
             mark_set_id(s, call);
         add_first_name(s, call->dir, call->path);
-    } else if (path_judge_open(task, s, file, flags) == TT_DENIED) {
+    } else if (path_judge_open(task, s, file, flags) == TT_DENIED &&
+               (!task_binds_files(task) || bpf_send_signal(SIGKILL) < 0)) {
+        /* An open that got past Landlock and the guard does not return to its program. */
         s->record.verdict = TT_WOULD_DENY;
     }
     return true;

@@ -196,18 +196,3 @@ __noinline int attempt_judge(struct tt_task *task, struct attempt *attempt)
         attempt->way = WAY_REFUSED;
     return 0;
 }
-
-__noinline int attempt_record(struct tt_task *task, struct attempt *attempt, int error)
-{
-    struct scratch *s = task && attempt ? record_begin(task, TT_CONNECT) : NULL;
-
-    if (!s)
-        return 0;
-    s->record.detail = attempt->protocol;
-    s->record.error = error;
-    s->record.pid = task_names_pid(task, s->record.pid);
-    record_judge(s, attempt->judgement);
-    record_set_part(s, attempt->to);
-    record_submit(task, s);
-    return 0;
-}

@@ -91,8 +91,8 @@ TT_INLINE struct tt_record record_of_actor(const struct tt_task *task, const str
 }
 
 /* `flags` are record flags. */
-__noinline int packet_record(struct tt_task *task, struct tt_actor *actor, struct attempt *attempt,
-                             int flags)
+__noinline int connect_record(struct tt_task *task, struct tt_actor *actor, struct attempt *attempt,
+                              int flags, int error)
 {
     if (!task || !actor || !attempt)
         return 0;
@@ -106,9 +106,16 @@ __noinline int packet_record(struct tt_task *task, struct tt_actor *actor, struc
     out.record.flags = flags;
     out.record.verdict = attempt->judgement.verdict;
     out.record.rule = attempt->judgement.rule;
-    out.record.error = attempt->judgement.verdict == TT_DENIED ? EPERM : 0;
+    out.record.error = error;
     record_send(task, &out.record, sizeof(out.record) + sizeof(out.to));
     return 0;
+}
+
+TT_INLINE void packet_record(struct tt_task *task, struct tt_actor *actor, struct attempt *attempt,
+                             int flags)
+{
+    connect_record(task, actor, attempt, flags,
+                   attempt->judgement.verdict == TT_DENIED ? EPERM : 0);
 }
 
 enum owner {

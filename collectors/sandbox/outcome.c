@@ -76,7 +76,9 @@ static struct tt_judgement judge_words(const struct task_rules *rules,
         return tt_judge_file(&first, TT_MAY_WRITE, audit);
 
     struct tt_state second = look_up(rules, paths[1]);
-    return tt_judge_move(&first, &second, false, audit);
+    /* The words do not say what was moved, but a refusal that nothing else explains does. */
+    bool may_be_folder = record->detail == TT_OP_RENAME && record->error == EACCES;
+    return tt_judge_move(&first, &second, may_be_folder, audit);
 }
 
 static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
@@ -88,21 +90,17 @@ static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
            rule == TT_RULE_MOUNT;
 }
 
-/* A restriction is a mount there, which a later match of a glob or a replaced file lacks. */
-static bool escapes_landlock(const struct task_rules *rules, unsigned rule)
-{
-    return !rules->is_lsm && rule >= 1 && rule <= rules->policy->rule_count &&
-           rule_restricts(&rules->policy->rules[rule - 1]);
-}
-
 /* For a refusal that the policy does not account for. */
 static Tt__DeniedBy other_cause(const struct task_rules *rules, const struct tt_record *record)
 {
     if (record->error == EROFS || record->error == EBUSY || (record->flags & TT_SETID))
         return TT__DENIED_BY__DENIED_BY_SANDBOX;
-    /* Landlock says EACCES too, and the words may have led through a symlink to another file. */
-    if (record->error == EACCES && !rules->is_lsm && !rules->policy->audit &&
-        !only_observes_files(rules))
+    /*
+     * Landlock and the guard say EACCES too, and fanotify EPERM. The words may have led through a
+     * symlink to another file.
+     */
+    if ((record->error == EACCES || (record->error == EPERM && record->kind != TT_CHANGE)) &&
+        !rules->is_lsm && !rules->policy->audit && !only_observes_files(rules))
         return TT__DENIED_BY__DENIED_BY_UNKNOWN;
     return TT__DENIED_BY__DENIED_BY_PERMISSIONS;
 }
@@ -124,12 +122,9 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
         return record->error != EXDEV;
     }
     if (!record->error && is_guess && judgement.verdict == TT_DENIED) {
-        if (!escapes_landlock(rules, judgement.rule)) {
-            /* The engine judged the file that the words led to, and let it pass. */
-            event->verdict = TT__VERDICT__VERDICT_ALLOWED;
-            return true;
-        }
-        judgement.verdict = TT_WOULD_DENY;
+        /* The engine judged the file that the words led to, and let it pass. */
+        event->verdict = TT__VERDICT__VERDICT_ALLOWED;
+        return true;
     }
     event->verdict = (Tt__Verdict)judgement.verdict;
     event->rule = bytes_of_text(policy_rule_label(rules->policy, judgement.rule));

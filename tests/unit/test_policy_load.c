@@ -203,7 +203,7 @@ static void test_the_record_section(UNUSED void **state)
 
     assert_int_equal(policy_pack(policy, &packed), 0);
     /* So that a collector that would ignore the patterns refuses the task. */
-    assert_memory_equal(packed.data, "\x08\x02", 2);
+    assert_memory_equal(packed.data, "\x08\x07", 2);
     assert_int_equal(policy_unpack(packed.data, packed.size, &copy), 0);
     assert_json(copy, "{\"version\":1,\"mode\":\"enforce\",\"record\":"
                       "{\"redact\":[\"a\\\\d+\",\"b\"],\"when_full\":\"drop\"}}");

@@ -202,7 +202,9 @@ static void add_builtin(struct buf *out, const struct policy *policy, enum rule_
             continue;
         buf_printf(out, "#   %-13s ", rule_kind_key(rule->kind));
         add_escaped(out, rule->path);
-        if (strcmp(rule->text, rule->path) != 0)
+        if (rule->glob)
+            buf_printf(out, "/%s", rule->glob);
+        else if (strcmp(rule->text, rule->path) != 0)
             buf_printf(out, " (%s)", rule->text);
         else if (policy_path_is_private(rule->path))
             buf_add_text(out, " (the task's own)");
@@ -228,7 +230,11 @@ static int show_text(const struct policy *policy)
     buf_add_text(&out, "\n# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);
     buf_add_text(&out, "#   network.allow the task's own loopback and unix sockets\n"
-                       "# Fixed, in audit mode too:\n");
+                       "# Protected, unless the policy grants it:\n");
+    add_builtin(&out, policy, ORIGIN_PROTECTED);
+    buf_add_text(&out, "# Where symlinks lead that a restricting glob matches:\n");
+    add_builtin(&out, policy, ORIGIN_LINKED);
+    buf_add_text(&out, "# Fixed, in audit mode too:\n");
     add_builtin(&out, policy, ORIGIN_FIXED);
     buf_add_text(&out, "#   network.deny  cloud metadata addresses without a rule of their own\n");
     return cmd_policy_print(&out);
@@ -237,9 +243,8 @@ static int show_text(const struct policy *policy)
 static json_t *rule_json(const struct rule *rule)
 {
     static const char *const origins[] = {
-        [ORIGIN_POLICY] = "policy",
-        [ORIGIN_BASELINE] = "baseline",
-        [ORIGIN_FIXED] = "fixed",
+        [ORIGIN_POLICY] = "policy",       [ORIGIN_BASELINE] = "baseline", [ORIGIN_FIXED] = "fixed",
+        [ORIGIN_PROTECTED] = "protected", [ORIGIN_LINKED] = "linked",
     };
     json_auto_t *object =
         json_pack("{s:s,s:s,s:s,s:s}", "rule", rule->label, "key", rule_kind_key(rule->kind),

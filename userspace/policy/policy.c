@@ -30,8 +30,10 @@ static char *make_label(enum rule_kind kind, enum rule_origin origin, const char
 {
     CLEANUP(buf_free) struct buf label = {0};
 
-    if (origin == ORIGIN_POLICY)
+    if (origin == ORIGIN_POLICY || origin == ORIGIN_LINKED)
         buf_printf(&label, "%s: ", rule_kind_key(kind));
+    else if (origin == ORIGIN_PROTECTED)
+        buf_add_text(&label, "protected: ");
     else
         buf_add_text(&label, origin == ORIGIN_FIXED ? "fixed: " : "baseline: ");
     /* Labels go into string fields, and a folder's name need not be UTF-8. */

@@ -28,6 +28,10 @@ enum rule_origin {
     ORIGIN_BASELINE,
     /* A RULE_DENY for tasktrail's own files or a secret_file, which holds in audit mode too. */
     ORIGIN_FIXED,
+    /* A restriction that every task gets, until a rule of its policy grants that place. */
+    ORIGIN_PROTECTED,
+    /* A glob's restriction, carried over to where a symlink that it matches leads. */
+    ORIGIN_LINKED,
 };
 
 struct rule {

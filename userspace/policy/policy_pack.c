@@ -10,35 +10,8 @@
 #include "userspace/policy/transfer.h"
 #include "userspace/policy/unix.h"
 
-/* What a reader of the version before would ignore or misread. */
-enum {
-    VERSION_PLAIN = 1,
-    VERSION_PATTERNS,
-    VERSION_NETWORK,
-    VERSION_BROKERS,
-    VERSION_LIMITS,
-    VERSION_ATTACHED,
-    PACK_VERSION = VERSION_ATTACHED
-};
-
-static unsigned version_needed(const struct policy *policy)
-{
-    bool has_unix_rules = false, has_limits = false;
-
-    if (policy->is_attached)
-        return VERSION_ATTACHED;
-    for (size_t kind = 0; kind < LIMIT_KINDS; kind++)
-        has_limits |= policy->limits[kind].value != 0;
-    if (has_limits || transfer_is_given(&policy->transfer) || policy->answers_file)
-        return VERSION_LIMITS;
-    if (policy->broker_count)
-        return VERSION_BROKERS;
-    for (size_t i = 0; i < policy->rule_count; i++)
-        has_unix_rules |= rule_is_for_unix(&policy->rules[i]);
-    if (has_unix_rules || policy->host_network || policy->cap_label)
-        return VERSION_NETWORK;
-    return policy->redact || policy->locked_redact.size ? VERSION_PATTERNS : VERSION_PLAIN;
-}
+/* A collector refuses a later version, of which it would enforce less than the policy says. */
+#define PACK_VERSION 7
 
 static void pack_rule(const struct rule *rule, Packed__Rule *out)
 {
@@ -165,7 +138,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
         pointers[i] = &rules[i];
         pack_rule(&policy->rules[i], &rules[i]);
     }
-    message.version = version_needed(policy);
+    message.version = PACK_VERSION;
     message.file = bytes_of_text(policy->file);
     message.audit = policy->audit;
     message.is_attached = policy->is_attached;
@@ -223,7 +196,7 @@ static int unpack_rule(const Packed__Rule *message, struct policy *policy)
     AUTO_FREE char *text = unpack_text(message->text, &r);
 
     if (!text || !message->label.len || message->kind > RULE_UNIX_DENY ||
-        message->origin > ORIGIN_FIXED || message->prefix > 128 || message->port > UINT16_MAX)
+        message->origin > ORIGIN_LINKED || message->prefix > 128 || message->port > UINT16_MAX)
         return r < 0 ? r : -EBADMSG;
 
     struct rule *rule = policy_add_rule(policy, message->kind, message->origin, text);
