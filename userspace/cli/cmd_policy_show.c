@@ -86,6 +86,16 @@ static void add_section(struct buf *out, const struct policy *policy, enum rule_
     }
 }
 
+static void add_files(struct buf *out, const struct policy *policy)
+{
+    size_t start = out->size;
+
+    add_section(out, policy, RULE_READ, RULE_DENY);
+    if (policy->files_audit)
+        buf_printf(out, "%s  mode: audit  # only where the engine cannot enforce these rules\n",
+                   out->size == start ? "files:\n" : "");
+}
+
 static void add_network(struct buf *out, const struct policy *policy)
 {
     size_t start = out->size;
@@ -217,7 +227,7 @@ static int show_text(const struct policy *policy)
     CLEANUP(buf_free) struct buf out = {0};
 
     buf_printf(&out, "version: 1\nmode: %s\n", policy->audit ? "audit" : "enforce");
-    add_section(&out, policy, RULE_READ, RULE_DENY);
+    add_files(&out, policy);
     add_section(&out, policy, RULE_EXEC_ALLOW, RULE_EXEC_DENY);
     add_network(&out, policy);
     buf_add_text(&out, policy->broker_count ? "brokers:\n" : "");

@@ -110,6 +110,11 @@ struct policy {
     /* Null for the default policy. */
     char *file;
     bool audit;
+    /*
+     * files.mode: audit. An attached task may run with its file, exec and unix rules only observed,
+     * if its engine cannot enforce them. An engine that can enforce them still does.
+     */
+    bool files_audit;
     /* rules[i] has the number i + 1. */
     struct rule *rules;
     size_t rule_count;

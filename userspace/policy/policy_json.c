@@ -99,6 +99,8 @@ static bool add_sections(json_t *root, const struct policy *policy)
                                        json_string(*pair + size + !!(*pair)[size])) < 0;
     }
     failed |= add_texts(root, "record.redact", policy->redact);
+    if (policy->files_audit)
+        failed |= set_text(root, "files", "mode", "audit");
     if (policy->cap_label)
         failed |= set_text(root, "network", "max_bytes_out", policy_cap_text(policy));
     if (policy->host_network)

@@ -63,6 +63,13 @@ static int read_rules(const struct field *field)
     return field_read_list(field, read_rule);
 }
 
+static int read_files_mode(const struct field *field)
+{
+    struct policy *policy = field->target;
+
+    return field_read_choice(field, "enforce", "audit", &policy->files_audit);
+}
+
 static int read_files(const struct field *field)
 {
     static const struct field_key keys[] = {
@@ -70,6 +77,7 @@ static int read_files(const struct field *field)
         {"write", read_rules, RULE_WRITE},
         {"read_only", read_rules, RULE_READ_ONLY},
         {"deny", read_rules, RULE_DENY},
+        {"mode", read_files_mode, 0},
         {0},
     };
 

@@ -141,6 +141,7 @@ int policy_pack(const struct policy *policy, struct buf *out)
     message.version = PACK_VERSION;
     message.file = bytes_of_text(policy->file);
     message.audit = policy->audit;
+    message.files_audit = policy->files_audit;
     message.is_attached = policy->is_attached;
     message.n_rules = policy->rule_count;
     message.rules = pointers;
@@ -299,6 +300,7 @@ static int unpack_policy(const Packed__Policy *message, struct policy *policy)
     policy->max_bytes_out = message->max_bytes_out;
     policy->host_network = message->host_network;
     policy->audit = message->audit;
+    policy->files_audit = message->files_audit;
     policy->is_attached = message->is_attached;
     policy->hashes_content = message->hashes_content;
     policy->drops = message->drops;
