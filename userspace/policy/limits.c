@@ -5,6 +5,7 @@
 #include "userspace/policy/field.h"
 
 #define LABEL_PREFIX "limits."
+#define NO_LIMIT "none"
 
 static int read_limit(const struct field *field);
 
@@ -67,14 +68,16 @@ static int read_value(const struct field *field, enum limit_kind kind, uint64_t 
     const char *text = field->node->text;
     bool is_bare = !text[strspn(text, "0123456789.")];
 
+    if (strcmp(text, NO_LIMIT) == 0)
+        return 0;
     if (*text == '-' || (*text && !text[strspn(text, "0.")]))
-        return field_fail(field, "a limit is more than zero; leave the key out for no limit");
+        return field_fail(field, "a limit is more than zero; write " NO_LIMIT " for no limit");
     if (!field_parse_amount(text, kinds[kind].units, value) ||
         (kind == LIMIT_PIDS && strchr(text, '.')))
         return field_fail(field, "expected %s, not \"%.80s\"", kinds[kind].expected, text);
     if (limit_is_in_range(kind, *value))
         return 0;
-    return field_fail(field, "%.80s%s is too %s: give %s, or leave the key out for no limit", text,
+    return field_fail(field, "%.80s%s is too %s: give %s, or " NO_LIMIT " for no limit", text,
                       is_bare && kinds[kind].units == field_sizes ? " (bytes, without a unit)" : "",
                       *value < kinds[kind].least ? "small to work" : "large", kinds[kind].range);
 }

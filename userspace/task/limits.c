@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include "userspace/base/io.h"
@@ -62,6 +64,23 @@ static int join(struct limits *limits, enum limit_kind kind, int cgroup_fd, pid_
     limits->memory_fd = TAKE_FD(fd);
     limits->memory_is_v1 = is_v1;
     return expose_to_oom_killer(init);
+}
+
+int limits_enter(const struct limits *limits, struct error *err)
+{
+    struct rlimit processes;
+
+    for (size_t i = 0; limits && i < CONTROLLER_COUNT; i++) {
+        if (limits->entry_fds[i] >= 0 && write(limits->entry_fds[i], "0", 1) < 0)
+            return error_sys(err, errno, "cannot enter the task's %s cgroup", controller_name(i));
+    }
+    if (!limits || !limits->user_processes || getrlimit(RLIMIT_NPROC, &processes) < 0)
+        return 0;
+    processes.rlim_cur = MIN(processes.rlim_cur, limits->user_processes);
+    processes.rlim_max = MIN(processes.rlim_max, limits->user_processes);
+    if (setrlimit(RLIMIT_NPROC, &processes) < 0)
+        return error_sys(err, errno, "cannot limit the task's processes");
+    return 0;
 }
 
 static uint64_t used_bytes(const struct statfs *fs)

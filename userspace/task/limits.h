@@ -3,9 +3,13 @@
 
 #include "userspace/base/event.h"
 #include "userspace/base/wire.h"
+#include "userspace/kernel/controllers.h"
 #include "userspace/task/sandbox.h"
 
 struct limits {
+    /* For limits_enter(): each v1 companion's `tasks` file or -1, and RLIMIT_NPROC or 0. */
+    int entry_fds[CONTROLLER_COUNT];
+    uint64_t user_processes;
     /* The cgroup with each controller's files, and the scratch space; -1 without that limit. */
     int memory_fd;
     int pids_fd;
@@ -15,10 +19,16 @@ struct limits {
     uint64_t own_disk_bytes;
     uint64_t peak_disk_bytes;
 };
-#define LIMITS_INIT                                      \
-    {                                                    \
-        .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
+#define LIMITS_INIT                                                                 \
+    {                                                                               \
+        .entry_fds = {-1, -1, -1}, .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
     }
+
+/*
+ * For init, from which all else in the task descends. A thread that moves itself does not wait
+ * for the kernel's lock on all forks, which can take milliseconds. `limits` may be null.
+ */
+int limits_enter(const struct limits *limits, struct error *err);
 
 /* Puts a sandbox under its limits, before its command starts. The collector made the cgroups. */
 int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd,
