@@ -80,6 +80,9 @@ struct tt_resident {
     __u32 serial;
     /* It is a container's runtime at work, until it runs a program. */
     __u32 is_runtime;
+    /* The address and ID of the mount namespace in which its paths are judged; 0 until known. */
+    __u64 namespace;
+    __u64 namespace_id;
 };
 
 enum tt_task_flag {

@@ -32,7 +32,7 @@ TT_INLINE struct tt_resident *resident_of(const struct tt_task *task, __u32 pid)
 /* One that does not fit is judged and recorded all the same, but could leave unseen. */
 TT_INLINE void resident_add(struct tt_task *task, __u32 pid, bool is_runtime)
 {
-    struct tt_resident resident = {task->serial, is_runtime};
+    struct tt_resident resident = {.serial = task->serial, .is_runtime = is_runtime};
 
     if (map_update(&residents, &pid, &resident, BPF_ANY) < 0)
         record_count_loss(task);

@@ -83,6 +83,16 @@ static void judge_path(const struct task *task, const struct tt_record *record,
                      event);
 }
 
+/* The baseline does not apply under gVisor, so only exec.allow forbids what no rule names. */
+static void allow_unnamed(const struct policy *policy, Tt__Event *event)
+{
+    if (!bytes_start_with(event->rule, policy_rule_label(policy, TT_RULE_NONE)) ||
+        (event->kind_case == TT__EVENT__KIND_EXEC && policy->exec_allowlist))
+        return;
+    event->verdict = TT__VERDICT__VERDICT_ALLOWED;
+    event->rule = bytes_of_text("baseline: gVisor's own files");
+}
+
 /* Nothing holds the sandbox to a file rule, so the verdict is never `denied`. */
 static void judge(const struct task *task, Tt__Event *event)
 {
@@ -103,6 +113,7 @@ static void judge(const struct task *task, Tt__Event *event)
     if (!path.len || path.data[0] != '/')
         return;
     judge_path(task, &record, path, event);
+    allow_unnamed(task->policy, event);
     event->error_number = error;
     if (error && event->verdict == TT__VERDICT__VERDICT_ALLOWED) {
         event->verdict = TT__VERDICT__VERDICT_UNSPECIFIED;

@@ -192,7 +192,7 @@ static int take_census(const struct kernel *kernel)
 /* The first count puts each process before its events. The second finds those born during it. */
 static int arm(const struct slot *slot, uint32_t runtime_pid)
 {
-    struct tt_resident runtime = {slot->serial, true};
+    struct tt_resident runtime = {.serial = slot->serial, .is_runtime = true};
     struct tt_task *task = slot_task(slot);
 
     if (runtime_pid) {
