@@ -18,6 +18,7 @@
 #include "userspace/task/environment.h"
 #include "userspace/task/family.h"
 #include "userspace/task/landlock.h"
+#include "userspace/task/limits.h"
 #include "userspace/task/packet.h"
 #include "userspace/task/seccomp.h"
 #include "userspace/task/tree.h"
@@ -69,6 +70,9 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if (uses_landlock && (ruleset_fd = landlock_build(plan, err)) < 0)
         return ruleset_fd;
     umask(022);
+    r = limits_enter(spec->limits, err);
+    if (r < 0)
+        return r;
     if ((r = drop_privileges(plan, err)) < 0 ||
         (uses_landlock && (r = landlock_enforce(ruleset_fd, err)) < 0))
         return r;

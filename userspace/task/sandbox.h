@@ -6,6 +6,7 @@
 #include "userspace/task/streams.h"
 
 struct attached;
+struct limits;
 
 struct sandbox_spec {
     const struct plan *plan;
@@ -15,6 +16,7 @@ struct sandbox_spec {
     int cgroup_fd;
     /* Where this is not null, a keeper stands in for init, and the plan is not used. */
     const struct attached *attached;
+    const struct limits *limits;
 };
 
 struct sandbox {

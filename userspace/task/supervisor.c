@@ -107,8 +107,9 @@ static int start_task(struct supervisor *supervisor, struct error *err)
 {
     const struct task_order *order = supervisor->order;
     struct watch *watch = &supervisor->watch;
-    struct sandbox_spec spec = {&supervisor->plan,     order->id,      order->argv, &watch->streams,
-                                supervisor->cgroup_fd, order->attached};
+    struct sandbox_spec spec = {
+        &supervisor->plan,     order->id,       order->argv,   &watch->streams,
+        supervisor->cgroup_fd, order->attached, &watch->limits};
     int r;
 
     watch->policy = order->policy;
