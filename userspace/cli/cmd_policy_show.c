@@ -159,7 +159,7 @@ static void add_limits(struct buf *out, const struct policy *policy)
     size_t start = out->size;
 
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        if (policy->limits[kind].value)
+        if (policy->limits[kind].label)
             buf_printf(out, "%s  %s: %s\n", out->size == start ? "limits:\n" : "", limit_key(kind),
                        limit_text(policy, kind));
     }

@@ -301,6 +301,11 @@ int rerun_make_policy(struct rerun *rerun, struct policy **out, struct error *er
         own->brokers = TAKE(recorded->brokers);
         own->broker_count = TAKE_VALUE(recorded->broker_count, 0);
     }
+    /* A record's `none` does not lift this host's default limits. */
+    for (enum limit_kind kind = 0; !own && kind < LIMIT_KINDS; kind++) {
+        if (!recorded->limits[kind].value)
+            free(TAKE(recorded->limits[kind].label));
+    }
     *out = own ? TAKE(own) : TAKE(recorded);
     cut_network(rerun, *out);
     r = restore_environment(rerun, *out);

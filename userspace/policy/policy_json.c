@@ -112,7 +112,7 @@ static bool add_sections(json_t *root, const struct policy *policy)
     if (policy->keeps_inputs)
         failed |= set_text(root, "record", "inputs", "content");
     for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
-        if (policy->limits[kind].value)
+        if (policy->limits[kind].label)
             failed |= set_text(root, "limits", limit_key(kind), limit_text(policy, kind));
     }
     failed |= add_transfer(root, &policy->transfer);

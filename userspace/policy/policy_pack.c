@@ -89,7 +89,7 @@ static void pack_limits(const struct policy *policy, struct packed_limits *packe
         const struct limit *limit = &policy->limits[kind];
         Packed__Limit *out = &packed->messages[kind];
 
-        if (!limit->value)
+        if (!limit->label)
             continue;
         packed__limit__init(out);
         out->kind = kind;
@@ -257,8 +257,8 @@ static int unpack_limit(const Packed__Limit *message, struct policy *policy)
 {
     int r = 0;
 
-    if (message->kind >= LIMIT_KINDS || policy->limits[message->kind].value ||
-        !limit_is_in_range(message->kind, message->value))
+    if (message->kind >= LIMIT_KINDS || policy->limits[message->kind].label ||
+        (message->value && !limit_is_in_range(message->kind, message->value)))
         return -EBADMSG;
     policy->limits[message->kind] = (struct limit){
         .value = message->value,
