@@ -219,6 +219,8 @@ enum tt_kind {
     /* A process joins an attached task. Parts: struct tt_parent, program. Detail: enum tt_entry. */
     TT_ENTER,
     TT_LEAVE,
+    /* Parts: struct tt_refused_argument. Detail: enum tt_refused_call. */
+    TT_SYSCALL,
 };
 
 enum tt_entry {
@@ -259,6 +261,8 @@ enum tt_record_flag {
     TT_SETID = 1 << 2,
     /* The far end began it. */
     TT_INBOUND = 1 << 3,
+    /* The open had O_CREAT and O_EXCL, so it could reach no file that exists. */
+    TT_EXCLUSIVE = 1 << 4,
 };
 
 #define TT_PARTS 3

@@ -6,6 +6,7 @@
 
 #include "bpf/lib/calls.h"
 #include "bpf/lib/path.h"
+#include "bpf/lib/refusals.h"
 #include "bpf/lib/socket_calls.h"
 
 #define ARGV_STEPS 4096
@@ -121,6 +122,8 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
         s->record.detail = open_wants(flags);
         if (flags & (O_CREAT | __O_TMPFILE))
             mark_set_id(s, call);
+        if ((flags & O_CREAT) && (flags & O_EXCL))
+            s->record.flags |= TT_EXCLUSIVE;
         add_first_name(s, call->dir, call->path);
     } else if (path_judge_open(task, s, file, flags) == TT_DENIED &&
                (!task_binds_files(task) || bpf_send_signal(SIGKILL) < 0)) {
@@ -183,6 +186,13 @@ TT_INLINE bool is_left_alone(const struct tt_task *task, __u8 kind, long ret)
 SEC("tp_btf/sys_exit")
 int BPF_PROG(on_call_exit, struct pt_regs *regs, long ret)
 {
+    __u8 refused = refused_call_of(regs, ret);
+
+    if (refused) {
+        observe_refused_call(refused, regs, ret);
+        return 0;
+    }
+
     const struct call *watched = call_of(regs);
     struct tt_task *task = watched ? task_current(watched->kind == TT_EXEC) : NULL;
 

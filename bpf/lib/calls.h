@@ -4,6 +4,7 @@
 #include <asm/unistd.h>
 
 #include "bpf/lib/maps.h"
+#include "bpf/refused_calls.h"
 
 #ifndef TT_ARCH_x86_64
 #error "this file knows only x86-64's registers"
@@ -81,9 +82,15 @@ static const struct call calls[MAX_CALL] = {
     [__NR_listen] = {TT_CONNECT, CALL_LISTEN},
 };
 
+#define REFUSED_CALL(call, reason) [__NR_##call] = TT_CALL_##call,
+
+/* An enum tt_refused_call for each number. */
+static const __u8 refused_calls[MAX_CALL] = {TT_REFUSED_CALLS(REFUSED_CALL, REFUSED_CALL)};
+
+/* The kernel ignores the register's upper half, so a task could set that to pass unseen. */
 TT_INLINE __u64 call_number(const struct pt_regs *regs)
 {
-    return regs->orig_ax;
+    return (__u32)regs->orig_ax;
 }
 
 TT_INLINE __u64 call_first_arg(const struct pt_regs *regs)
@@ -123,6 +130,18 @@ TT_INLINE bool call_is_foreign(void)
     const __u32 compat = 0x2;
 
     return bpf_get_current_task_btf()->thread_info.status & compat;
+}
+
+/* A 32-bit call, or one of the x32 ABI. */
+TT_INLINE bool call_has_foreign_abi(const struct pt_regs *regs)
+{
+    return call_is_foreign() || (call_number(regs) & __X32_SYSCALL_BIT);
+}
+
+/* When seccomp kills, it puts the call's number back in the register of the result. */
+TT_INLINE bool call_was_rolled_back(const struct pt_regs *regs, long ret)
+{
+    return (__u64)ret == regs->orig_ax;
 }
 
 /* Null for a call that is not watched. */

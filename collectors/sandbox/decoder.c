@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "collectors/sandbox/caches.h"
 #include "collectors/sandbox/draft.h"
 #include "userspace/base/clock.h"
 
@@ -53,6 +54,20 @@ static ProtobufCBinaryData take_path(struct draft *draft, int part, const char *
 bool draft_judge(struct draft *draft)
 {
     return outcome_describe(&draft->decoder->rules, draft->record, draft->parts, &draft->event);
+}
+
+/* The same for an open or a change, which has no verdict where it is a tool's try at its cache. */
+static bool judge_file(struct draft *draft, ProtobufCBinaryData path)
+{
+    if (!draft_judge(draft))
+        return false;
+    if (event_is_refusal(&draft->event) && caches_excuse(draft->process, draft->record, path) &&
+        outcome_lacks_rule(&draft->decoder->rules, draft->record, draft->parts)) {
+        draft->event.verdict = TT__VERDICT__VERDICT_UNSPECIFIED;
+        draft->event.denied_by = TT__DENIED_BY__DENIED_BY_UNSPECIFIED;
+        draft->event.rule = bytes_of(NULL, 0);
+    }
+    return true;
 }
 
 int draft_take_struct(const struct draft *draft, void *value, size_t size)
@@ -137,7 +152,8 @@ static int decode_open(struct draft *draft)
     open.path = take_path(draft, 0, "path");
     /* Read is 1 and write is 2 on both sides. */
     open.access = (Tt__Access)(draft->record->detail & (TT_MAY_READ | TT_MAY_WRITE));
-    if (!draft_judge(draft))
+    caches_note_open(draft->process, draft->record, open.path);
+    if (!judge_file(draft, open.path))
         return 0;
     if (draft->record->flags & TT_CREATED) {
         change.op = TT__OP__OP_CREATE;
@@ -158,7 +174,8 @@ static int decode_change(struct draft *draft)
     change.path = change.op == TT__OP__OP_SYMLINK ? draft_take_field(draft, 0, "path")
                                                   : take_path(draft, 0, "path");
     change.new_path = take_path(draft, 1, "new_path");
-    return draft_judge(draft) ? draft_deliver(draft, TT__EVENT__KIND_CHANGE, &change) : 0;
+    return judge_file(draft, change.path) ? draft_deliver(draft, TT__EVENT__KIND_CHANGE, &change)
+                                          : 0;
 }
 
 static int split_parts(struct draft *draft, size_t size)
@@ -197,7 +214,7 @@ int decoder_feed(struct decoder *decoder, const struct tt_record *record, size_t
         [TT_FORK] = decode_fork,      [TT_EXEC] = decode_exec,     [TT_EXIT] = decode_exit,
         [TT_OPEN] = decode_open,      [TT_CHANGE] = decode_change, [TT_CONNECT] = decode_connect,
         [TT_LISTEN] = decode_connect, [TT_FLOW] = decode_flow,     [TT_CAPPED] = decode_capped,
-        [TT_ENTER] = decode_enter,    [TT_LEAVE] = decode_leave,
+        [TT_ENTER] = decode_enter,    [TT_LEAVE] = decode_leave,   [TT_SYSCALL] = decode_syscall,
     };
     char paths[2][PART_PATH_MAX];
     struct process stranger;
@@ -219,7 +236,8 @@ bool decoder_is_repeat(const struct tt_record *last, size_t last_size, const str
 {
     size_t after_time = offsetof(struct tt_record, start);
 
-    return last_size == next_size && (next->kind == TT_OPEN || next->kind == TT_CONNECT) &&
+    return last_size == next_size &&
+           (next->kind == TT_OPEN || next->kind == TT_CONNECT || next->kind == TT_SYSCALL) &&
            memcmp((const char *)last + after_time, (const char *)next + after_time,
                   next_size - after_time) == 0;
 }

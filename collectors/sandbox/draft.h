@@ -28,6 +28,7 @@ int draft_take_struct(const struct draft *draft, void *value, size_t size);
 /* Sets the verdict. Returns whether the event is one to keep. */
 bool draft_judge(struct draft *draft);
 
+int decode_syscall(struct draft *draft);
 int decode_connect(struct draft *draft);
 int decode_flow(struct draft *draft);
 int decode_capped(struct draft *draft);

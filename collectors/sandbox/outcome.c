@@ -81,6 +81,16 @@ static struct tt_judgement judge_words(const struct task_rules *rules,
     return tt_judge_move(&first, &second, may_be_folder, audit);
 }
 
+bool outcome_lacks_rule(const struct task_rules *rules, const struct tt_record *record,
+                        const ProtobufCBinaryData paths[2])
+{
+    struct tt_judgement judgement = {record->rule, record->verdict};
+
+    if (!record->verdict)
+        judgement = judge_words(rules, record, paths);
+    return judgement.verdict != TT_ALLOWED && judgement.rule == TT_RULE_NONE;
+}
+
 static bool is_sandbox_rule(const struct policy *policy, unsigned rule)
 {
     if (rule >= 1 && rule <= policy->rule_count)

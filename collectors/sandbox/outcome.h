@@ -18,6 +18,10 @@ struct task_rules {
 bool outcome_describe(const struct task_rules *rules, const struct tt_record *record,
                       const ProtobufCBinaryData paths[2], Tt__Event *event);
 
+/* Whether the policy forbids it only because no rule grants it. */
+bool outcome_lacks_rule(const struct task_rules *rules, const struct tt_record *record,
+                        const ProtobufCBinaryData paths[2]);
+
 /* Drops empty and "." components of an absolute path, in place. Returns the new size. */
 size_t outcome_tidy_path(char *path, size_t size);
 /* The same, and takes each ".." back, which is right unless a symlink stands before it. */

@@ -15,6 +15,7 @@ static void retire(struct processes *processes, struct process *process)
 {
     struct process *oldest = processes->departed;
 
+    free(TAKE(process->module_directory));
     HASH_DEL(processes->table, process);
     HASH_ADD_STR(processes->departed, id, process);
     if (oldest && HASH_COUNT(processes->departed) > MAX_DEPARTED) {
@@ -33,6 +34,7 @@ static void free_table(struct process **table)
         struct process *next = process->hh.next;
 
         free(process->exe);
+        free(process->module_directory);
         free(process);
         process = next;
     }
@@ -73,6 +75,7 @@ struct process *processes_get(struct processes *processes, uint32_t pid, uint64_
         HASH_ADD(hh, processes->table, pid, sizeof(pid), process);
     }
     free(TAKE(process->exe));
+    free(TAKE(process->module_directory));
     process->start = start;
     process->parent_id[0] = '\0';
     format_id(process->id, pid, start);

@@ -24,6 +24,8 @@ struct process {
     char id[PROCESS_ID_SIZE];
     char parent_id[PROCESS_ID_SIZE];
     char *exe;
+    /* For caches.c: where it last read a Python module, with a final slash. */
+    char *module_directory;
     UT_hash_handle hh;
 };
 

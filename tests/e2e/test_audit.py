@@ -36,6 +36,7 @@ for act in [
     lambda: os.mkdir("secret/new"),
     lambda: subprocess.run(["/usr/bin/true"]),
     lambda: subprocess.run(["/usr/bin/id"]),
+    lambda: os.chroot("/"),
     lambda: socket.create_server(("127.0.0.1", 0)).close(),
     lambda: get("api.example.com", "api.example.com"),
     lambda: get("api.example.com", "api.example.com", "PROPFIND"),
@@ -57,6 +58,7 @@ REPORTED = [
 CLASSES = {
     1007: ("process_activity", "fork exec exit task"),
     1001: ("file_activity", "open change"),
+    1003: ("kernel_activity", "syscall"),
     4001: ("network_activity", "connect listen flow"),
     4002: ("http_activity", "http"),
     4003: ("dns_activity", "dns"),

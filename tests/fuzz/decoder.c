@@ -11,6 +11,7 @@ static Tt__Layer layer_of(enum tt_kind kind)
     case TT_EXIT:
     case TT_OPEN:
     case TT_CHANGE:
+    case TT_SYSCALL:
         return TT__LAYER__LAYER_SANDBOX;
     case TT_CONNECT:
     case TT_LISTEN:

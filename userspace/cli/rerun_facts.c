@@ -6,6 +6,7 @@
 #include "userspace/base/layout.h"
 #include "userspace/cli/rerun.h"
 #include "userspace/policy/brokers.h"
+#include "userspace/view/describe.h"
 #include "userspace/view/words.h"
 
 /* What mktemp and its kin make up is no shorter. */
@@ -207,6 +208,14 @@ static void take_change(struct history *history, const Tt__Event *event, struct 
     add_fact(history, TOPIC_FILE, draft);
 }
 
+static void take_syscall(struct history *history, const Tt__Event *event, struct draft *draft)
+{
+    buf_add_text(&draft->what, "system call ");
+    describe_event(&draft->what, event, true);
+    add_outcome(&draft->detail, event);
+    add_fact(history, TOPIC_COMMAND, draft);
+}
+
 static void take_connect(struct history *history, const Tt__Event *event, struct draft *draft)
 {
     const Tt__Connect *to = event->connect;
@@ -294,6 +303,8 @@ void facts_take(struct history *history, const Tt__Event *event)
         return take_open(history, event, &draft);
     case TT__EVENT__KIND_CHANGE:
         return take_change(history, event, &draft);
+    case TT__EVENT__KIND_SYSCALL:
+        return take_syscall(history, event, &draft);
     case TT__EVENT__KIND_CONNECT:
     case TT__EVENT__KIND_LISTEN:
         return take_connect(history, event, &draft);

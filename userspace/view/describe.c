@@ -69,6 +69,16 @@ static void add_change(const struct pen *pen, const Tt__Change *change)
     }
 }
 
+static void add_syscall(const struct pen *pen, const Tt__Syscall *call)
+{
+    add_name(pen, bytes_of_text(call->op));
+    if (!*call->argument)
+        return;
+    buf_add_text(pen->out, " (");
+    words_add(pen->out, bytes_of_text(call->argument), limit(pen, ARGV_LIMIT));
+    buf_add_text(pen->out, ")");
+}
+
 static void add_origin(const struct pen *pen, const Tt__TaskStart *start)
 {
     if (start->cgroup.len && (pen->whole || !start->image)) {
@@ -224,6 +234,9 @@ void describe_event(struct buf *out, const Tt__Event *event, bool whole)
         break;
     case TT__EVENT__KIND_CHANGE:
         add_change(pen, event->change);
+        break;
+    case TT__EVENT__KIND_SYSCALL:
+        add_syscall(pen, event->syscall);
         break;
     case TT__EVENT__KIND_CONNECT:
         describe_connect(pen, event->connect);

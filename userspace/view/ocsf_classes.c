@@ -108,6 +108,18 @@ static void add_change(struct buf *out, const Tt__Change *change)
         add_file(out, "file_result", change->new_path, FILE_UNKNOWN);
 }
 
+static void add_syscall(struct buf *out, const Tt__Syscall *call)
+{
+    const unsigned invoke = 4, system_call = 2;
+
+    ocsf_add_type(out, OCSF_KERNEL, invoke, "Invoke");
+    ocsf_open(out, "kernel");
+    ocsf_add_bytes(out, "name", or_unknown(bytes_of_text(call->op)));
+    ocsf_add_text(out, "system_call", call->op);
+    json_add_number_member(out, "type_id", system_call);
+    ocsf_close(out);
+}
+
 static void add_own_end(struct buf *out, const char *member, const Tt__Event *event)
 {
     ocsf_open(out, member);
@@ -304,6 +316,9 @@ void ocsf_add_class(struct buf *out, const Tt__Event *event)
         break;
     case TT__EVENT__KIND_CHANGE:
         add_change(out, event->change);
+        break;
+    case TT__EVENT__KIND_SYSCALL:
+        add_syscall(out, event->syscall);
         break;
     case TT__EVENT__KIND_CONNECT:
     case TT__EVENT__KIND_LISTEN:

@@ -6,6 +6,7 @@
 enum ocsf_class {
     OCSF_BASE = 0,
     OCSF_FILE = 1001,
+    OCSF_KERNEL = 1003,
     OCSF_PROCESS = 1007,
     OCSF_NETWORK = 4001,
     OCSF_HTTP = 4002,

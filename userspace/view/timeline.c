@@ -148,6 +148,8 @@ void timeline_add_words(const struct timeline *timeline, struct buf *out, const 
         words_style(out, timeline->colour, denied ? STYLE_RED : STYLE_YELLOW);
     if (event_is_refusal(event))
         buf_add_text(out, denied ? "DENIED " : "WOULD DENY ");
+    else if (event->error_number && !event->verdict && event->layer == TT__LAYER__LAYER_SANDBOX)
+        buf_add_text(out, "failed: ");
     describe_event(out, event, timeline->whole);
     if (marked)
         words_style(out, timeline->colour, NULL);
