@@ -61,6 +61,22 @@ def test_many_denials_take_a_few_lines_and_audit_points_to_learn(trail, place):
     ]
 
 
+def test_every_explicit_rule_comes_first_and_has_its_line(trail, place):
+    work, data = place / "work", place / "data"
+    names = [f"secret{number}" for number in range(7)]
+    for file in [*(data / str(n) for n in range(1100)), *(work / n for n in [*names, "kept"])]:
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    script = f"seq -f {data}/%g 0 1099 | xargs cat; echo >> kept; cat {' '.join(names)}; true"
+    policy = {"files": {"deny": names, "read_only": ["kept"]}}
+    task, lines = quietly(trail, script, workdir=work, policy=policy)
+    assert [line.partition("; the cause is ")[2] for line in lines[:8]] == [
+        *(f"files.deny: {name}" for name in names),
+        "files.read_only: kept",
+    ]
+    assert lines[13:] == [f"and 1095 more: tasktrail log {task.id} --denied"]
+
+
 def test_a_name_cannot_steer_the_terminal_or_add_a_line(trail, place):
     files = [place / "a\x1b[2J\ntasktrail: fine\u202e", place / os.fsdecode(b"\xff")]
     for file in files:

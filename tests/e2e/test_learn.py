@@ -117,7 +117,7 @@ def test_writes_and_the_hosts_loopback_are_learned(trail, place, world):
     draft = learn(trail, acts)
     assert "learn again" in draft.text
     assert draft.rules("files", "write") == {f"{place}/out"}
-    assert "REVIEW: a write outside" in draft.line(f"{place}/out")
+    assert "REVIEW: a write outside" in draft.line(f"- {place}/out  ")
     assert draft.rules("network", "allow") == {
         *("127.0.0.1:8080", "127.0.0.1:8081", "local.example.org:8081", "other.example.com:9")
     }
@@ -157,16 +157,66 @@ def test_a_granted_folder_does_not_bring_its_secrets(trail, place):
     *files, key, env = make(place, *(f"f{n}" for n in range(80)), ".ssh/id_rsa", ".env")
     draft = learn(trail, reads(*files[:60], env))
     assert draft.rules("files", "read") == {str(place)}
-    assert "also grants 22 that the run never opened" in draft.text
+    assert "REVIEW: it also grants 21 that the run never opened" in draft.text
     _, worked = perform(trail, reads(files[0], key, env), policy=draft.file)
     assert worked == [True, False, False]
+
+
+@pytest.mark.parametrize("subfolders", [1, 40])
+@pytest.mark.parametrize("opened", ["f1.csv", "used/f.csv"])
+def test_a_listed_folder_does_not_bring_its_subfolders(trail, place, subfolders, opened):
+    make(place, *(f"f{n}.csv" for n in range(12)), "used/f.csv")
+    hidden = make(place, "server.key", *(f"hr{n}/salaries.csv" for n in range(subfolders)))
+    acts = [f"os.listdir('{place}')", *reads(place / opened)]
+    draft = learn(trail, acts)
+    assert "REVIEW: it also grants" in draft.line(f"- {place}  ")
+    _, worked = perform(trail, [*acts, *reads(*hidden)], policy=draft.file)
+    assert worked == [True, True] + [False] * len(hidden)
+
+
+def test_a_folder_that_was_only_listed_brings_nothing(trail, place):
+    files = make(place, *(f"f{n}" for n in range(20)), "deep/f")
+    draft = learn(trail, acts := [f"os.listdir('{place}')"])
+    assert "REVIEW" not in draft.text
+    _, worked = perform(trail, [*acts, *reads(*files)], policy=draft.file)
+    assert worked == [True] + [False] * len(files)
+
+
+def test_a_denial_spares_the_working_folder_and_where_links_lead(trail, place):
+    (own,) = make(place, "top/work/own")
+    (place / "links").mkdir()
+    (place / "links/passwd").symlink_to("/etc/passwd")
+    acts = [f"os.listdir('{place}/{name}')" for name in ("top", "links")]
+    acts += reads(own, "/etc/passwd")
+    draft = learn(trail, acts, workdir=own.parent)
+    assert perform(trail, acts, policy=draft.file, workdir=own.parent)[1] == [True] * 4
+
+
+def test_no_key_is_granted_at_any_depth_or_size(trail, place):
+    files = make(place, *(f"big/f{n}" for n in range(1200)))
+    bundle, opened = make(place, "big/certifi/cacert.pem", "alone/tls.key")
+    names = ["a/b/c/id_rsa", "UPPER.KEY", "certifi/privkey.pem", "x/.aws/config", "x/store.jks"]
+    keys = make(place, *(f"{top}/{name}" for top in ("big", "out") for name in names))
+    acts = [*reads(files[0], bundle), f"os.listdir('{place}/big')", f"write('{place}/out/new')"]
+    draft = learn(trail, [*acts, *reads(opened)])
+    assert draft.line(opened) == f"# - {opened}  # LEFT OUT: it may hold credentials"
+    keys += [opened, *make(place, "big/later.key", "out/deep/.env.local")]
+    _, worked = perform(trail, [*acts, *reads(*keys)], policy=draft.file)
+    assert worked == [True] * len(acts) + [False] * len(keys)
+
+
+def test_what_the_runs_policy_granted_is_not_taken_for_unopened(trail, place):
+    used, listed = make(place, "granted/a", "b")
+    acts = [f"os.listdir('{place}')", *reads(used, listed)]
+    draft = learn(trail, acts, policy={"files": {"read": [used.parent]}})
+    assert perform(trail, acts, policy=draft.file)[1] == [True] * 3
 
 
 def test_imported_code_stays_read_only(trail, place):
     make(place, "lib/module.py")
     command = [PYTHON, "-c", f"import sys; sys.path.append('{place}/lib'); import module"]
     draft = Draft(trail, trail.run(*command, flags=AUDIT))
-    assert draft.policy["files"] == {"read": [f"{place}/lib"]}
+    assert draft.rules("files", "read") == {f"{place}/lib"} and not draft.rules("files", "write")
     assert trail.run(*command, policy=draft.file).denials == []
 
 

@@ -33,6 +33,15 @@ struct draft_list {
     size_t rules;
 };
 
+/* The marks in `used`. */
+enum use {
+    /* The run used something beneath it, and something at least two levels beneath it. */
+    USED_BENEATH = 1 << 0,
+    USED_DEEP = 1 << 1,
+    /* Another grant covers all of it. */
+    USED_WHOLE = 1 << 2,
+};
+
 struct learn {
     struct setting setting;
     /* Of the rules that allowed something. */
@@ -42,6 +51,11 @@ struct learn {
 
     /* Every path that needs a rule, and the folders above it. */
     struct tally paths;
+    /*
+     * What no denial of the draft may cover: the paths that it or the run's policy grants, and the
+     * folders above them; and all allowed paths that are named like keys.
+     */
+    struct tally used, used_keys;
 
     /* Names that were looked up; "NAME ADDRESS" for their answers, with the first seq. */
     struct tally names, answers;
@@ -66,11 +80,16 @@ void draft_rule(struct learn *learn, enum section section, const struct buf *rul
 /* The same for a path, or a note where no rule can name it. */
 void draft_path(struct learn *learn, enum section section, const char *path, struct risk risk,
                 const char *remark);
+/* Denies `path`, or with `glob` what matches that beneath it, within the granted folder `top`. */
+void draft_denial(struct learn *learn, const char *top, const char *path, const char *glob,
+                  const char *remark);
 /* Adds the rules of the run's own policy. */
 void draft_keep_rules(struct learn *learn);
 void draft_write(const struct learn *learn, struct buf *out);
 
 void learn_files_need(struct learn *learn, const struct remedy *remedy);
+/* For a path that the run's policy allowed, by a rule of its own or by the baseline. */
+void learn_files_see(struct learn *learn, ProtobufCBinaryData path, bool is_baseline);
 void learn_files_draft(struct learn *learn);
 
 /* Takes every event of the network layer; `remedy` is null unless it needs a rule. */

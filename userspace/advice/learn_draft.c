@@ -110,6 +110,20 @@ void draft_path(struct learn *learn, enum section section, const char *path, str
                sections[section].parent, sections[section].key, rule.data ?: "a path");
 }
 
+void draft_denial(struct learn *learn, const char *top, const char *path, const char *glob,
+                  const char *remark)
+{
+    CLEANUP(buf_free) struct buf rule = {0};
+    size_t before = learn->rule_bytes;
+
+    if (!glob)
+        draft_path(learn, SECTION_DENY, path, (struct risk){0}, remark);
+    else if (spell_glob(&rule, path, glob))
+        draft_rule(learn, SECTION_DENY, &rule, (struct risk){0}, remark);
+    /* The rule shares the states of its grant. */
+    learn->rule_bytes = before + strlen(path + strlen(top)) + (glob ? 2 * strlen(glob) : 0);
+}
+
 static bool was_used(const struct learn *learn, enum section section, const char *text)
 {
     CLEANUP(buf_free) struct buf label = {0};

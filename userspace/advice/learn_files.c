@@ -1,19 +1,15 @@
 /* From the paths that a run needed to a few rules. */
-#include <dirent.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
-#include "userspace/advice/learn.h"
+#include "userspace/advice/learn_surplus.h"
 #include "userspace/policy/path.h"
+#include "userspace/view/words.h"
 
 enum {
     /* A folder stands for this many files, if the rest of it can be denied by name. */
     FOLD_FEW = 5,
     /* For this many it does even if not: nobody would read so many rules. */
     FOLD_MANY = 50,
-    MAX_DENIED = 8,
-    /* Bounds the search of one folder on this host. */
-    MAX_UNTOUCHED = 1000,
 };
 
 enum mark {
@@ -25,7 +21,36 @@ enum mark {
     MARK_FOLDED = 1 << 4,
     /* Its rule is commented out. */
     MARK_WITHHELD = 1 << 5,
+    /* A default protection refused it, which only a person may lift. */
+    MARK_PROTECTED_READ = 1 << 6,
+    MARK_PROTECTED_WRITE = 1 << 7,
 };
+
+static void use_path(struct learn *learn, const char *path, unsigned marks)
+{
+    AUTO_FREE char *above = strdup(path);
+
+    if (risk_has_key_pattern(path))
+        tally_add(&learn->used_keys, path, 0);
+    for (char *slash; above && (slash = strrchr(above, '/'));) {
+        struct tally_entry *entry = tally_add(&learn->used, above, 0);
+
+        if (entry)
+            entry->marks |= marks;
+        marks = marks ? USED_BENEATH | USED_DEEP : USED_BENEATH;
+        *slash = '\0';
+    }
+}
+
+void learn_files_see(struct learn *learn, ProtobufCBinaryData path, bool is_baseline)
+{
+    AUTO_FREE char *text = path.len ? strndup((const char *)path.data, path.len) : NULL;
+
+    if (text && !is_baseline)
+        use_path(learn, text, 0);
+    else if (text && risk_has_key_pattern(text))
+        tally_add(&learn->used_keys, text, 0);
+}
 
 static void need_path(struct learn *learn, enum remedy_kind kind, const char *path)
 {
@@ -39,6 +64,7 @@ static void need_path(struct learn *learn, enum remedy_kind kind, const char *pa
         entry->marks |= kind == REMEDY_READ ? MARK_WITHHELD : 0;
         return;
     }
+    use_path(learn, path, kind == REMEDY_WRITE ? USED_WHOLE : 0);
 
     AUTO_FREE char *folder = strdup(path);
     for (char *slash; folder && (slash = strrchr(folder, '/')) != folder;) {
@@ -51,73 +77,17 @@ static void need_path(struct learn *learn, enum remedy_kind kind, const char *pa
 
 void learn_files_need(struct learn *learn, const struct remedy *remedy)
 {
-    for (size_t i = 0; i < 2 && remedy->paths[i]; i++)
-        need_path(learn, remedy->kind, remedy->paths[i]);
-}
-
-/* What a rule for a folder would grant on this host, beyond what the run needed. */
-struct surplus {
-    struct tally paths;
-    bool is_unknown;
-    /* Python compares its cache with sources that it never opens, and a denied one looks changed.
-     */
-    bool has_python;
-};
-
-static void surplus_free(struct surplus *surplus)
-{
-    tally_free(&surplus->paths);
-}
-
-static void search_folder(const struct learn *learn, const char *folder, struct tally *folders,
-                          struct surplus *surplus)
-{
-    DIR *listing = opendir(folder);
-    const struct dirent *item;
-
-    surplus->is_unknown |= !listing && errno != ENOTDIR;
-    while (listing && !surplus->paths.overflowed && (item = readdir(listing))) {
-        AUTO_FREE char *path = NULL;
-        struct stat st;
-
-        if (!strcmp(item->d_name, ".") || !strcmp(item->d_name, "..") ||
-            asprintf(&path, "%s/%s", folder, item->d_name) < 0)
+    for (size_t i = 0; i < 2 && remedy->paths[i]; i++) {
+        if (!remedy->is_protected) {
+            need_path(learn, remedy->kind, remedy->paths[i]);
             continue;
-        /* A link grants nothing, and the baseline settles the working and state folders. */
-        if (lstat(path, &st) < 0 || S_ISLNK(st.st_mode) ||
-            (files_look_up(learn->setting.automaton, path, strlen(path)).cell[TT_CELL_FLAGS] &
-             TT_FIXED) ||
-            path_is_within(learn->setting.baseline->workdir, path))
-            continue;
+        }
 
-        const struct tally_entry *known = tally_find(&learn->paths, path);
-        surplus->has_python |= !strcmp(item->d_name, "__pycache__");
-        if (!known || (known->marks & (MARK_WITHHELD | MARK_ABOVE)) == MARK_WITHHELD)
-            tally_add(&surplus->paths, path, 0);
-        else if (S_ISDIR(st.st_mode) && !(known->marks & MARK_WRITE))
-            tally_add(folders, path, 0);
+        struct tally_entry *entry = tally_add(&learn->paths, remedy->paths[i], 0);
+        if (entry)
+            entry->marks |=
+                remedy->kind == REMEDY_WRITE ? MARK_PROTECTED_WRITE : MARK_PROTECTED_READ;
     }
-    if (listing)
-        closedir(listing);
-}
-
-static void find_surplus(const struct learn *learn, const char *top, struct surplus *surplus)
-{
-    CLEANUP(tally_free) struct tally folders = {.limit = LEARN_MAX_PATHS};
-
-    surplus->paths.limit = MAX_UNTOUCHED;
-    surplus->is_unknown = learn->setting.is_attached;
-    if (surplus->is_unknown)
-        return;
-    tally_add(&folders, top, 0);
-    TALLY_EACH (folder, &folders)
-        search_folder(learn, folder->key, &folders, surplus);
-}
-
-static bool can_deny_all(const struct surplus *surplus)
-{
-    return !surplus->is_unknown && tally_size(&surplus->paths) <= MAX_DENIED &&
-           (!surplus->has_python || !surplus->paths.first);
 }
 
 /* `entry->sum` is the number of read rules beneath it, spread over `branches` of its entries. */
@@ -130,8 +100,8 @@ static bool should_fold(const struct learn *learn, const struct tally_entry *ent
         return false;
     if (entry->sum >= FOLD_MANY)
         return true;
-    find_surplus(learn, entry->key, &surplus);
-    return can_deny_all(&surplus) && 2 * tally_size(&surplus.paths) < entry->sum;
+    surplus_find(learn, entry->key, &surplus);
+    return surplus_is_small(&surplus) && 2 * surplus_size(&surplus) < entry->sum;
 }
 
 static int compare_deepest_first(struct tally_entry *a, struct tally_entry *b)
@@ -170,49 +140,74 @@ static void fold(struct learn *learn)
     }
 }
 
-static void deny_surplus(struct learn *learn, struct surplus *surplus, bool denies_all)
+/* Takes back the denials for a grant that the draft has no room for. */
+static void drop_denials(struct learn *learn, struct draft_list before, size_t rule_bytes)
 {
-    tally_sort(&surplus->paths, compare_as_tree);
-    TALLY_EACH (entry, &surplus->paths) {
-        if (!tally_find(&learn->paths, entry->key) &&
-            (denies_all || risk_of_secret(entry->key).is_grave))
-            draft_path(learn, SECTION_DENY, entry->key, (struct risk){0},
-                       "never opened, in a granted folder");
-    }
+    struct draft_list *list = &learn->lists[SECTION_DENY];
+
+    if (list->lines.size > before.lines.size)
+        words_cut(&list->lines, before.lines.size);
+    list->rules = before.rules;
+    learn->rule_bytes = rule_bytes;
+}
+
+static void add_surplus(struct buf *words, const struct surplus *surplus, bool is_write)
+{
+    bool is_more = surplus->files.overflowed || surplus->directories.overflowed;
+
+    if (surplus->is_unknown)
+        buf_add_text(words, is_write ? "it must exist before the run, and grants all in it"
+                                     : "it grants unopened files too, and cannot be listed here");
+    else if (surplus_size(surplus) || is_more)
+        buf_printf(words, "it also grants %s%zu that the run never opened, other than keys",
+                   is_more ? "over " : "", surplus_size(surplus));
 }
 
 static void draft_grant(struct learn *learn, const struct tally_entry *entry, enum remedy_kind kind)
 {
     CLEANUP(surplus_free) struct surplus surplus = {0};
-    CLEANUP(buf_free) struct buf remark = {0};
+    CLEANUP(buf_free) struct buf words = {0};
     struct risk risk = risk_of_path(kind, entry->key);
     bool is_write = kind == REMEDY_WRITE;
-    size_t left_out = learn->left_out;
+    const struct draft_list denials = learn->lists[SECTION_DENY];
+    size_t rule_bytes = learn->rule_bytes, left_out = learn->left_out;
+    const char *remark = NULL;
 
-    if (!risk.is_grave)
-        find_surplus(learn, entry->key, &surplus);
+    if (!risk.is_grave) {
+        surplus_find(learn, entry->key, &surplus);
+        if (!is_write && surplus.is_directory)
+            remark = entry->marks & MARK_FOLDED ? "stands for the files read in it"
+                                                : "the run listed this folder";
+        /* A run that could not write has not shown what it needs there. */
+        surplus_deny(learn, entry->key, &surplus, !is_write);
+        add_surplus(&words, &surplus, is_write);
+    }
+    if (words.data && risk.words)
+        remark = words.data;
+    else if (words.data)
+        risk.words = words.data;
+    draft_path(learn, is_write ? SECTION_WRITE : SECTION_READ, entry->key, risk, remark);
+    if (learn->left_out != left_out)
+        drop_denials(learn, denials, rule_bytes);
+}
 
-    /* A run that could not write has not shown what it needs there. */
-    bool denies_all = !is_write && learn->setting.audit && can_deny_all(&surplus);
-    if (is_write && surplus.is_unknown && !learn->setting.is_attached)
-        buf_add_text(&remark, "it must exist before the run");
-    else if (surplus.is_unknown && (entry->marks & MARK_ABOVE))
-        risk.words = "it grants all in that folder, which cannot be listed here";
-    else if (!denies_all && surplus.paths.first)
-        buf_printf(&remark, "it also grants %s%zu that the run never opened",
-                   surplus.paths.overflowed ? "over " : "", tally_size(&surplus.paths));
-    else if (!is_write && !risk.is_grave && (entry->marks & MARK_ABOVE))
-        buf_add_text(&remark, entry->marks & MARK_FOLDED ? "stands for the files read in it"
-                                                         : "the run listed this folder");
-    draft_path(learn, is_write ? SECTION_WRITE : SECTION_READ, entry->key, risk, remark.data);
-    if (learn->left_out == left_out)
-        deny_surplus(learn, &surplus, denies_all);
+/* A denial beneath a granted folder must spare the baseline's paths and the granted sockets. */
+static void use_other_grants(struct learn *learn)
+{
+    const struct policy *baseline = learn->setting.baseline;
+
+    for (size_t i = 0; i < baseline->rule_count; i++)
+        if (rule_grants(&baseline->rules[i]) && baseline->rules[i].path)
+            use_path(learn, baseline->rules[i].path, USED_WHOLE);
+    TALLY_EACH (socket, &learn->sockets)
+        use_path(learn, socket->key, 0);
 }
 
 void learn_files_draft(struct learn *learn)
 {
     const char *readable = NULL, *writable = NULL;
 
+    use_other_grants(learn);
     fold(learn);
     tally_sort(&learn->paths, compare_as_tree);
     TALLY_EACH (entry, &learn->paths) {
@@ -220,6 +215,10 @@ void learn_files_draft(struct learn *learn)
         bool in_writable = writable && path_is_within(path, writable);
         bool in_readable = in_writable || (readable && path_is_within(path, readable));
 
+        if (entry->marks & MARK_PROTECTED_READ)
+            draft_path(learn, SECTION_READ, path, risk_of_protected(REMEDY_READ, path), NULL);
+        if (entry->marks & MARK_PROTECTED_WRITE)
+            draft_path(learn, SECTION_WRITE, path, risk_of_protected(REMEDY_WRITE, path), NULL);
         if (entry->marks & MARK_EXEC)
             draft_path(learn, SECTION_EXEC_ALLOW, path, risk_of_path(REMEDY_EXEC, path), NULL);
         if ((entry->marks & MARK_WRITE) && !in_writable) {

@@ -92,6 +92,11 @@ bool event_has_rule(const Tt__Event *event, unsigned reason)
     return bytes_start_with(event->rule, policy_rule_label(NULL, reason));
 }
 
+bool event_is_protected(const Tt__Event *event)
+{
+    return bytes_start_with(event->rule, "protected: ");
+}
+
 bool event_is_past_cap(const Tt__Event *event)
 {
     return bytes_start_with(event->rule, "network.max_bytes_out");
@@ -264,6 +269,8 @@ static const char *why_not(const Tt__Event *event)
 {
     if (event->denied_by == TT__DENIED_BY__DENIED_BY_PERMISSIONS)
         return "the file's permissions refuse it";
+    if (event->denied_by == TT__DENIED_BY__DENIED_BY_SANDBOX && event->error_number == EPERM)
+        return "a task cannot set a file's setuid or setgid bit";
     return event->denied_by == TT__DENIED_BY__DENIED_BY_UNKNOWN
                ? "the file's permissions, or a rule for where the path leads"
                : "the sandbox refuses it";
@@ -291,6 +298,41 @@ static bool find_paths(const struct setting *setting, const Tt__Event *event,
     return count || give_up(out, why_not(event));
 }
 
+static bool meets_protection(const struct setting *setting, const char *path)
+{
+    unsigned rule = files_look_up(setting->automaton, path, strlen(path)).cell[TT_CELL_WRITE_RULE];
+
+    return rule >= 1 && rule <= setting->baseline->rule_count &&
+           setting->baseline->rules[rule - 1].origin == ORIGIN_PROTECTED;
+}
+
+/* Of a rename's two paths, often only one is protected. This host may not know which. */
+static bool find_protected_paths(const struct setting *setting, const Tt__Event *event,
+                                 const ProtobufCBinaryData paths[2], bool is_entry,
+                                 struct remedy *out)
+{
+    if (has_cut_path(event))
+        return give_up(out, "the path is too long");
+    for (size_t i = 0; i < 2 && (!i || paths[i].len); i++) {
+        out->paths[i] = resolve(setting, paths[i], is_entry);
+        if (!out->paths[i])
+            return give_up(out, "the path is not known");
+    }
+    out->is_protected = true;
+    if (out->kind == REMEDY_EXEC)
+        out->kind = REMEDY_READ;
+    if (!out->paths[1])
+        return true;
+
+    bool has_first = meets_protection(setting, out->paths[0]);
+    if (has_first == meets_protection(setting, out->paths[1]))
+        return true;
+    free(TAKE(out->paths[has_first]));
+    if (!has_first)
+        out->paths[0] = TAKE(out->paths[1]);
+    return true;
+}
+
 static bool find_for_file(const struct setting *setting, const Tt__Event *event, struct remedy *out)
 {
     ProtobufCBinaryData paths[2] = {0};
@@ -311,6 +353,8 @@ static bool find_for_file(const struct setting *setting, const Tt__Event *event,
         paths[1] = is_symlink ? paths[1] : change->new_path;
         is_entry = change->op < TT__OP__OP_TRUNCATE;
     }
+    if (event_is_protected(event))
+        return find_protected_paths(setting, event, paths, is_entry, out);
     return find_paths(setting, event, paths, is_entry, out);
 }
 
@@ -384,7 +428,7 @@ bool remedy_find(const struct setting *setting, const Tt__Event *event, struct r
         return find_for_connection(setting, event, &end, out);
     if (event->kind_case == TT__EVENT__KIND_CHANGE && event->change->op == TT__OP__OP_MOUNT)
         return give_up(out, "a mount would give files new paths: have the runtime make it");
-    if (!lacks_rule)
+    if (!lacks_rule && !event_is_protected(event))
         return false;
     switch (event->kind_case) {
     case TT__EVENT__KIND_OPEN:

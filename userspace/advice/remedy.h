@@ -67,6 +67,8 @@ struct remedy {
     /* The name lacks a rule too, although only one for the address grants the connection. */
     bool needs_look_up;
     bool is_inbound;
+    /* A default protection refused `paths`, and only a rule for those very paths lifts it. */
+    bool is_protected;
 };
 
 /* A refusal that follows from another: a search-domain look-up, or a judged connection's traffic.
@@ -74,6 +76,7 @@ struct remedy {
 bool event_is_echo(struct setting *setting, const Tt__Event *event);
 
 bool event_has_rule(const Tt__Event *event, unsigned reason);
+bool event_is_protected(const Tt__Event *event);
 bool event_is_past_cap(const Tt__Event *event);
 /* No rule of network.allow bears on such an event. */
 bool event_is_brokered(const Tt__Event *event);

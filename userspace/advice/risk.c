@@ -66,17 +66,68 @@ bool risk_is_broad(const char *path)
            matches_any("*/.config */.local */.local/share */.cache", path, 0) || holds_a_home(path);
 }
 
+/* clang-format off */
+const char *const risk_key_patterns[] = {
+    ".env", ".env.*", ".ssh", "id_rsa", "id_ecdsa", "id_ed25519", "*.key", "*.pem", "*.p12", "*.pfx",
+    "id_dsa", "id_ecdsa_sk", "id_ed25519_sk", "ssh_host_*_key", "*.ppk", "*.p8", "*.jks",
+    "*.keystore", "*.keytab", "*.kdbx", ".gnupg", ".aws", ".azure", ".kube", ".docker",
+    ".config/gcloud", ".config/gh", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials",
+    ".vault-token", ".password-store", ".envrc", "credentials", "credentials.json",
+    "credentials.toml", "keyrings", ".*_history", NULL,
+};
+/* clang-format on */
+
+_Static_assert(ARRAY_SIZE(risk_key_patterns) <= 64, "a set of them is one word");
+
+uint64_t risk_match_keys(const char *path, int flags)
+{
+    uint64_t found = 0;
+
+    for (size_t i = 0; risk_key_patterns[i]; i++)
+        if (fnmatch(risk_key_patterns[i], path, FNM_PATHNAME | flags) == 0)
+            found |= 1ULL << i;
+    return found;
+}
+
+static bool is_certificate(const char *name)
+{
+    return matches_any("*cert*.pem *chain*.pem *bundle*.pem ca.pem ca[-_]*.pem roots.pem", name,
+                       FNM_PATHNAME | FNM_CASEFOLD) &&
+           !matches_any("*key* *priv*", name, FNM_CASEFOLD);
+}
+
+static bool has_key_component(const char *path, bool spares_certificates)
+{
+    for (const char *at = strchr(path, '/'); at; at = strchr(at + 1, '/'))
+        if (risk_match_keys(at + 1, FNM_LEADING_DIR | FNM_CASEFOLD) &&
+            !(spares_certificates && is_certificate(at + 1)))
+            return true;
+    return false;
+}
+
+bool risk_has_key_pattern(const char *path)
+{
+    return has_key_component(path, false);
+}
+
+bool risk_is_key(const char *path)
+{
+    return has_key_component(path, true);
+}
+
+/* The system's packages have files with such names, which hold nothing private. */
+static bool is_public_place(const char *path)
+{
+    return matches_any("/usr /etc/apt /etc/ssl/certs /etc/pki/ca-trust", path, FNM_LEADING_DIR);
+}
+
 struct risk risk_of_secret(const char *path)
 {
-    if (has_component(".ssh .gnupg .aws .azure .kube .docker .config/gcloud .config/gh .netrc "
-                      ".npmrc .pypirc .pgpass .git-credentials .vault-token .password-store .env "
-                      ".env.* .envrc id_rsa id_dsa id_ecdsa id_ed25519 credentials "
-                      "credentials.json credentials.toml keyrings .*_history etc/shadow* "
-                      "etc/gshadow* etc/ssl/private run/secrets",
-                      path) &&
-        !path_is_within(path, "/usr") && !path_is_within(path, "/etc/apt"))
+    if ((risk_is_key(path) ||
+         has_component("etc/shadow* etc/gshadow* etc/ssl/private run/secrets", path)) &&
+        !is_public_place(path))
         return (struct risk){"it may hold credentials", true};
-    if (matches_any("*.pem *.key *.p12 *.pfx *.kdbx secret* *.secret token *.token *password*",
+    if (matches_any("*.pem secret* *.secret token *.token *password*",
                     strrchr(path, '/') ? strrchr(path, '/') + 1 : path, FNM_CASEFOLD))
         return (struct risk){"its name suggests a key or a secret", false};
     return (struct risk){0};
@@ -117,6 +168,13 @@ struct risk risk_of_path(enum remedy_kind kind, const char *path)
     if (kind == REMEDY_WRITE)
         return risk_of_writing(path);
     return secret;
+}
+
+struct risk risk_of_protected(enum remedy_kind kind, const char *path)
+{
+    if (kind == REMEDY_WRITE && !path_is_within(path, "/etc"))
+        return (struct risk){"git runs what is written there later, outside the sandbox", true};
+    return (struct risk){"it may hold credentials", true};
 }
 
 struct risk risk_of_address(const struct tt_address *address, uint16_t port)

@@ -13,10 +13,25 @@ struct risk {
 /* A folder that holds far more than any one workload's files: /, /var, a home. */
 bool risk_is_broad(const char *path);
 
+/* Globs for the names of keys and credentials. There are at most 64, and then null. */
+extern const char *const risk_key_patterns[];
+/* A bit for each of the first ten, which are the most common. */
+#define RISK_COMMON_KEYS 0x3ffULL
+
+/* A bit for each pattern that matches a relative path, with fnmatch()'s flags. */
+uint64_t risk_match_keys(const char *path, int flags);
+/* Whether the path, or a folder above it, matches a pattern. Case is ignored. */
+bool risk_has_key_pattern(const char *path);
+/* The same, but not for a name that says it holds only certificates. */
+bool risk_is_key(const char *path);
+
 /* Whether the path's name says that it holds a secret. */
 struct risk risk_of_secret(const char *path);
 
 /* `kind` is REMEDY_READ, REMEDY_WRITE, REMEDY_EXEC or REMEDY_UNIX. */
 struct risk risk_of_path(enum remedy_kind kind, const char *path);
+
+/* For a path that a default protection restricts. It is always grave. */
+struct risk risk_of_protected(enum remedy_kind kind, const char *path);
 
 struct risk risk_of_address(const struct tt_address *address, uint16_t port);

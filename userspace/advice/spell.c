@@ -91,6 +91,19 @@ bool spell_path(struct buf *out, enum remedy_kind kind, const char *path)
     return true;
 }
 
+bool spell_glob(struct buf *out, const char *folder, const char *glob)
+{
+    CLEANUP(buf_free) struct buf rule = {0};
+
+    if (!text_is_utf8(folder, strlen(folder)) || !escape_path(&rule, folder))
+        return false;
+    buf_printf(&rule, "/%s", glob);
+    out->failed |= rule.failed;
+    if (!rule.failed)
+        spell_scalar(out, rule.data);
+    return true;
+}
+
 void spell_destination(struct buf *out, const char *host, uint16_t port)
 {
     CLEANUP(buf_free) struct buf rule = {0};

@@ -10,6 +10,9 @@ void spell_scalar(struct buf *out, const char *text);
  */
 bool spell_path(struct buf *out, enum remedy_kind kind, const char *path);
 
+/* A file rule for what matches `glob` beneath a folder. */
+bool spell_glob(struct buf *out, const char *folder, const char *glob);
+
 /* `host` is a valid name or an address, and port 0 is any. */
 void spell_destination(struct buf *out, const char *host, uint16_t port);
 

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "collectors/sandbox/caches.h"
 #include "userspace/advice/learn.h"
+#include "userspace/alert/context.h"
 #include "userspace/base/io.h"
 #include "userspace/cli/cmd_policy.h"
 #include "userspace/cli/denials.h"
@@ -47,10 +49,10 @@ struct lesson {
 static void lesson_free(struct lesson *lesson)
 {
     struct learn *learn = &lesson->learn;
-    struct tally *tallies[] = {&learn->labels,       &learn->paths,   &learn->names,
-                               &learn->answers,      &learn->reached, &learn->loopback,
-                               &learn->destinations, &learn->uploads, &learn->sockets,
-                               &learn->notes,        &lesson->remarks};
+    struct tally *tallies[] = {
+        &learn->labels,   &learn->paths,        &learn->names,   &learn->answers, &learn->reached,
+        &learn->loopback, &learn->destinations, &learn->uploads, &learn->sockets, &learn->notes,
+        &learn->used,     &learn->used_keys,    &lesson->remarks};
 
     for (size_t i = 0; i < ARRAY_SIZE(tallies); i++)
         tally_free(tallies[i]);
@@ -80,6 +82,9 @@ static void see_allowed(struct lesson *lesson, const Tt__Event *event)
     if (event_has_rule(event, POLICY_RULE_ONE_OF_MANY) ||
         (!event->rule.len && event->layer == TT__LAYER__LAYER_SANDBOX))
         lesson->learn.keeps_all_grants = true;
+    if (event->layer == TT__LAYER__LAYER_SANDBOX)
+        learn_files_see(&lesson->learn, context_path(event),
+                        bytes_start_with(event->rule, "baseline: "));
     if (event->kind_case != TT__EVENT__KIND_OPEN || !event->open->path.len ||
         event->open->access == TT__ACCESS__ACCESS_WRITE)
         return;
@@ -90,31 +95,6 @@ static void see_allowed(struct lesson *lesson, const Tt__Event *event)
                "it may hold credentials, and stays allowed unless files.deny has it");
 }
 
-static json_t *member(json_t *object, const char *key)
-{
-    if (!json_object_get(object, key))
-        json_object_set_new(object, key, json_object());
-    return json_object_get(object, key);
-}
-
-/* Python works without its cache, and a rule for that would let the task change the code. */
-static bool spare_python_cache(struct learn *learn, const struct remedy *remedy)
-{
-    static const char name[] = "PYTHONDONTWRITEBYTECODE";
-
-    if (remedy->kind != REMEDY_WRITE || !strstr(remedy->paths[0], "/__pycache__") ||
-        !learn->setting.policy)
-        return false;
-    if (learn->setting.is_attached)
-        return true;
-
-    json_t *env = member(learn->setting.policy, "env"), *passed = json_object_get(env, "pass");
-    for (size_t i = 0; i < json_array_size(passed); i++)
-        if (!strcmp(json_string_value(json_array_get(passed, i)) ?: "", name))
-            return false;
-    return json_object_set_new(member(env, "set"), name, json_string("1")) == 0;
-}
-
 static void see_refusal(struct lesson *lesson, const Tt__Event *event)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
@@ -122,7 +102,8 @@ static void see_refusal(struct lesson *lesson, const Tt__Event *event)
     struct learn *learn = &lesson->learn;
     bool helps = remedy_find(&learn->setting, event, &remedy);
 
-    if (spare_python_cache(learn, &remedy))
+    /* Python works without its cache, and a rule for that would let the task change the code. */
+    if (remedy.kind == REMEDY_WRITE && !remedy.is_protected && caches_is_python(remedy.paths[0]))
         return;
     if (event->layer == TT__LAYER__LAYER_NETWORK)
         learn_network_see(learn, event, helps ? &remedy : NULL);
@@ -216,10 +197,10 @@ static void note_circumstances(struct lesson *lesson)
 
 static bool is_cut_short(const struct learn *learn)
 {
-    return learn->left_out || learn->paths.overflowed || learn->names.overflowed ||
-           learn->answers.overflowed || learn->destinations.overflowed ||
-           learn->reached.overflowed || learn->sockets.overflowed || learn->uploads.overflowed ||
-           learn->notes.overflowed;
+    return learn->left_out || learn->paths.overflowed || learn->used.overflowed ||
+           learn->used_keys.overflowed || learn->names.overflowed || learn->answers.overflowed ||
+           learn->destinations.overflowed || learn->reached.overflowed ||
+           learn->sockets.overflowed || learn->uploads.overflowed || learn->notes.overflowed;
 }
 
 /* The run's own rules may name what this host refuses. */
@@ -275,6 +256,8 @@ int cmd_policy_learn(int argc, char **argv)
         .remarks.limit = LEARN_MAX_NOTES,
         .learn = {.labels.limit = LEARN_MAX_LABELS,
                   .paths.limit = LEARN_MAX_PATHS,
+                  .used.limit = (size_t)4 * LEARN_MAX_PATHS,
+                  .used_keys.limit = LEARN_MAX_PATHS,
                   .names.limit = LEARN_MAX_HOSTS,
                   .answers.limit = LEARN_MAX_HOSTS,
                   .destinations.limit = LEARN_MAX_HOSTS,

@@ -13,9 +13,12 @@
 #include "userspace/view/words.h"
 
 enum {
+    /* For denials that no explicit rule caused. Each explicit rule gets its line. */
     MAX_LINES = 5,
-    /* Further groups are only counted, so a flood of denials takes no memory. */
+    /* Further such groups are only counted, so a flood of denials takes no memory. */
     MAX_GROUPS = 1000,
+    /* With room for both verdicts of every rule that a policy can hold. */
+    MAX_ALL_GROUPS = MAX_GROUPS + 2 * TT_RULE_MAX,
     /* Of one `exec`. The denials of further processes are only in the history. */
     MAX_FAMILY = 100000,
     /* So that a line stays one that a person reads. */
@@ -34,6 +37,9 @@ enum mark {
     MARK_OTHER_NAME = 8,
     /* Of a look-up: a connection's line suggests the name's rule. */
     MARK_MERGED = 16,
+    /* An explicit rule caused it, and one that denies more than writing. */
+    MARK_EXPLICIT = 32,
+    MARK_DENY_RULE = 64,
 };
 
 struct denials {
@@ -45,6 +51,8 @@ struct denials {
     /* Names whose look-up lacks a rule, each with its group's key. */
     struct tally look_ups;
     uint64_t total;
+    /* How many groups have no explicit rule, and how many are of one protected path. */
+    size_t implicit_groups, protected_groups;
     /* For `exec`: the processes that count, and a time before their first event. */
     struct tally family;
     uint64_t since;
@@ -71,7 +79,9 @@ void denials_add_act(struct buf *out, const Tt__Event *event)
         buf_add_text(&words, "exec ");
         words_add_quoted(&words, event->exec->path, 0);
     } else {
-        if (kind && event->layer != TT__LAYER__LAYER_SANDBOX)
+        if (event->kind_case == TT__EVENT__KIND_SYSCALL)
+            buf_add_text(&words, "system call ");
+        else if (kind && event->layer != TT__LAYER__LAYER_SANDBOX)
             buf_printf(&words, "%s ", kind->name);
         describe_event(&words, event, false);
     }
@@ -100,7 +110,8 @@ static void advise_on_paths(struct buf *out, const struct remedy *remedy)
             return;
         }
         if (!risk.is_grave)
-            risk = risk_of_path(remedy->kind, remedy->paths[i]);
+            risk = (remedy->is_protected ? risk_of_protected : risk_of_path)(remedy->kind,
+                                                                             remedy->paths[i]);
     }
     buf_add_text(out, "]");
     add_risk(out, risk);
@@ -220,6 +231,30 @@ static bool counts(const struct denials *denials, const Tt__Event *event)
     return !denials->since || (event->process && tally_find(&denials->family, event->process->id));
 }
 
+static unsigned rule_marks(const Tt__Event *event, const struct remedy *remedy)
+{
+    if (remedy->kind == REMEDY_REMOVE)
+        return MARK_EXPLICIT |
+               (bytes_start_with(event->rule, "files.read_only") ? 0 : MARK_DENY_RULE);
+    if (event_is_protected(event) ||
+        (remedy->kind == REMEDY_NONE && bytes_start_with(event->rule, "fixed: ")))
+        return MARK_EXPLICIT;
+    return 0;
+}
+
+/* A task chooses how many protected paths it tries. Past a few, they share their rule's line. */
+static void add_key(struct denials *denials, struct buf *key, const Tt__Event *event,
+                    const struct remedy *remedy)
+{
+    buf_add_text(key, event->verdict == TT__VERDICT__VERDICT_WOULD_DENY ? "?" : "!");
+    denials_add_advice(key, event, remedy);
+    if (!remedy->is_protected || key->failed || tally_find(&denials->groups, key->data) ||
+        denials->protected_groups++ < MAX_LINES)
+        return;
+    words_cut(key, 1);
+    denials_add_advice(key, event, &(struct remedy){.kind = REMEDY_REMOVE});
+}
+
 static int on_denial(void *context, const struct reader_event *item, struct error *err)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
@@ -232,13 +267,18 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     if (!counts(denials, event) || event_is_echo(&denials->setting, event))
         return 0;
     denials->total += event->count ?: 1;
-    if (denials->groups.overflowed)
+
+    bool is_full = denials->implicit_groups >= MAX_GROUPS;
+    if (is_full && (!event->rule.len || event_has_rule(event, TT_RULE_NONE)))
         return 0;
     remedy_find(&denials->setting, event, &remedy);
+
+    unsigned marks = rule_marks(event, &remedy);
+    if (is_full && !marks)
+        return 0;
     if (remedy.kind == REMEDY_CONNECT && remedy.name)
         merge_look_up(denials, &remedy);
-    buf_add_text(&key, let_through ? "?" : "!");
-    denials_add_advice(&key, event, &remedy);
+    add_key(denials, &key, event, &remedy);
     if (remedy.kind == REMEDY_LOOK_UP && !note_look_up(denials, remedy.name, key.data)) {
         denials->total -= event->count ?: 1;
         return 0;
@@ -249,7 +289,8 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     struct tally_entry *group = tally_add(&denials->groups, key.data, event->count ?: 1);
     if (!group || !act.data)
         return 0;
-    group->marks |= (let_through ? MARK_LET_THROUGH : 0) | (remedy.kind ? MARK_CURABLE : 0);
+    denials->implicit_groups += !marks && !group->words;
+    group->marks |= marks | (let_through ? MARK_LET_THROUGH : 0) | (remedy.kind ? MARK_CURABLE : 0);
     if (!group->words)
         group->words = TAKE(act.data);
     else if (strcmp(group->words, act.data) != 0)
@@ -257,10 +298,16 @@ static int on_denial(void *context, const struct reader_event *item, struct erro
     return 0;
 }
 
-/* What really failed comes first, and of that what the policy can change. The sort is stable. */
+/*
+ * What an explicit rule caused comes first, then what really failed, and of that what the policy
+ * can change. The sort is stable.
+ */
 static int compare_groups(struct tally_entry *a, struct tally_entry *b)
 {
-    return (int)(a->marks & MARK_LET_THROUGH) - (int)(b->marks & MARK_LET_THROUGH)
+    const unsigned rule = MARK_EXPLICIT | MARK_DENY_RULE;
+
+    return (int)(b->marks & rule) - (int)(a->marks & rule)
+               ?: (int)(a->marks & MARK_LET_THROUGH) - (int)(b->marks & MARK_LET_THROUGH)
                ?: (int)(b->marks & MARK_CURABLE) - (int)(a->marks & MARK_CURABLE);
 }
 
@@ -288,7 +335,7 @@ static void print_groups(struct denials *denials, const char *task)
     TALLY_EACH (group, &denials->groups) {
         if (!group->sum)
             continue;
-        if (lines++ == MAX_LINES)
+        if (!(group->marks & MARK_EXPLICIT) && lines++ == MAX_LINES)
             break;
         print_group(denials, group);
         rest -= group->sum;
@@ -328,8 +375,8 @@ static int read_denials(struct denials *denials, const char *task, struct error 
 
 int cmd_policy_denials(int argc, char **argv)
 {
-    struct denials denials = {.groups.limit = MAX_GROUPS,
-                              .subjects.limit = MAX_GROUPS,
+    struct denials denials = {.groups.limit = MAX_ALL_GROUPS,
+                              .subjects.limit = MAX_ALL_GROUPS,
                               .look_ups.limit = MAX_GROUPS,
                               .family.limit = MAX_FAMILY};
     struct error err;
