@@ -53,21 +53,11 @@ static void add_comment(struct buf *out, const char *text)
     out->failed |= safe.failed;
 }
 
-/* An enforcing policy with such a rule is refused where files can only be observed. */
-static bool is_unenforceable(const struct learn *learn, enum section section,
-                             const struct buf *rule)
-{
-    if (!learn->setting.only_observes_files || section == SECTION_ALLOW)
-        return false;
-    return section != SECTION_NETWORK_DENY || (rule->data && strstr(rule->data, "unix:"));
-}
-
 static void add_line(struct learn *learn, enum section section, const struct buf *rule,
                      bool is_live, const char *comment)
 {
     struct draft_list *list = &learn->lists[section];
 
-    is_live &= !is_unenforceable(learn, section, rule);
     buf_add_text(&list->lines, is_live ? "    - " : "    # - ");
     buf_add(&list->lines, rule->data, rule->size);
     buf_add_text(&list->lines, comment ? "  " : "\n");
@@ -247,8 +237,7 @@ static void add_parent(const struct learn *learn, struct buf *out, const char *p
 
         if (strcmp(sections[section].parent, parent) != 0)
             continue;
-        if (section == SECTION_EXEC_ALLOW && learn->setting.exec_allowlist && !list->rules &&
-            !learn->setting.only_observes_files) {
+        if (section == SECTION_EXEC_ALLOW && learn->setting.exec_allowlist && !list->rules) {
             buf_printf(&body, "  allow: []\n%s", list->lines.data ?: "");
             is_live = true;
         } else {

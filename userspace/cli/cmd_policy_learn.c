@@ -177,12 +177,13 @@ static void note_circumstances(struct lesson *lesson)
                    "--audit, and learn again.");
     if (learn->setting.is_attached)
         draft_note(learn, "It is for an attached task: the paths are those of its own file tree.");
-    if (learn->setting.only_observes_files)
-        draft_note(learn, "LEFT OUT: the rules for files and programs, and denials of unix "
-                          "sockets, are commented out, "
-                          "since this engine can only observe those. The network rules are "
-                          "enforced. Uncomment the rest for --audit, "
-                          "or for a container of runc on the lsm engine.");
+    if (learn->setting.only_observes_files) {
+        json_object_set_new(member(learn->setting.policy, "files"), "mode", json_string("audit"));
+        draft_note(learn,
+                   "REVIEW: files.mode is audit, since this engine can only observe the "
+                   "rules for files, programs and unix sockets. The network rules are "
+                   "enforced, and the lsm engine enforces all of them, except under gVisor.");
+    }
     if (lesson->has_gaps)
         draft_note(learn, "INCOMPLETE: the history has gaps.");
     if (!lesson->has_ended)
