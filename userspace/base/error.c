@@ -10,6 +10,8 @@
 #include "userspace/base/io.h"
 #include "userspace/base/text.h"
 
+static report_writer *diverted;
+
 static int negative(int code)
 {
     return code ? -abs(code) : -EIO;
@@ -50,5 +52,13 @@ void report(const char *format, ...)
     buf_add_text(&line, "tasktrail: ");
     text_escape(&line, words, strlen(words));
     buf_add_text(&line, "\n");
-    io_write_all(STDERR_FILENO, line.data, line.size);
+    if (diverted && !line.failed)
+        diverted(line.data, line.size);
+    else
+        io_write_all(STDERR_FILENO, line.data, line.size);
+}
+
+void report_divert(report_writer *writer)
+{
+    diverted = writer;
 }

@@ -10,6 +10,7 @@
 
 #include "userspace/base/cleanup.h"
 #include "userspace/base/io.h"
+#include "userspace/task/terminal.h"
 
 #define COPY_SIZE 65536
 /* More than a terminal can hold. */
@@ -25,6 +26,7 @@ void streams_occupy(void)
         fd = open("/dev/null", O_RDWR);
     while (fd >= 0 && fd <= STDERR_FILENO);
     cleanup_close(&fd);
+    terminal_take_reports();
 }
 
 static bool is_same_file(int a, int b)
@@ -152,6 +154,13 @@ static bool await_output(const struct stream *stream, int *left)
     return *left > 0 && poll(fds, 1, 0) > 0;
 }
 
+static int pass_on(const struct stream *stream, const void *data, size_t size)
+{
+    if (stream->is_filtered)
+        return terminal_write(stream->to_fd, data, size);
+    return io_write_all(stream->to_fd, data, size);
+}
+
 /* Closing its pipe passes the end on: end of file to a reader, SIGPIPE to a writer. */
 static void *copy(void *context)
 {
@@ -165,13 +174,15 @@ static void *copy(void *context)
         if (size > 0 && left > 0)
             left -= size < left ? (int)size : left;
         if (size > 0)
-            r = io_write_all(stream->to_fd, data, size);
+            r = pass_on(stream, data, size);
         else if (size < 0 && errno == EAGAIN)
             poll(&(struct pollfd){.fd = stream->from_fd, .events = POLLIN}, 1, -1);
         else if (size == 0 || errno != EINTR)
             break;
     }
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    if (stream->is_filtered)
+        terminal_end(stream->to_fd);
     stream->lost_output = r < 0 && r != -EPIPE && stream->from_fd != STDIN_FILENO;
     if (stream->lost_output)
         report("cannot pass on the task's output: %s", strerror(-r));
@@ -197,6 +208,9 @@ int streams_start(struct streams *streams, struct error *err)
         stream->cut_fd = streams->cut_fd;
         stream->from_fd = fd == STDIN_FILENO ? fd : inner_fd;
         stream->to_fd = fd == STDIN_FILENO ? inner_fd : fd;
+        stream->is_filtered = fd != STDIN_FILENO && !streams->is_detached && isatty(fd);
+        if (stream->is_filtered)
+            terminal_begin(fd);
 
         int r = pthread_create(&stream->thread, NULL, copy, stream);
         if (r != 0)

@@ -22,6 +22,8 @@ struct stream {
     /* The thread that copies it. */
     int from_fd, to_fd;
     int cut_fd;
+    /* `to_fd` is a terminal of the caller's. */
+    bool is_filtered;
     bool is_copying;
     bool lost_output;
     pthread_t thread;
@@ -44,7 +46,10 @@ struct streams {
     int cut_fd;
 };
 
-/* A closed standard descriptor would be taken by the next file that we open. */
+/*
+ * Called first, since a closed standard descriptor would be taken by the next file that we open.
+ * From then on a task cannot hide a line of report() on the terminal.
+ */
 void streams_occupy(void);
 
 /* In the supervisor, before the sandbox starts. */

@@ -1,0 +1,18 @@
+/*
+ * The caller's terminal, which a task's output shares with tasktrail's own lines. Those are printed
+ * legibly whatever the task has set, and once more at its end if it may have drawn over them.
+ * The descriptors here are standard output and standard error.
+ */
+#pragma once
+
+#include <stddef.h>
+
+/* From now on report() goes through here, if standard error is a terminal. */
+void terminal_take_reports(void);
+
+/* Brackets a task's output to a terminal. terminal_end() undoes what the task has set. */
+void terminal_begin(int fd);
+void terminal_end(int fd);
+
+/* Writes what the filter passes. */
+int terminal_write(int fd, const void *data, size_t size);
