@@ -5,7 +5,7 @@ BPFTOOL ?= $(shell command -v bpftool || echo /usr/sbin/bpftool)
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
 
 LIBRARIES := libbpf libprotobuf-c rdkafka sqlite3 libzstd zlib libssl libcrypto libevent_core libevent_extra ldns \
-	yaml-0.1 jansson libpcre2-8 libseccomp libcurl
+	yaml-0.1 jansson libpcre2-8 libseccomp libcurl libarchive
 GEN := $(BUILD)/gen
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-format-truncation -Wno-uninitialized-const-pointer -Wno-unknown-warning-option
@@ -27,7 +27,7 @@ PROTO_SOURCES := $(GEN)/event.pb-c.c $(GEN)/control.pb-c.c $(GEN)/policy.pb-c.c 
 	$(GEN)/gvisor.pb-c.c
 SKELETONS := $(patsubst bpf/%.bpf.c,$(GEN)/%.skel.h,$(wildcard bpf/*.bpf.c))
 OBJECTS := $(SOURCES:.c=.o) $(notdir $(PROTO_SOURCES:.c=.o))
-PROGRAMS := $(BUILD)/tasktrail $(BUILD)/tasktrail-full \
+PROGRAMS := $(BUILD)/tasktrail $(BUILD)/tasktrail-full $(BUILD)/tasktrail-unpack \
 	$(if $(wildcard userspace/gateway/main.c),$(BUILD)/tasktrail-gateway)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
@@ -99,6 +99,7 @@ $(BUILD)/obj/userspace/view/page.o $(BUILD)/asan/userspace/view/page.o: \
 $(BUILD)/tasktrail: $(BUILD)/obj/userspace/cli/main_thin.o
 $(BUILD)/tasktrail-full: $(BUILD)/obj/userspace/cli/main_full.o
 $(BUILD)/tasktrail-gateway: $(BUILD)/obj/userspace/gateway/main.o
+$(BUILD)/tasktrail-unpack: $(BUILD)/obj/userspace/task/main_unpack.o
 $(PROGRAMS): $(BUILD)/obj/libtasktrail.a
 	$(CC) $(LINK_FLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LIBS) -o $@
 

@@ -34,7 +34,8 @@ put() {
 
 put_all() {
 	examples=share/tasktrail/examples
-	put 755 bin "$build/tasktrail-gateway" "$build/tasktrail-full" "$build/tasktrail"
+	put 755 bin "$build/tasktrail-unpack" "$build/tasktrail-gateway" "$build/tasktrail-full" \
+		"$build/tasktrail"
 	put 644 lib/systemd/system packaging/tasktrail.service packaging/tasktrail.slice
 	put 644 lib/sysusers.d packaging/tasktrail.conf
 	put 644 include/tasktrail/v1 schemas/tasktrail/v1/*.proto

@@ -3,7 +3,8 @@
 # Every task may read /usr, and needs that to run its own `tasktrail`.
 MICROVM_HOME := /usr/lib/tasktrail
 MICROVM := $(BUILD)/microvm
-MICROVM_PROGRAMS := $(addprefix $(MICROVM)/obj/,tasktrail tasktrail-full tasktrail-gateway)
+MICROVM_PROGRAMS := $(addprefix $(MICROVM)/obj/,tasktrail tasktrail-full tasktrail-gateway \
+	tasktrail-unpack)
 # A folder that holds lib/modules/RELEASE, for a kernel whose virtio drivers are modules.
 MICROVM_KERNEL ?=
 
@@ -14,6 +15,7 @@ microvm: $(MICROVM_PROGRAMS) ## Build build/microvm: a folder and an initramfs f
 $(MICROVM)/obj/tasktrail: $(BUILD)/obj/userspace/cli/main_thin.o
 $(MICROVM)/obj/tasktrail-full: $(BUILD)/obj/userspace/cli/main_full.o
 $(MICROVM)/obj/tasktrail-gateway: $(BUILD)/obj/userspace/gateway/main.o
+$(MICROVM)/obj/tasktrail-unpack: $(BUILD)/obj/userspace/task/main_unpack.o
 # Unlike a RUNPATH, an RPATH also serves the libraries' own libraries.
 $(MICROVM_PROGRAMS): $(BUILD)/obj/libtasktrail.a
 	@mkdir -p $(@D)

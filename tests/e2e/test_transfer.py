@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import PYTHON, select, wait_for
+from harness import select, wait_for
 
 TOKEN = "ghp_" + "Zq7" * 12
 CARD = "4111 1111 1111 1111"
@@ -46,7 +46,9 @@ def test_files_go_in_and_come_out(trail, place, has_workdir):
     (place / "data/a.csv").write_text("1,2\n")
     (place / "data/a.csv").chmod(0o400)
     (place / "data/link").symlink_to("a.csv")
-    script = b'#!/bin/sh -e\necho 3 >>data/a.csv\nrmdir data/empty\ncp -r data "$TASKTRAIL_OUT"\n'
+    script = b"#!/bin/sh -e\necho 3 >>data/a.csv\nrmdir data/empty\n"
+    script += b"mv data/link data/moved\ncmp data/moved data/a.csv\nrm data/moved\n"
+    script += b'cp -r data "$TASKTRAIL_OUT"\n'
     (place / "tool").write_bytes(script)
     (place / "tool").chmod(0o4755)
     (place / "work").mkdir()
@@ -55,12 +57,13 @@ def test_files_go_in_and_come_out(trail, place, has_workdir):
     task = trail.run("./tool", flags=flags, workdir=has_workdir and "work", cwd=place)
     assert task.one(kind="task_start")["inputs"] == [
         {"path": "data/a.csv", "sha256": sha(b"1,2\n"), "size": 4},
+        {"path": "data/link", "sha256": sha(b"a.csv"), "size": 5, "note": "a symbolic link"},
         {"path": "tool", "sha256": sha(script), "size": len(script), "executable": True},
     ]
     assert task.end["outputs"] == [{"path": "data/a.csv", "sha256": sha(b"1,2\n3\n"), "size": 6}]
     assert (place / "new/out/data/a.csv").read_text() == "1,2\n3\n"
     assert (place / "data/a.csv").read_text() == "1,2\n"
-    assert "data/link: it is a link" in task.stderr and not task.select(kind="blob")
+    assert task.stderr == "" and not task.select(kind="blob")
     if has_workdir:
         copy = (place / "work/tool").stat()
         assert (copy.st_uid, copy.st_mode & 0o7777) == (1234, 0o755)
@@ -110,6 +113,39 @@ def test_an_earlier_task_cannot_redirect_a_path(trail, place, flag, rest):
     assert "work/data is a link" in done.stderr
     task = trail.run(*command, flags=[flag, f"work/../aside/{rest}"], cwd=place)
     assert task.stdout == "host" if flag == "--in" else (place / "aside" / rest / "b").exists()
+
+
+def test_links_that_stay_inside_an_input_show_the_same(trail, place):
+    data = place / "data"
+    (data / "sub").mkdir(parents=True)
+    (data / "v2").write_text("2")
+    links = {"plain": "v2", "sub/up": "../v2", "sub/absolute": data / "v2", "chain": "sub/absolute"}
+    links |= {"round": "../data/v2", "folder": "sub", "sub/top": data, "gone": "no", "loop": "loop"}
+    for name, target in links.items():
+        (data / name).symlink_to(target)
+    script = "cat plain sub/up sub/absolute chain round folder/up sub/top/v2; readlink gone loop"
+    policy = {"record": {"inputs": "content"}}
+    task = trail.run("sh", "-ec", script, flags=["--in", f"{data}/."], policy=policy)
+    assert (task.stdout, task.stderr) == ("2222222no\nloop\n", "")
+    inputs = task.one(kind="task_start")["inputs"]
+    assert {f["path"] for f in inputs if f.get("note") == "a symbolic link"} == set(links)
+    assert task.stdout in trail.cli("rerun", task.id).stderr
+    (place / "work").mkdir()
+    for _ in range(2):
+        trail.run("cat", "data/chain", flags=["--in", data], workdir=place / "work")
+
+
+@pytest.mark.parametrize("target", ["../aside", "/etc/passwd", "/no/such", "sub/../../aside", None])
+def test_an_input_is_whole_or_refused(trail, place, target):
+    (place / "data/sub").mkdir(parents=True)
+    (place / "aside").write_text("host")
+    odd = place / "data/odd"
+    odd.symlink_to(target) if target else os.mkfifo(odd)
+    flags = ["--in", place / "data"]
+    refused = trail.run("echo", "ran", flags=flags, code=125)
+    assert refused.stdout == "" and f"{odd} is a {'link' if target else 'socket'}" in refused.stderr
+    task = trail.run("ls", "data", flags=flags, policy={"files": {"deny": ["**/odd"]}})
+    assert task.stdout == "sub\n" and f"leaves out {odd} (files.deny" in task.stderr
 
 
 @pytest.mark.parametrize("changed", ["new", "longer", ""])
@@ -354,11 +390,6 @@ def test_a_detached_task(trail, place):
     trail.cli(*words, cwd=place)
     (end,) = wait_for(lambda: select(trail.events(task), kind="task_end"), "the task's end")
     assert causes(end) == {"a": None} and (place / "out/a").read_text() == "1"
-
-
-def test_uncollected_outputs_are_mentioned(trail):
-    script = "import os; open(os.environ['TASKTRAIL_OUT'] + '/a', 'w')"
-    assert "--out DIR would collect them" in trail.run(PYTHON, "-c", script).stderr
 
 
 def test_the_views_show_them(trail, place):

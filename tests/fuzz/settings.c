@@ -33,6 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(*settings->kafka.prefix && settings->dns_upstreams[0] && settings->dns_min_ttl_seconds);
     REQUIRE(!settings->max_size ||
             (settings->max_size >= 1 << 20 && settings->max_size <= INT64_MAX));
+    REQUIRE(settings->quarantine.keep_ns && settings->quarantine.max_size >= 1 << 20 &&
+            settings->quarantine.max_task >= 1 << 20);
     for (char **text = settings->dns_upstreams; *text; text++)
         REQUIRE(address_parse_endpoint(*text, 0, &upstream) == 0 && upstream.port);
     for (char **property = settings->kafka.properties; property && *property; property++)

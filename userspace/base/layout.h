@@ -12,6 +12,7 @@
 #define STATE_PINS "bpf"
 #define STATE_ACTIONS "actions"
 #define STATE_HOLD "hold"
+#define STATE_QUARANTINE "quarantine"
 #define STATE_SETTINGS "config.yaml"
 #define SYSTEM_SETTINGS_DIR "/etc/tasktrail"
 
@@ -37,6 +38,7 @@
 /* Neither Debian nor systemd hands these out. */
 #define TASK_DEFAULT_UID 60700
 #define GATEWAY_UID 60701
+#define UNPACKER_UID 60702
 
 /* The descriptor on which a gateway talks to its supervisor. */
 #define GATEWAY_CHANNEL_FD 3

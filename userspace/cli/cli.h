@@ -83,6 +83,7 @@ int cmd_log(int argc, char **argv);
 int cmd_mcp(int argc, char **argv);
 int cmd_mcp_outside(int argc, char **argv);
 int cmd_oci_hook(int argc, char **argv);
+int cmd_outputs(int argc, char **argv);
 int cmd_policy(int argc, char **argv);
 int cmd_replay(int argc, char **argv);
 int cmd_rerun(int argc, char **argv);

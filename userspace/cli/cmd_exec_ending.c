@@ -5,6 +5,7 @@
 #include "userspace/cli/summary.h"
 #include "userspace/store/reader.h"
 #include "userspace/task/command.h"
+#include "userspace/task/quarantine_removal.h"
 #include "userspace/task/transfer.h"
 
 struct ending {
@@ -42,6 +43,14 @@ static int report_outputs(const Tt__TaskEnd *end)
     return has_failed ? EXIT_OWN_FAILURE : count ? EXIT_WITHHELD : EXIT_OK;
 }
 
+static void report_quarantine(const char *task)
+{
+    AUTO_CLOSE int fd = quarantine_open_task(state_dir(), task);
+
+    if (fd >= 0)
+        report("`tasktrail outputs %s` lists what the task has in quarantine", task);
+}
+
 static int on_end(void *context, const struct reader_event *read, struct error *err)
 {
     struct ending *ending = context;
@@ -50,6 +59,8 @@ static int on_end(void *context, const struct reader_event *read, struct error *
     int for_outputs = ending->names_outputs ? report_outputs(end) : EXIT_OK;
 
     (void)err;
+    if (ending->names_outputs)
+        report_quarantine(read->stream->task);
     ending->is_found = true;
     ending->code = for_reason ?: for_outputs;
     return 1;

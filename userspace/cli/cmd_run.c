@@ -34,8 +34,10 @@ static const struct cli_syntax syntax = {
         "  --in PATH       Copy a file or folder into the working folder; may be repeated\n"
         "  --out DIR       Afterwards, check the files in $TASKTRAIL_OUT and copy them to DIR\n"
         "  --uid N         The user that the command runs as; never root\n"
-        "  --detach        Print the task's ID and return once it runs; its output is dropped.\n"
+        "  --detach        Print the task's ID and return once it runs; `outputs` has its output.\n"
         "                  Without COMMAND the task waits for `tasktrail exec`\n"
+        "\n"
+        "Outputs that are withheld, or that no --out asks for, wait for `tasktrail outputs`.\n"
         "\n"
         "Exits with the command's code, 128+N for signal N, 123 where it succeeded but outputs\n"
         "were withheld, 124 at the time limit, never 0 at another limit, 125 for tasktrail's\n"
@@ -98,7 +100,7 @@ static int take_option(struct run *run, struct transfer_order *files, char **inp
 static int load_and_run(struct run *run, const struct transfer_order *files,
                         run_with_files *with_files, struct error *err)
 {
-    static struct porter no_porter = {.fetch = transfer_report_left};
+    static struct leftovers leftovers = LEFTOVERS_INIT;
     CLEANUP(policy_freep) struct policy *policy = NULL;
     int r;
 
@@ -108,7 +110,7 @@ static int load_and_run(struct run *run, const struct transfer_order *files,
         return r;
     if (with_files)
         return with_files(run, files, policy, err);
-    run->order.task.porter = &no_porter;
+    run->order.task.porter = &leftovers.porter;
     return run_task(run, policy, err);
 }
 

@@ -27,6 +27,7 @@ static const struct cli_command commands[] = {
     {"why", cmd_why},
     {"alert", cmd_alert},
     {"run", cmd_run_with_files},
+    {"outputs", cmd_outputs},
     {"freeze", cmd_freeze},
     {"thaw", cmd_thaw},
     {"kill", cmd_kill},

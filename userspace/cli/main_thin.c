@@ -19,6 +19,7 @@ static const char help[] =
     "Tasks\n"
     "  run        Run a command as one task in a fresh sandbox\n"
     "  exec       Run one more command in a live task, or end it\n"
+    "  outputs    List or release a task's outputs that are in quarantine\n"
     "  attach     Make a task of someone else's cgroup\n"
     "  detach     End an attached task, and let its processes run on\n"
     "  oci-hook   Make a task of each container, as its runtime's hook\n"

@@ -9,6 +9,7 @@
 #include "userspace/base/walk.h"
 #include "userspace/cli/rerun.h"
 #include "userspace/policy/strings.h"
+#include "userspace/task/transfer_folder.h"
 
 /* A small record can name one content any number of times. */
 #define MAX_STAGED_BYTES (1ULL << 30)
@@ -35,17 +36,18 @@ static ProtobufCBinaryData first_name(ProtobufCBinaryData path)
     return slash ? bytes_of(path.data, slash - path.data) : path;
 }
 
-/* Only this process writes beneath `stage_fd`, and it makes no links. */
-static int write_input(int stage_fd, char *path, const Tt__File *file, const struct buf *content)
+/* A link that leads out of the stage is refused when the stage is gathered. */
+static int write_input(int stage_fd, const char *path, const Tt__File *file,
+                       const struct buf *content)
 {
+    AUTO_CLOSE int folder_fd = place_open_parent(stage_fd, path, NULL);
+    const char *name = place_name(path);
     struct file_digest digest;
 
-    for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
-        *slash = '\0';
-        mkdirat(stage_fd, path, 0755);
-    }
+    if (folder_fd < 0)
+        return folder_fd;
 
-    AUTO_CLOSE int fd = openat(stage_fd, path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+    AUTO_CLOSE int fd = openat(folder_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
                                file->executable ? 0755 : 0644);
     if (fd < 0)
         return -errno;
@@ -53,8 +55,12 @@ static int write_input(int stage_fd, char *path, const Tt__File *file, const str
     int r = io_write_all(fd, content->data, content->size) ?: digest_file(fd, UINT64_MAX, &digest);
     if (r == 0 && strcmp(digest.sha256, file->sha256) != 0)
         r = -EBADMSG;
-    if (r < 0)
-        unlinkat(stage_fd, path, 0);
+
+    bool is_link = strcmp(file->note, TRANSFER_LINK_NOTE) == 0;
+    if (r < 0 || is_link)
+        unlinkat(folder_fd, name, 0);
+    if (r == 0 && is_link && symlinkat(content->data ?: "", folder_fd, name) < 0)
+        r = -errno;
     return r;
 }
 

@@ -21,6 +21,8 @@ enum {
     /* Kafka's limit for a topic is 249, with the layer's name. */
     MAX_PREFIX_SIZE = 200,
     MIN_JOURNAL_SIZE = 1 << 20,
+    MIN_QUARANTINE_SIZE = 1 << 20,
+    MAX_QUARANTINE_SECONDS = 10 * 365 * 86400,
     MAX_RESOLV_CONF_SIZE = 1 << 20,
     /* Connection pools and the JVM keep an address far beyond a TTL of a minute. */
     DEFAULT_MIN_TTL_SECONDS = 3600,
@@ -285,6 +287,41 @@ static int read_journal(const struct field *field)
     return field_read_keys(field, keys);
 }
 
+static int read_quarantine_size(const struct field *field, uint64_t *size)
+{
+    int r = field_read_size(field, size);
+
+    return r == 0 && *size < MIN_QUARANTINE_SIZE ? field_fail(field, "expected 1MiB at least") : r;
+}
+
+static int read_quarantine_max_size(const struct field *field)
+{
+    return read_quarantine_size(field, &((struct settings *)field->target)->quarantine.max_size);
+}
+
+static int read_quarantine_max_task(const struct field *field)
+{
+    return read_quarantine_size(field, &((struct settings *)field->target)->quarantine.max_task);
+}
+
+static int read_quarantine_keep(const struct field *field)
+{
+    return read_length(field, MAX_QUARANTINE_SECONDS, "10y, such as 12h or 30d",
+                       &((struct settings *)field->target)->quarantine.keep_ns);
+}
+
+static int read_quarantine(const struct field *field)
+{
+    static const struct field_key keys[] = {
+        {"keep", read_quarantine_keep, 0},
+        {"max_size", read_quarantine_max_size, 0},
+        {"max_task", read_quarantine_max_task, 0},
+        {0},
+    };
+
+    return field_read_keys(field, keys);
+}
+
 static int read_metrics(const struct field *field)
 {
     struct settings *settings = field->target;
@@ -316,6 +353,7 @@ static const struct field_key sections[] = {
     {"dns", read_dns, 0},
     {"cgroup_parent", read_cgroup_parent, 0},
     {"journal", read_journal, 0},
+    {"quarantine", read_quarantine, 0},
     {"metrics", read_metrics, 0},
     {0},
 };
@@ -385,6 +423,7 @@ int settings_load(const char *state_dir, struct settings **out, struct error *er
 
     if (!settings || choose_file(state_dir, settings) < 0)
         return error_sys(err, ENOMEM, "cannot read the settings");
+    settings->quarantine = (struct quarantine_settings)QUARANTINE_DEFAULTS;
 
     int r = settings->file ? field_read_file(settings->file, sections, settings, err) : 0;
     if (r < 0)

@@ -19,6 +19,16 @@ struct kafka_settings {
     uint32_t wait_ms;
 };
 
+struct quarantine_settings {
+    /* In bytes: of all tasks, and of one. */
+    uint64_t max_size, max_task;
+    uint64_t keep_ns;
+};
+#define QUARANTINE_DEFAULTS                                \
+    {                                                      \
+        4ULL << 30, 1ULL << 30, 14 * 86400 * 1000000000ULL \
+    }
+
 struct settings {
     /* Null where there is none. */
     char *file;
@@ -36,6 +46,7 @@ struct settings {
     /* The journal's limits; 0 for none. */
     uint64_t keep_ns;
     uint64_t max_size;
+    struct quarantine_settings quarantine;
     /* Where Prometheus is served; port 0 for nowhere. */
     struct tt_destination metrics;
 };

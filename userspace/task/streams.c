@@ -53,7 +53,7 @@ bool streams_have_terminal(const struct streams *streams)
 int streams_open(struct streams *streams, uid_t uid, gid_t gid, struct error *err)
 {
     /* One pipe for both keeps their order. */
-    bool is_joined = streams->is_detached || is_same_file(STDOUT_FILENO, STDERR_FILENO);
+    bool is_joined = !streams->is_detached && is_same_file(STDOUT_FILENO, STDERR_FILENO);
     pid_t foreground = tcgetpgrp(STDIN_FILENO);
 
     streams->uid = uid;
@@ -154,8 +154,12 @@ static bool await_output(const struct stream *stream, int *left)
     return *left > 0 && poll(fds, 1, 0) > 0;
 }
 
-static int pass_on(const struct stream *stream, const void *data, size_t size)
+static int pass_on(struct stream *stream, const void *data, size_t size)
 {
+    if (stream->kept.quarantine) {
+        quarantine_append(&stream->kept, data, size);
+        return 0;
+    }
     if (stream->is_filtered)
         return terminal_write(stream->to_fd, data, size);
     return io_write_all(stream->to_fd, data, size);
@@ -187,7 +191,16 @@ static void *copy(void *context)
     if (stream->lost_output)
         report("cannot pass on the task's output: %s", strerror(-r));
     cleanup_close(&stream->own_fd);
+    cleanup_close(&stream->kept.fd);
     return NULL;
+}
+
+void streams_divert(struct streams *streams, struct quarantine *quarantine)
+{
+    streams->stream[STDOUT_FILENO].kept =
+        (struct quarantine_stream){quarantine, "stdout", .fd = -1};
+    streams->stream[STDERR_FILENO].kept =
+        (struct quarantine_stream){quarantine, "stderr", .fd = -1};
 }
 
 int streams_start(struct streams *streams, struct error *err)

@@ -10,6 +10,7 @@
 #include <termios.h>
 
 #include "userspace/base/error.h"
+#include "userspace/task/quarantine.h"
 
 #define STREAM_COUNT 3
 
@@ -24,6 +25,8 @@ struct stream {
     int cut_fd;
     /* `to_fd` is a terminal of the caller's. */
     bool is_filtered;
+    /* It takes the place of `to_fd`, unless its `quarantine` is null. */
+    struct quarantine_stream kept;
     bool is_copying;
     bool lost_output;
     pthread_t thread;
@@ -36,7 +39,7 @@ struct streams {
     bool is_raw;
     struct termios modes;
     int master_fd;
-    /* Standard error stays tasktrail's own, and all of the task's output goes to the other. */
+    /* Standard error stays tasktrail's own, and the task's output waits for streams_divert(). */
     bool is_detached;
     uid_t uid;
     gid_t gid;
@@ -63,6 +66,9 @@ int streams_gather(struct streams *streams, int terminals_fd, int fds[STREAM_COU
 /* The same in the sandbox, where they become descriptors 0 to 2. */
 int streams_enter(struct streams *streams, int terminals_fd, struct error *err);
 
+/* Before streams_start(): the task's output and error go to the quarantine. */
+void streams_divert(struct streams *streams, struct quarantine *quarantine);
+
 /* In the supervisor again, with the sandbox's `master_fd`. */
 int streams_start(struct streams *streams, struct error *err);
 void streams_resize(const struct streams *streams);
@@ -75,9 +81,9 @@ void streams_close(struct streams *streams);
 /* After streams_close(): whether some output could not be written, which has been reported. */
 bool streams_lost_output(const struct streams *streams);
 
-#define STREAM_INIT                 \
-    {                               \
-        .task_fd = -1, .own_fd = -1 \
+#define STREAM_INIT                                \
+    {                                              \
+        .task_fd = -1, .own_fd = -1, .kept.fd = -1 \
     }
 #define STREAMS_INIT                                                                           \
     {                                                                                          \

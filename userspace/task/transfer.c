@@ -20,7 +20,7 @@ static int bring(struct porter *porter, struct watch *watch, const struct plan *
 
     if (transfer->out && (transfer->out_fd = mount_resolve(AT_FDCWD, transfer->out)) < 0)
         return error_sys(err, transfer->out_fd, "--out %s", transfer->out);
-    return inputs_bring(transfer, watch, plan, err);
+    return leftovers_bring(porter, watch, plan, err) ?: inputs_bring(transfer, watch, plan, err);
 }
 
 static int fetch(struct porter *porter, struct watch *watch, struct error *err)
@@ -31,7 +31,7 @@ static int fetch(struct porter *porter, struct watch *watch, struct error *err)
 static int prepare_out(struct transfer *transfer, const char *given, struct error *err)
 {
     struct given path;
-    int r = given_resolve(given, true, &path, err);
+    int r = given_resolve("--out", given, true, &path, err);
 
     if (r < 0)
         return r;
@@ -51,7 +51,8 @@ int transfer_new(const struct transfer_order *order, const struct policy *policy
 
     if (!transfer)
         return error_sys(err, ENOMEM, "cannot prepare the task's files");
-    transfer->porter = (struct porter){describe, bring, collects ? fetch : transfer_report_left};
+    transfer->leftovers =
+        (struct leftovers){{describe, bring, collects ? fetch : leftovers_fetch}, QUARANTINE_INIT};
     transfer->policy = policy;
     transfer->out_fd = -1;
     if ((r = inputs_gather(transfer, order, err)) < 0 ||
@@ -68,6 +69,7 @@ void transfer_free(struct transfer *transfer)
     if (!transfer)
         return;
     inputs_free(transfer);
+    quarantine_close(&transfer->leftovers.quarantine);
     file_list_free(&transfer->outputs);
     searcher_free(transfer->searcher);
     cleanup_close(&transfer->out_fd);
@@ -77,7 +79,7 @@ void transfer_free(struct transfer *transfer)
 
 struct porter *transfer_porter(struct transfer *transfer)
 {
-    return &transfer->porter;
+    return &transfer->leftovers.porter;
 }
 
 size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files)

@@ -3,6 +3,9 @@
 
 #include "userspace/task/supervisor.h"
 
+/* The note of an input that is a symbolic link. Its content is the link's text. */
+#define TRANSFER_LINK_NOTE "a symbolic link"
+
 struct transfer_order {
     /* Each arrives in the working folder under its last name; of `DIR/.` the content does. */
     char *const *inputs;

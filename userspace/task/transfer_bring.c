@@ -7,7 +7,6 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/base/layout.h"
-#include "userspace/base/walk.h"
 #include "userspace/store/pieces.h"
 #include "userspace/task/mount.h"
 #include "userspace/task/transfer_parts.h"
@@ -64,6 +63,29 @@ static int send_content(struct uplink *uplink, const Tt__File *file, const struc
     return 0;
 }
 
+/* A link with the same text is used as it is. */
+static int place_link(int folder_fd, const struct input *input)
+{
+    const char *name = place_name(input->path);
+    char there[PATH_MAX] = "";
+
+    if (symlinkat(input->target, folder_fd, name) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return -errno;
+    return readlinkat(folder_fd, name, there, sizeof(there) - 1) > 0 &&
+                   strcmp(there, input->target) == 0
+               ? 1
+               : -EEXIST;
+}
+
+static int place_file(int folder_fd, const struct input *input, const struct copy *copy)
+{
+    int r = place_copy(folder_fd, place_name(input->path), copy);
+
+    return r == -EEXIST && place_holds(folder_fd, place_name(input->path), input->file) ? 1 : r;
+}
+
 /* What is made belongs to the task, also through a mount that maps it to the folder's owner. */
 static int place_as_task(int workdir_fd, const struct plan *plan, const struct input *input,
                          const struct copy *copy)
@@ -77,9 +99,9 @@ static int place_as_task(int workdir_fd, const struct plan *plan, const struct i
     buf_printf(&path, "%s%s", input->path, input->file ? "" : "/");
 
     AUTO_CLOSE int fd = path.failed ? -ENOMEM : place_open_parent(workdir_fd, path.data, NULL);
-    int r = fd < 0 ? fd : input->file ? place_copy(fd, place_name(input->path), copy) : 0;
-    if (r == -EEXIST && place_holds(fd, place_name(input->path), input->file))
-        r = 1;
+    int r = fd < 0 ? fd : 0;
+    if (r == 0 && input->file)
+        r = input->target ? place_link(fd, input) : place_file(fd, input, copy);
     umask(mask);
     setfsuid(uid);
     setfsgid(gid);
@@ -124,8 +146,7 @@ static int bring_one(const struct bringing *bringing, const struct input *input)
         return place_as_task(bringing->workdir_fd, bringing->plan, input, NULL);
 
     CLEANUP(buf_free) struct buf content = {0};
-    AUTO_CLOSE int place_fd = mount_resolve(AT_FDCWD, input->source);
-    AUTO_CLOSE int fd = place_fd < 0 ? place_fd : walk_reopen(place_fd);
+    AUTO_CLOSE int fd = input_open(input);
     /* A private file stays private in a working folder that others can see. */
     struct copy copy = {fd, input->file, (input->mode & 0755) | 0600, NULL};
     int r = fd < 0 ? fd : place_as_task(bringing->workdir_fd, bringing->plan, input, &copy);

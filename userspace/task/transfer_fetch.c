@@ -1,5 +1,6 @@
 /* Judging and collecting the outputs. No process of the task is left to change them. */
 #include <inttypes.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -19,8 +20,11 @@
 struct fetching {
     struct transfer *transfer;
     struct owner owner;
+    struct unpacker unpacker;
     uint64_t hole_bytes;
     size_t withheld_count;
+    /* The paths that --out has got, for tsearch(). */
+    void *delivered;
     /* The first failure of our own. */
     int problem;
 };
@@ -103,6 +107,19 @@ static bool judge_size(struct fetching *fetching, struct output *output)
     return true;
 }
 
+/* A policy that searches for nothing needs no file to be readable. */
+static bool judge_inside(struct fetching *fetching, struct output *output, int fd)
+{
+    const struct transfer_rules *rules = &fetching->transfer->policy->transfer;
+
+    if (rules->unscanned == SCAN_ALL && !(rules->patterns && *rules->patterns))
+        return true;
+
+    struct unpacker_verdict verdict =
+        unpacker_search(&fetching->unpacker, fetching->transfer->searcher, fd, output->file.size);
+    return !verdict.cause || withhold(output, verdict.cause, "%s", verdict.note);
+}
+
 static bool judge_content(struct fetching *fetching, struct output *output, int fd)
 {
     const struct transfer_rules *rules = &fetching->transfer->policy->transfer;
@@ -128,7 +145,7 @@ static bool judge_content(struct fetching *fetching, struct output *output, int 
         return withhold(output, finding.cause, "line %" PRIu64 " holds %s%s%s%s", finding.line,
                         finding.words, finding.shape ? " (" : "", finding.shape ?: "",
                         finding.shape ? ")" : "");
-    return true;
+    return judge_inside(fetching, output, fd);
 }
 
 /* What is there stays as it is, and the task's work is not lost either. */
@@ -147,6 +164,15 @@ static int copy_beside(struct output *output, int folder_fd, const struct copy *
     return r;
 }
 
+/* Without memory for that, the output is in the quarantine as well. */
+static void note_delivered(struct fetching *fetching, const char *path)
+{
+    char *copy = strdup(path);
+
+    if (copy && !tsearch(copy, &fetching->delivered, leftovers_compare))
+        free(copy);
+}
+
 static void deliver(struct fetching *fetching, struct output *output, int fd)
 {
     const struct walk_entry *entry = output->entry;
@@ -163,6 +189,8 @@ static void deliver(struct fetching *fetching, struct output *output, int fd)
         withhold(output, "exists", "--out has a link or a file in place of its folder");
     else if (r < 0)
         fail(fetching, output, r);
+    else
+        note_delivered(fetching, entry->path);
 }
 
 static void collect(struct fetching *fetching, struct output *output)
@@ -247,10 +275,13 @@ int outputs_fetch(struct transfer *transfer, struct watch *watch, struct error *
         fetching.owner = (struct owner){st.st_uid, st.st_gid};
 
     int r = walk_outputs(&fetching, watch) ?: fetching.problem;
+    unpacker_stop(&fetching.unpacker);
     watch->end.outputs = transfer->outputs.files;
     watch->end.n_outputs = transfer->outputs.count;
     if (fetching.withheld_count > TRANSFER_MAX_REPORTS)
         report("withheld %zu outputs in all, which the task's task_end event names",
                fetching.withheld_count);
+    leftovers_keep(&transfer->leftovers, watch, fetching.delivered);
+    tdestroy(fetching.delivered, free);
     return r < 0 ? error_sys(err, r, "cannot collect all of the task's outputs") : 0;
 }

@@ -18,6 +18,7 @@ struct gathering {
     struct transfer *transfer;
     /* Null unless contents are kept. */
     struct searcher *searcher;
+    struct unpacker unpacker;
     uint64_t kept_bytes;
     /* Of the folder that is being walked. The name is empty for `DIR/.`. */
     const char *source, *name;
@@ -25,25 +26,26 @@ struct gathering {
     bool has_words;
 };
 
-static void decide_keeping(struct gathering *gathering, bool fits, Tt__File *file)
+static void decide_keeping(struct gathering *gathering, bool fits, int fd, Tt__File *file)
 {
-    struct finding finding = searcher_finish(gathering->searcher);
+    const char *cause = searcher_finish(gathering->searcher).cause;
 
-    file->kept = fits && !finding.cause;
+    if (fits && !cause)
+        cause = unpacker_search(&gathering->unpacker, gathering->searcher, fd, file->size).cause;
+    file->kept = fits && !cause;
     if (file->kept) {
         gathering->kept_bytes += file->size;
         return;
     }
-    file->note = !fits           ? "not kept: a record keeps 8 MiB of a file, and 64 MiB in all"
-                 : finding.shape ? "not kept: it holds a secret"
-                                 : "not kept: it cannot be searched for secrets";
+    file->note = !fits ? "not kept: a record keeps 8 MiB of a file, and 64 MiB in all"
+                 : strcmp(cause, "secret") == 0 ? "not kept: it holds a secret"
+                                                : "not kept: it cannot be searched for secrets";
 }
 
 static int hash_input(struct gathering *gathering, struct input *input)
 {
     struct file_list *list = &gathering->transfer->input_list;
-    AUTO_CLOSE int place_fd = mount_resolve(AT_FDCWD, input->source);
-    AUTO_CLOSE int fd = place_fd < 0 ? place_fd : walk_reopen(place_fd);
+    AUTO_CLOSE int fd = input_open(input);
     Tt__File file = TT__FILE__INIT;
     struct file_digest digest;
     struct stat st;
@@ -62,9 +64,11 @@ static int hash_input(struct gathering *gathering, struct input *input)
     file.path = bytes_of_text(input->path);
     file.sha256 = digest.sha256;
     file.size = digest.size;
-    file.executable = input->mode & S_IXUSR;
+    file.executable = !input->target && (input->mode & S_IXUSR);
     if (gathering->searcher)
-        decide_keeping(gathering, fits, &file);
+        decide_keeping(gathering, fits, fd, &file);
+    if (input->target)
+        file.note = TRANSFER_LINK_NOTE;
     if (file_list_add(list, &file) < 0)
         return error_sys(gathering->err, ENOMEM, "--in %s", input->source);
     input->file = list->files[list->count - 1];
@@ -104,13 +108,19 @@ static int add_input(struct gathering *gathering, const char *rest, mode_t mode)
     if (rival)
         return error_set(gathering->err, EEXIST, "--in: %s and %s would both be %s", rival->source,
                          input->source, input->path);
-    return S_ISDIR(mode) ? 0 : hash_input(gathering, input);
+
+    int r = S_ISLNK(mode) ? input_read_link(input, gathering->source, rest) : 0;
+    if (r < 0)
+        return error_sys(gathering->err, r, "--in %s", input->source);
+    if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode))
+        input->refusal = "is a socket, FIFO or device, which cannot be copied. Remove it, deny it "
+                         "in the policy, or use --workdir";
+    return S_ISDIR(mode) || input->refusal ? 0 : hash_input(gathering, input);
 }
 
 static int visit(const struct walk_entry *entry, void *context)
 {
     struct gathering *gathering = context;
-    mode_t mode = entry->st.st_mode;
     int r = 0;
 
     if (entry->problem == EXDEV || entry->problem == ELOOP)
@@ -120,11 +130,8 @@ static int visit(const struct walk_entry *entry, void *context)
                                               : "is too many folders deep");
     else if (entry->problem)
         r = error_sys(gathering->err, entry->problem, "--in %s/%s", gathering->source, entry->path);
-    else if (S_ISREG(mode) || S_ISDIR(mode))
-        r = add_input(gathering, entry->path, mode);
     else
-        report("warning: --in leaves out %s/%s: it is %s", gathering->source, entry->path,
-               S_ISLNK(mode) ? "a link" : "not a regular file");
+        r = add_input(gathering, entry->path, entry->st.st_mode);
     gathering->has_words = r < 0;
     return r;
 }
@@ -146,7 +153,7 @@ static int gather_path(struct gathering *gathering, const char *given)
 {
     AUTO_FREE char *path = strdup(given);
     struct given found;
-    int r = given_resolve(given, false, &found, gathering->err);
+    int r = given_resolve("--in", given, false, &found, gathering->err);
 
     if (r < 0 || !path)
         return r ?: error_sys(gathering->err, ENOMEM, "--in %s", given);
@@ -179,6 +186,7 @@ int inputs_gather(struct transfer *transfer, const struct transfer_order *order,
 
     for (size_t i = 0; r == 0 && i < order->input_count; i++)
         r = gather_path(&gathering, order->inputs[i]);
+    unpacker_stop(&gathering.unpacker);
     return r;
 }
 
@@ -189,6 +197,7 @@ void inputs_free(struct transfer *transfer)
         transfer->inputs = input->next;
         free(input->source);
         free(input->path);
+        free(input->target);
         free(input);
     }
     file_list_free(&transfer->input_list);
@@ -243,10 +252,12 @@ static int admit(struct transfer *transfer, struct error *err)
         input->is_left_out = denial;
         if (denial && !(left_out && path_is_within(input->source, left_out)))
             report("warning: --in leaves out %s (%s)", left_out = input->source, denial);
+        if (!denial && input->refusal)
+            return error_set(err, EINVAL, "--in: %s %s", input->source, input->refusal);
         if (denial || !input->file)
             continue;
         transfer->admitted[count++] = input->file;
-        if (*input->file->note)
+        if (*input->file->note && !input->target)
             report("warning: the content of the input %s is %s", input->path, input->file->note);
     }
     return inputs_fit(transfer, err);

@@ -1,10 +1,30 @@
-/* For a task whose outputs nobody collects. The thin executable may call this. */
+/* What a task leaves that is not handed over goes to the quarantine. The thin executable may call
+ * this. */
 #pragma once
 
+#include "userspace/task/quarantine.h"
 #include "userspace/task/supervisor.h"
 
-/* A porter's `fetch` that says so where something is left in $TASKTRAIL_OUT. */
-int transfer_report_left(struct porter *porter, struct watch *watch, struct error *err);
+/* As LEFTOVERS_INIT makes it, it is the porter of a task that has neither --in nor --out. */
+struct leftovers {
+    struct porter porter;
+    struct quarantine quarantine;
+};
+#define LEFTOVERS_INIT                                                         \
+    {                                                                          \
+        {.bring = leftovers_bring, .fetch = leftovers_fetch}, QUARANTINE_INIT, \
+    }
+
+/* Leads a detached command's output to the quarantine. */
+int leftovers_bring(struct porter *porter, struct watch *watch, const struct plan *plan,
+                    struct error *err);
+
+/* Keeps all of $TASKTRAIL_OUT, and says so. */
+int leftovers_fetch(struct porter *porter, struct watch *watch, struct error *err);
+
+/* The same, but for the paths in `delivered`, a tree of tsearch() and leftovers_compare(). */
+void leftovers_keep(struct leftovers *leftovers, struct watch *watch, void *delivered);
+int leftovers_compare(const void *a, const void *b);
 
 /* Returns the task's $TASKTRAIL_OUT, as an O_PATH descriptor. */
 int transfer_open_outputs(const struct watch *watch);

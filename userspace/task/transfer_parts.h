@@ -8,6 +8,9 @@
 #include "collectors/redact/search.h"
 #include "userspace/base/digest.h"
 #include "userspace/task/transfer.h"
+#include "userspace/task/transfer_folder.h"
+#include "userspace/task/transfer_left.h"
+#include "userspace/task/unpacker.h"
 
 /* A list must fit one event, beside a policy or the programs that ran. */
 #define LIST_MAX_BYTES (384U << 10)
@@ -34,7 +37,11 @@ struct input {
     /* In the working folder. */
     char *path;
     mode_t mode;
-    /* Null for a folder. It belongs to the list. */
+    /* Of a symbolic link: what its copy says. That text stands for its content. */
+    char *target;
+    /* Why it cannot be copied, which fails the run unless the policy leaves it out. */
+    const char *refusal;
+    /* Null for a folder, and with a refusal. It belongs to the list. */
     Tt__File *file;
     bool is_left_out;
     struct input *prev, *next;
@@ -42,7 +49,8 @@ struct input {
 };
 
 struct transfer {
-    struct porter porter;
+    /* It begins with the porter. */
+    struct leftovers leftovers;
     const struct policy *policy;
 
     struct input *inputs, *inputs_by_path;
@@ -74,18 +82,9 @@ struct given {
     struct stat st;
 };
 
-/* Resolves the path of --in or --out, and refuses links. For --out it makes missing folders. */
-int given_resolve(const char *given, bool is_out, struct given *out, struct error *err);
-
-/* Where there is none, what is made belongs to its maker. */
-struct owner {
-    uid_t uid;
-    gid_t gid;
-};
-
-/* Opens the folder of a relative path, follows no link, and makes what is missing. */
-int place_open_parent(int top_fd, const char *path, const struct owner *owner);
-const char *place_name(const char *path);
+/* Resolves the path of an option, and refuses links. With `is_out` it makes missing folders. */
+int given_resolve(const char *option, const char *given, bool is_out, struct given *out,
+                  struct error *err);
 
 /* Whether a regular file of this name has the file's content. */
 bool place_holds(int folder_fd, const char *name, const Tt__File *file);
@@ -100,6 +99,11 @@ struct copy {
 
 /* -EEXIST where the name is taken. A failure leaves nothing. */
 int place_copy(int folder_fd, const char *name, const struct copy *copy);
+
+/* Returns a descriptor of the input's content. */
+int input_open(const struct input *input);
+/* Sets `target` or `refusal` for a link at `rest` in the folder `top`. */
+int input_read_link(struct input *input, const char *top, const char *rest);
 
 int inputs_gather(struct transfer *transfer, const struct transfer_order *order, struct error *err);
 void inputs_free(struct transfer *transfer);

@@ -41,9 +41,9 @@ static int name_of(int fd, char real[PATH_MAX])
     return 0;
 }
 
-int given_resolve(const char *given, bool is_out, struct given *out, struct error *err)
+int given_resolve(const char *option, const char *given, bool is_out, struct given *out,
+                  struct error *err)
 {
-    const char *option = is_out ? "--out" : "--in";
     AUTO_FREE char *copy = strdup(given);
     AUTO_CLOSE int fd =
         *given ? step(AT_FDCWD, *given == '/' ? "/" : ".", true, &out->st) : -ENOENT;

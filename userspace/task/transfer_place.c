@@ -42,52 +42,6 @@ void file_list_free(struct file_list *list)
     free(list->files);
 }
 
-const char *place_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}
-
-/* Not every file system has owners, and the content matters more. */
-static void give(int fd, const struct owner *owner)
-{
-    static bool has_warned;
-
-    if (owner && fchown(fd, owner->uid, owner->gid) < 0 && !TAKE_VALUE(has_warned, true))
-        report("warning: the outputs cannot be given to the folder's owner: %s", strerror(errno));
-}
-
-static int enter(int folder_fd, const char *name, const struct owner *owner)
-{
-    bool is_new = mkdirat(folder_fd, name, 0755) == 0;
-
-    if (!is_new && errno != EEXIST)
-        return -errno;
-
-    int fd = openat(folder_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0)
-        return errno == ELOOP ? -ENOTDIR : -errno;
-    give(fd, is_new ? owner : NULL);
-    return fd;
-}
-
-int place_open_parent(int top_fd, const char *path, const struct owner *owner)
-{
-    AUTO_FREE char *copy = strdup(path);
-    AUTO_CLOSE int fd = fcntl(top_fd, F_DUPFD_CLOEXEC, 0);
-
-    if (!copy || fd < 0)
-        return -errno;
-    for (char *rest = copy, *name; fd >= 0 && (name = strsep(&rest, "/"), rest);) {
-        int next = enter(fd, name, owner);
-
-        close(fd);
-        fd = next;
-    }
-    return TAKE_FD(fd);
-}
-
 bool place_holds(int folder_fd, const char *name, const Tt__File *file)
 {
     AUTO_CLOSE int fd = walk_open(folder_fd, name);
@@ -109,7 +63,7 @@ int place_copy(int folder_fd, const char *name, const struct copy *copy)
 
     if (fd < 0)
         return -errno;
-    give(fd, copy->owner);
+    place_give(fd, copy->owner);
 
     int r = digest_file_through(copy->source_fd, copy->file->size, write_piece, &fd, &digest);
     if (r == -EFBIG || (r == 0 && strcmp(digest.sha256, copy->file->sha256) != 0))
