@@ -27,7 +27,8 @@ int main(int argc, char **argv)
     long r, upper = 1L << 32;
 
     /* The kernel ignores the upper half of a call's number. */
-    __asm__ volatile("syscall" : "=a"(r) : "a"(upper | SYS_open), "D"(argv[1]), "S"(0) : "rcx", "r11");
+    __asm__ volatile("syscall" : "=a"(r) : "a"(upper | SYS_open), "D"(argv[1]), "S"(0)
+                     : "rcx", "r11");
     __asm__ volatile("syscall" : "=a"(r) : "a"(upper | SYS_chroot), "D"("/") : "rcx", "r11");
     __asm__ volatile("int $0x80" : "=a"(r) : "a"(20));
     return 0;

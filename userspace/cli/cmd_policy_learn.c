@@ -95,6 +95,13 @@ static void see_allowed(struct lesson *lesson, const Tt__Event *event)
                "it may hold credentials, and stays allowed unless files.deny has it");
 }
 
+static json_t *member(json_t *object, const char *key)
+{
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, json_object());
+    return json_object_get(object, key);
+}
+
 static void see_refusal(struct lesson *lesson, const Tt__Event *event)
 {
     CLEANUP(remedy_free) struct remedy remedy = {0};
