@@ -255,7 +255,7 @@ static void assert_expands(size_t index, const char *expected)
     CLEANUP(buf_free) struct buf joined = {0};
     struct error err;
 
-    assert_int_equal(files_expand(policy, &policy->rules[index], collect, &found, &err), 0);
+    assert_int_equal(files_expand(policy, "", &policy->rules[index], collect, &found, &err), 0);
     if (found)
         qsort(found, strings_count(found), sizeof(char *), compare);
     buf_add_text(&joined, "");
@@ -289,7 +289,7 @@ static void test_expanding(UNUSED void **state)
     assert_expands(3, "");
     assert_expands(4, "/other/.env");
     assert_expands(8, "/work/a/.env");
-    assert_int_equal(files_expand(policy, &policy->rules[0], stop, &calls, &err), 7);
+    assert_int_equal(files_expand(policy, "", &policy->rules[0], stop, &calls, &err), 7);
     assert_int_equal(calls, 1);
 }
 

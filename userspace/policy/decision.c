@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "userspace/policy/path.h"
+#include "userspace/policy/protected.h"
+
 static const struct rule *rule_of(const struct policy *policy, uint16_t number)
 {
     return number && number <= policy->rule_count ? &policy->rules[number - 1] : NULL;
@@ -21,14 +24,37 @@ static bool leaves_private_tmp(const struct decision *decision, const struct pol
            rule->origin == ORIGIN_POLICY && !rule->glob && !policy_path_is_private(rule->path);
 }
 
+static void lift_protection(uint16_t *number, const struct policy *policy, const struct rule *grant)
+{
+    if (has_origin(policy, *number, ORIGIN_PROTECTED) &&
+        protected_is_lifted(rule_of(policy, *number), grant))
+        *number = 0;
+}
+
 void decision_add(struct decision *decision, const struct policy *policy, uint16_t number)
 {
     const struct rule *rule = &policy->rules[number - 1];
+    bool is_protection = rule->origin == ORIGIN_PROTECTED;
+    bool denies = rule->kind == RULE_DENY || rule->kind == RULE_EXEC_DENY;
 
+    lift_protection(&decision->deny, policy, rule);
+    lift_protection(&decision->read_only, policy, rule);
+    /* A restriction that nothing lifts takes the place of a protection. */
+    if (rule_restricts(rule) && !is_protection) {
+        uint16_t *held = denies ? &decision->deny : &decision->read_only;
+
+        *held = has_origin(policy, *held, ORIGIN_PROTECTED) ? 0 : *held;
+    }
+    if (rule->kind == RULE_READ_ONLY && !decision->read_only &&
+        has_origin(policy, decision->deny, ORIGIN_PROTECTED))
+        decision->read_only = number;
     if (decision->deny && rule->origin != ORIGIN_FIXED)
         return;
-    if (rule->kind == RULE_DENY || rule->kind == RULE_EXEC_DENY) {
-        *decision = (struct decision){.deny = number};
+    if (is_protection && denies && protected_is_lifted(rule, rule_of(policy, decision->read)))
+        return;
+    if (denies) {
+        *decision =
+            (struct decision){.deny = number, .read_only = is_protection ? decision->read_only : 0};
         return;
     }
     if (rule_grants(rule))
@@ -49,7 +75,10 @@ void decision_blur(struct decision *decision, const struct policy *policy, bool 
                            &decision->read_only};
 
     for (size_t i = 0; i < ARRAY_SIZE(numbers) - !restrictions; i++) {
-        if (has_origin(policy, *numbers[i], ORIGIN_POLICY))
+        /* The rule that lifts a protection must still be known where that applies. */
+        if (has_origin(policy, *numbers[i], ORIGIN_POLICY) &&
+            (numbers[i] != &decision->read ||
+             !path_is_within(rule_of(policy, *numbers[i])->path, "/etc")))
             *numbers[i] = POLICY_RULE_ONE_OF_MANY;
     }
 }

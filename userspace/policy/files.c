@@ -72,7 +72,7 @@ static int add_path(struct builder *builder, const struct rule *rule)
 {
     struct file_automaton *automaton = builder->automaton;
     uint16_t pin = rule_restricts(rule) ? TT_PINNED : 0;
-    bool is_root = !rule->path[1];
+    bool is_root = !rule->path[1] && !rule_only_lists(rule);
     int state = 0;
 
     if (rule->origin == ORIGIN_FIXED)
@@ -194,8 +194,9 @@ static int link_state(struct builder *builder, unsigned state, const struct glob
 
     for (unsigned i = 0; i < builder->globs->class_count; i++) {
         const struct legacy *legacy = i == automaton->classes['/'] ? beneath : within;
-        uint16_t set = legacy->decision.deny ? GLOB_SET_EMPTY : globs->next[i];
         int next = row_of(automaton, state)[TT_CELL_NEXT + i];
+        /* No glob matters beneath a denial, unless a plain path further down lifts that. */
+        uint16_t set = legacy->decision.deny && !next ? GLOB_SET_EMPTY : globs->next[i];
 
         if (next) {
             builder->meanings[next].inherited = legacy->number;

@@ -35,7 +35,7 @@ struct tt_state files_look_up(const struct file_automaton *automaton, const char
  * Calls back for each existing file or folder that a glob rule matches: not for what lies beneath
  * a match, and for a symlink only if the rule restricts. A glob that can match anywhere is searched
  * beneath the working folder and the paths that the policy names. A non-zero result from the
- * callback ends the search.
+ * callback ends the search. `root` is the folder that is the task's /, or empty for the host's.
  */
-int files_expand(const struct policy *policy, const struct rule *rule,
+int files_expand(const struct policy *policy, const char *root, const struct rule *rule,
                  int (*found)(const char *path, void *context), void *context, struct error *err);

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -18,8 +19,11 @@ struct search {
     void *context;
     /* Two starting points can lie beneath one match. */
     struct intern_table reported;
+    const char *root;
     /* Empty for the root. */
     char path[PATH_MAX];
+    /* The same after `root`, from reach(). */
+    char way[2 * PATH_MAX];
     struct error *err;
 };
 
@@ -29,9 +33,18 @@ static int fail(const struct search *search, int code)
                        *search->path ? search->path : "/", strerror(code));
 }
 
+/* What root may not search, a task may not. A user who checks a policy goes without it. */
 static bool is_gone(int code)
 {
-    return code == ENOENT || code == ENOTDIR || code == ELOOP;
+    return code == ENOENT || code == ENOTDIR || code == ELOOP || code == EACCES ||
+           code == ENAMETOOLONG;
+}
+
+static const char *reach(struct search *search)
+{
+    snprintf(search->way, sizeof(search->way), "%s%s", search->root,
+             *search->path ? search->path : "/");
+    return search->way;
 }
 
 static int report_match(struct search *search)
@@ -40,7 +53,7 @@ static int report_match(struct search *search)
     size_t known = search->reported.count;
     struct stat st;
 
-    if (lstat(path, &st) < 0)
+    if (lstat(reach(search), &st) < 0)
         return is_gone(errno) ? 0 : fail(search, errno);
     if (S_ISLNK(st.st_mode) && !rule_restricts(search->rule))
         return 0;
@@ -55,10 +68,9 @@ static bool is_match(const struct search *search, unsigned state)
 }
 
 /* Reads the entries that matter, each with its NUL, so that no descriptor stays open in depth. */
-static int list_folder(const struct search *search, unsigned inside, struct buf *names)
+static int list_folder(struct search *search, unsigned inside, struct buf *names)
 {
-    int fd =
-        open(*search->path ? search->path : "/", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = open(reach(search), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     const struct dirent *entry;
 
@@ -95,7 +107,7 @@ static int search_folder(struct search *search, unsigned state)
     for (size_t at = 0, size; r == 0 && at < names.size; at += size + 1) {
         size = strlen(names.data + at);
         if (end + 1 + size >= sizeof(search->path))
-            return fail(search, ENAMETOOLONG);
+            continue;
         search->path[end] = '/';
         memcpy(search->path + end + 1, names.data + at, size + 1);
 
@@ -139,7 +151,8 @@ static int add_start(const char *path, void *starts)
 }
 
 /* The working folder, and what the policy's own rules grant. */
-static int list_starts(const struct policy *policy, char ***starts, struct error *err)
+static int list_starts(const struct policy *policy, const char *root, char ***starts,
+                       struct error *err)
 {
     int r = policy->workdir ? strings_add(starts, policy->workdir) : 0;
 
@@ -149,7 +162,7 @@ static int list_starts(const struct policy *policy, char ***starts, struct error
         if (rule->origin != ORIGIN_POLICY || !rule_grants(rule) || matches_anywhere(rule))
             continue;
         if (rule->glob)
-            r = files_expand(policy, rule, add_start, starts, err);
+            r = files_expand(policy, root, rule, add_start, starts, err);
         else if (!policy_path_is_private(rule->path))
             r = strings_add(starts, rule->path);
     }
@@ -171,7 +184,7 @@ static bool is_covered(char *const *starts, size_t index)
 static int search_everywhere(struct search *search)
 {
     CLEANUP(strings_freep) char **starts = NULL;
-    int r = list_starts(search->policy, &starts, search->err);
+    int r = list_starts(search->policy, search->root, &starts, search->err);
 
     for (size_t i = 0; r == 0 && starts && starts[i]; i++) {
         if (!is_covered(starts, i))
@@ -180,7 +193,7 @@ static int search_everywhere(struct search *search)
     return r;
 }
 
-int files_expand(const struct policy *policy, const struct rule *rule,
+int files_expand(const struct policy *policy, const char *root, const struct rule *rule,
                  int (*found)(const char *path, void *context), void *context, struct error *err)
 {
     CLEANUP(files_freep) struct file_automaton *automaton = NULL;
@@ -188,12 +201,14 @@ int files_expand(const struct policy *policy, const struct rule *rule,
     const struct policy alone = {.file = policy->file, .rules = &as_grant, .rule_count = 1};
 
     as_grant.kind = RULE_READ;
+    as_grant.origin = ORIGIN_POLICY;
     int r = files_compile(&alone, &automaton, err);
     if (r < 0)
         return r;
 
     struct search search = {
         .policy = policy,
+        .root = root,
         .rule = rule,
         .automaton = automaton,
         .found = found,

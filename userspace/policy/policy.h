@@ -184,7 +184,13 @@ static inline bool rule_is_for_unix(const struct rule *rule)
 static inline bool rule_grants(const struct rule *rule)
 {
     return rule->kind == RULE_READ || rule->kind == RULE_WRITE || rule->kind == RULE_EXEC_ALLOW ||
-           (rule->kind == RULE_READ_ONLY && !rule->glob);
+           (rule->kind == RULE_READ_ONLY && !rule->glob && rule->origin == ORIGIN_POLICY);
+}
+
+/* The baseline's rule for / lets a task list that folder, and grants nothing beneath it. */
+static inline bool rule_only_lists(const struct rule *rule)
+{
+    return rule->origin == ORIGIN_BASELINE && rule->kind == RULE_READ && !rule->path[1];
 }
 
 /* Whether a file rule takes something away. A literal read_only does both. */

@@ -7,6 +7,7 @@
 #include "userspace/policy/files.h"
 #include "userspace/policy/glob.h"
 #include "userspace/policy/path.h"
+#include "userspace/policy/protected.h"
 #include "userspace/policy/strings.h"
 #include "userspace/policy/unix.h"
 
@@ -107,6 +108,8 @@ static int add_baseline(struct policy *policy, const struct policy_places *place
     if (r == 0)
         r = add_baseline_paths(policy, root, RULE_WRITE, baseline_write,
                                ARRAY_SIZE(baseline_write));
+    if (r == 0)
+        r = add_builtin(policy, RULE_READ, ORIGIN_BASELINE, "listing /", "/");
     if (r == 0 && root)
         return add_own_folder(policy, root, "the working folder", policy->workdir)
                    ?: add_own_folder(policy, root, "the home folder", places->home);
@@ -343,7 +346,7 @@ static int resolve_all(struct policy *policy, const struct policy_places *places
         else if (policy->rules[i].kind == RULE_UNIX_ALLOW)
             r = unix_check_grant(policy, &policy->rules[i], err);
     }
-    return r;
+    return r < 0 ? r : protected_add_rules(policy, places->root, err);
 }
 
 int policy_resolve(struct policy *policy, const struct policy_places *places, struct error *err)

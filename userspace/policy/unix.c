@@ -70,13 +70,16 @@ static bool is_a_collectors(const char *path)
 /* The plain rule that denies a socket's file, a fixed one before others; or null. */
 static const struct rule *find_file_denial(const struct policy *policy, const char *path)
 {
-    for (size_t i = policy->rule_count; i-- > 0;) {
+    const struct rule *found = NULL;
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
 
-        if (rule->kind == RULE_DENY && !rule->glob && path_is_within(path, rule->path))
-            return rule;
+        if (rule->kind == RULE_DENY && !rule->glob && path_is_within(path, rule->path) &&
+            (!found || rule->origin == ORIGIN_FIXED))
+            found = rule;
     }
-    return NULL;
+    return found;
 }
 
 int unix_check_grant(const struct policy *policy, const struct rule *rule, struct error *err)
