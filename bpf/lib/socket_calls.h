@@ -131,7 +131,9 @@ TT_INLINE void observe_unix_peer(struct tt_task *task, struct sock *sock)
 {
     struct sock *peer = unix_peer_of(sock);
 
-    if (!peer || (task_is(task, task_of_socket(peer)) && !listener_is_foreign(task, sock)))
+    if (!peer || (BPF_CORE_READ(sock, sk_peer_pid) && BPF_CORE_READ(sock, sk_type) != SOCK_DGRAM
+                      ? !listener_is_foreign(task, sock)
+                      : task_is(task, task_of_socket(peer))))
         return;
 
     struct scratch *s = record_begin(task, TT_CONNECT);

@@ -3,6 +3,7 @@
 version: 1
 files:
   read_only: [.git]
+  deny: ["./**/.env", "./**/.env.*"]
 network:
   # A mirror on a private address needs an address rule too, such as 10.0.0.7:443.
   allow: ["packages.example.com:443"]

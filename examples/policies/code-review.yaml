@@ -3,5 +3,5 @@
 version: 1
 files:
   read_only: [.]
-  deny: ["./**/.env", "./**/*.pem", "./**/*.key"]
+  deny: ["./**/.env", "./**/.env.*", "./**/*.pem", "./**/*.key"]
 limits: {time: 30m}

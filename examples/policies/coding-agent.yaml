@@ -2,9 +2,7 @@
 #   sudo tasktrail run --policy coding-agent.yaml --workdir . -- my-agent
 version: 1
 files:
-  # Git would later run what these say, outside the sandbox.
-  read_only: [.git/hooks, .git/config]
-  deny: ["./**/.env"]
+  deny: ["./**/.env", "./**/.env.*"]
 exec:
   deny: [/usr/bin/ssh, /usr/bin/scp]
 brokers:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 
 import pytest
 from steps import NO_RULE, WORKDIR_RULE, has, new_folder, run_steps, words_on_landlock
@@ -45,7 +46,7 @@ def top(ground):
         *[f"{folder}/{name}" for folder in ("data", "data2") for name in ("file", DEEP)],
         *["data/private", "data/hr/pay", "single/named", "single/other", "single/log"],
         *["work/.env", "work/plain", "work/sub/", "work/vault/key", f"work/vault/{DEEP}"],
-        *["work/outer/inner/key", "work/free/file", "real/file", "real/hidden"],
+        *["work/outer/inner/key", "work/free/file", "real/file", "real/hidden", "deep/"],
     )
     (top / "data/private").chmod(0o600)
     (top / "work/to-secret").symlink_to(".env")
@@ -53,7 +54,8 @@ def top(ground):
     (top / "work/to-data").symlink_to("../data")
     (top / "work/to-data2").symlink_to("../data2")
     (top / "alias").symlink_to("real")
-    dig(top / "data", TOO_LONG)
+    dig(top / "deep", TOO_LONG)
+    dig(top / "data", LONG)
     dig(top / "data2", LONG)
     return top
 
@@ -70,7 +72,8 @@ STEPS = [
     *["write ../data/file", "empty ../data/file", "read to-data/file", "read to-data2/file"],
     *["read ../single/named", "read ../single/other", "write ../single/log"],
     *["write ../single/named", "read ../real/file", "read ../real/hidden", "io_uring"],
-    *[long_read("data", LONG), long_read("data2", LONG), long_read("data", TOO_LONG)],
+    *[long_read(folder, LONG) for folder in ("deep", "data", "data2")],
+    long_read("deep", TOO_LONG),
     *DETOURS,
     *ESCAPES,
     *["link free/file free/twin", "rename free freed"],
@@ -80,7 +83,7 @@ STEPS = [
 @pytest.fixture(scope="module")
 def did(trail, top):
     files = {
-        "read": ["../data", "../single/named", "../alias"],
+        "read": ["../data", "../deep", "../single/named", "../alias"],
         "write": ["../single/log"],
         "deny": [".env", "vault", "outer/inner/key", "../data/hr", "../alias/hidden"],
     }
@@ -114,27 +117,27 @@ def test_rules_match_whole_components_at_any_depth(did, top, engine, name):
 @pytest.mark.parametrize(
     "path, rule", [(f"vault/{DEEP}", "vault"), (".env", ".env"), ("../data/hr/pay", "../data/hr")]
 )
-def test_deny_wins_over_a_grant(did, top, path, rule):
+def test_deny_wins_over_a_grant(did, top, engine, path, rule):
     event = did[f"read {path}"].denied(kind="open", rule=f"files.deny: {rule}", denied_by="policy")
-    assert event["errno"] == errno.EACCES
+    assert event["errno"] == (errno.EACCES if engine == "lsm" else errno.EPERM)
     assert os.path.normpath(event["path"]) == os.path.normpath(top / "work" / path)
 
 
 def test_a_path_too_long_to_report_is_judged_and_marked(did, top):
-    for folder, check in ("data", "allowed"), ("data2", "denied"):
+    for folder, check in ("deep", "allowed"), ("data2", "denied"):
         whole = f"{top}/{folder}/{f'{LONG_NAME}/' * LONG}file"
         event = getattr(did[long_read(folder, LONG)], check)(truncated={"path": len(whole)})
         assert event["path"] == whole[:4096]
-        assert event["rule"] == (NO_RULE if check == "denied" else "files.read: ../data")
+        assert event["rule"] == (NO_RULE if check == "denied" else "files.read: ../deep")
 
 
-def test_a_path_too_long_to_judge_is_never_called_allowed(did, top, engine):
-    step = did[long_read("data", TOO_LONG)]
-    size = len(f"{top}/data/{f'{LONG_NAME}/' * TOO_LONG}file")
-    # Landlock goes by the folders themselves, and has no such limit.
-    verdict, result = ("denied", errno.EACCES) if engine == "lsm" else ("would_deny", 0)
-    assert "too long" in step.only(verdict=verdict, truncated={"path": size})["rule"]
-    assert step.result == result
+def test_a_path_too_long_to_judge_is_denied(did, top, engine):
+    step = did[long_read("deep", TOO_LONG)]
+    size = len(f"{top}/deep/{f'{LONG_NAME}/' * TOO_LONG}file")
+    assert "too long" in step.only(verdict="denied", truncated={"path": size})["rule"]
+    assert step.result == (errno.EACCES if engine == "lsm" else -signal.SIGKILL)
+    # The guard learns a path from /proc, which gives no more than 4,096 bytes.
+    assert did[long_read("data", LONG)].result == (0 if engine == "lsm" else errno.EPERM)
 
 
 @pytest.mark.parametrize("step", [*DETOURS, "read to-data2/file"])
@@ -201,19 +204,15 @@ def test_io_uring_is_unavailable(did):
     assert did["io_uring"].result == errno.ENOSYS
 
 
-def test_only_landlock_needs_mounts_over_denied_paths(trail, top, engine):
-    """Under lsm the real file is in sight, and the denial has a path that only a hook can know."""
-    script = "stat -c %i:%s .env; cat /proc/self/mountinfo to-secret"
-    policy = {"files": {"deny": [".env", "vault"], "read_only": ["sub"]}}
-    task = trail.run("sh", "-c", script, policy=policy, workdir=top / "work", code=1)
-    seen, *mounts = task.stdout.splitlines()
-    covered = {line.split()[4] for line in mounts if line.split()[4].startswith(f"{top}/work/")}
+def test_a_denied_file_looks_as_it_is(trail, top, engine):
+    script = "stat -c %i:%s .env; cat to-secret"
+    task = trail.run(
+        "sh", "-c", script, policy={"files": {"deny": [".env"]}}, workdir=top / "work", code=1
+    )
     real = (top / "work/.env").stat()
+    assert task.stdout == f"{real.st_ino}:{real.st_size}\n"
     (denial,) = task.denials
     if engine == "lsm":
-        assert (covered, seen) == (set(), f"{real.st_ino}:{real.st_size}")
         has(denial, path=top / "work/.env", path_resolved=None, rule="files.deny: .env")
     else:
-        assert covered == {f"{top}/work/{name}" for name in (".env", "vault", "sub")}
-        assert seen.endswith(":0")
         has(denial, path=top / "work/to-secret", path_resolved=False)

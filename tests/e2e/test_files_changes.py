@@ -151,11 +151,13 @@ def globbed(trail, ground):
     top = new_folder(ground, "work/a/b/key.pem", "work/key.pem.txt", "work/x.lock", "work/notes")
     fill(top, "data/a.csv", "data/a.txt")
     for name in "link.pem", "link.lock", "link":
-        (top / "work" / name).symlink_to("key.pem.txt")
+        fill(top, f"work/{name}.target")
+        (top / "work" / name).symlink_to(f"{name}.target")
     files = {"deny": ["**/*.pem"], "read_only": ["*.lock"], "read": ["../data/*.csv"]}
     steps = ["read a/b/key.pem", "read key.pem.txt", "read x.lock", "write x.lock", *LATER]
     steps += ["read ../data/a.csv", "read ../data/a.txt", "create new.pem 0644"]
     steps += ["unlink link.pem", "rename link link.lock", "read link.pem", "unlink link"]
+    steps += ["read link.pem.target", "read link.lock", "write link.lock", "write link.target"]
     steps += ["rename a/b/key.pem a/b/key", "rename a c", "read c/b/key.pem"]
     return run_steps(trail, steps, {"files": files}, workdir=top / "work")
 
@@ -170,11 +172,15 @@ def test_a_glob_binds_the_files_present_at_the_start(globbed):
     globbed["read ../data/a.txt"].denied(rule=NO_RULE)
 
 
-def test_a_glob_keeps_a_symlink_in_place_but_does_not_follow_it(globbed):
+def test_a_glob_keeps_a_symlink_in_place_and_binds_its_target(globbed):
     globbed["unlink link.pem"].denied(rule="files.deny: **/*.pem")
     globbed["rename link link.lock"].denied(rule="files.read_only: *.lock")
     globbed["unlink link"].allowed()
-    assert globbed["read link.pem"].allowed()["path"].endswith("/key.pem.txt")
+    globbed["read link.pem"].denied(rule="files.deny: **/*.pem")
+    globbed["read link.pem.target"].denied(rule="files.deny: **/*.pem")
+    globbed["read link.lock"].allowed()
+    globbed["write link.lock"].denied(rule="files.read_only: *.lock")
+    globbed["write link.target"].allowed()
 
 
 def test_a_glob_follows_a_file_whose_folder_moves(globbed):
@@ -183,26 +189,19 @@ def test_a_glob_follows_a_file_whose_folder_moves(globbed):
 
 
 @pytest.mark.parametrize("step", ["create new.pem 0644", *LATER])
-def test_a_later_match_is_denied_by_lsm_and_marked_by_landlock(globbed, engine, step):
+def test_a_later_match_is_denied(globbed, step):
     rule = "files.deny: **/*.pem" if ".pem" in step else "files.read_only: *.lock"
-    verdict, result = ("denied", errno.EACCES) if engine == "lsm" else ("would_deny", 0)
-    assert globbed[step].result == result
-    assert {(e["verdict"], e.get("rule")) for e in globbed[step].events} == {(verdict, rule)}
+    assert globbed[step].denied(rule=rule)["errno"] == errno.EACCES
 
 
 @pytest.mark.parametrize("key", ["deny", "read_only"])
-def test_an_absent_path_is_protected_or_its_rule_refused(trail, engine, place, key):
+def test_an_absent_path_is_protected(trail, place, key):
     fill(place, "work/")
-    if engine == "lsm":
-        steps = ["mkdir a mkdir a/b", "rename a c", "mkdir d"]
-        did = run_steps(trail, steps, {"files": {key: ["a/b"]}}, workdir=place / "work")
-        has(did[steps[0]].events[-1], verdict="denied", rule=f"files.{key}: a/b")
-        did["rename a c"].denied()
-        did["mkdir d"].allowed()
-    else:
-        (place / "p.yaml").write_text(f"files:\n  {key}:\n    - a/b\n")
-        message = refusal(trail, place / "p.yaml", place / "work")
-        assert f"p.yaml:3: files.{key}: a/b: {place}/work/a/b does not exist" in message
+    steps = ["mkdir a mkdir a/b", "rename a c", "mkdir d"]
+    did = run_steps(trail, steps, {"files": {key: ["a/b"]}}, workdir=place / "work")
+    has(did[steps[0]].events[-1], verdict="denied", rule=f"files.{key}: a/b")
+    did["rename a c"].denied()
+    did["mkdir d"].allowed()
 
 
 def test_a_restriction_cannot_rest_on_a_link_that_the_task_could_replace(trail, place):

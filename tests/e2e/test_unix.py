@@ -45,13 +45,6 @@ sys.stdin.read()
 
 
 @pytest.fixture(scope="module")
-def can(trail, engine):
-    """Which of the host's sockets this engine can deny."""
-    abi = 99 if engine == "lsm" else trail.json("doctor")[0]["landlock_abi"]
-    return SimpleNamespace(paths=abi >= 9, abstract=abi >= 6)
-
-
-@pytest.fixture(scope="module")
 def world(ground):
     folder = ground / "unix"
     folder.mkdir(mode=0o755)
@@ -91,7 +84,7 @@ def listening(family, kind, address):
 
 
 @pytest.fixture(scope="module")
-def tried(trail, world, can):
+def tried(trail, world):
     folder, hidden = world.folder, world.hidden_folder
     expressions = {
         **{name: f"unix('{folder}/{name}')" for name in ("named", "other", "denied", "closed")},
@@ -115,7 +108,7 @@ def tried(trail, world, can):
         **{how: f"socket.socket({how}).close()" for how in PROBES},
     }
     allow = [f"unix:{folder}/{name}" for name in ("named", "named_datagrams", "link/db", "denied")]
-    deny = [f"unix:{folder}/denied"] if can.paths else []
+    deny = [f"unix:{folder}/denied"]
     return attempt(trail, expressions, policy={"network": {"allow": allow, "deny": deny}})
 
 
@@ -125,7 +118,7 @@ def assert_allowed(done, address, rule):
     has(done.one(kind="connect"), rule=f"network.allow: unix:{rule}")
 
 
-def assert_foreign(done, address, is_enforced, rule=FOREIGN):
+def assert_foreign(done, address, is_enforced=True, rule=FOREIGN):
     event = done.one(kind="connect")
     has(event, protocol="unix", address=str(address), rule=rule)
     if is_enforced:
@@ -136,30 +129,28 @@ def assert_foreign(done, address, is_enforced, rule=FOREIGN):
 
 
 @kernel
-def test_a_socket_by_path_is_denied_unless_named(trail, tried, world, can):
-    standing = trail.json("doctor")[0]["enforced" if can.paths else "observed"]
+def test_a_socket_by_path_is_denied_unless_named(trail, tried, world):
+    standing = trail.json("doctor")[0]["enforced"]
     assert "unix sockets of the host, by path" in standing
     assert_allowed(tried["named"], world.folder / "named", world.folder / "named")
-    assert_foreign(tried["other"], world.folder / "other", can.paths)
+    assert_foreign(tried["other"], world.folder / "other")
     assert has_waiting(world.named)
-    assert has_waiting(world.other) != can.paths
+    assert not has_waiting(world.other)
     assert tried["closed"].outcome == "EACCES"
     has(tried["closed"].one(kind="connect"), verdict="denied", address=f"{world.folder}/closed")
-    if can.paths:
-        path = world.folder / "denied"
-        assert_foreign(tried["denied"], path, True, f"network.deny: unix:{path}")
-        assert not has_waiting(world.denied)
+    path = world.folder / "denied"
+    assert_foreign(tried["denied"], path, rule=f"network.deny: unix:{path}")
+    assert not has_waiting(world.denied)
 
 
 @kernel
 @pytest.mark.parametrize("way", SENDS)
-def test_datagrams_follow_the_same_rules(tried, world, can, way):
+def test_datagrams_follow_the_same_rules(tried, world, way):
     named = world.folder / "named_datagrams"
     assert_allowed(tried[f"{way} named"], named, named)
     assert has_waiting(world.named_datagrams)
-    assert has_waiting(world.other_datagrams) != can.paths
-    if can.paths or way == "connect":
-        assert_foreign(tried[f"{way} other"], world.folder / "other_datagrams", can.paths)
+    assert not has_waiting(world.other_datagrams)
+    assert_foreign(tried[f"{way} other"], world.folder / "other_datagrams")
 
 
 @kernel
@@ -197,13 +188,13 @@ def test_a_refused_family_or_protocol_is_recorded_and_a_probe_is_not(tried):
 
 
 @kernel
-def test_abstract_sockets_in_the_hosts_namespace(trail, world, engine, can):
-    can_name = engine == "lsm" or not can.abstract
+def test_abstract_sockets_in_the_hosts_namespace(trail, world, engine):
+    can_name = engine == "lsm" or trail.json("doctor")[0]["landlock_abi"] < 9
     policy = {"network": {"namespace": "host", "allow": ["unix:@named"] if can_name else []}}
     expressions = {name: rf"unix('\0{name}')" for name in ("other", "named")}
     tried = attempt(trail, {**expressions, "own": r"own_unix('\0own')"}, policy=policy)
-    assert_foreign(tried["other"], "@other", can.abstract)
-    assert has_waiting(world.abstract) != can.abstract
+    assert_foreign(tried["other"], "@other")
+    assert not has_waiting(world.abstract)
     assert (tried["own"].outcome, tried["own"].select(kind="connect")) == ("connected", [])
     if can_name:
         assert_allowed(tried["named"], "@named", "@named")

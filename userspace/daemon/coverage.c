@@ -1,7 +1,6 @@
 #include "userspace/daemon/coverage.h"
 
 #include "userspace/daemon/coverage_facts.h"
-#include "userspace/task/landlock.h"
 
 static const unsigned of_limit[LIMIT_KINDS] = {
     [LIMIT_MEMORY] = MEMORY | CONTROLLED,
@@ -20,13 +19,8 @@ static unsigned circumstances_of_place(const Ctl__Register *request, const struc
     if (attachment && attachment->is_opaque)
         return ATTACHED | DIRECT | CONTAINER | OPAQUE;
     if (attachment)
-        return ATTACHED | DIRECT | NATIVE | (attachment->runtime_pid ? CONTAINER : 0) |
-               (request->lsm ? DENIES_PATHS : SEES_PATHS);
-    return OWN | NATIVE | (policy->host_network ? HOST | DIRECT : PRIVATE) |
-           (request->lsm || request->landlock >= LANDLOCK_WITH_UNIX_PATHS ? DENIES_PATHS
-                                                                          : SEES_PATHS) |
-           (request->lsm || request->landlock >= LANDLOCK_WITH_SCOPES ? DENIES_ABSTRACT
-                                                                      : SEES_ABSTRACT);
+        return ATTACHED | DIRECT | NATIVE | (attachment->runtime_pid ? CONTAINER : 0);
+    return OWN | NATIVE | (policy->host_network ? HOST | DIRECT : PRIVATE);
 }
 
 static unsigned circumstances_of(const Ctl__Register *request, const struct policy *policy)

@@ -9,6 +9,7 @@ const struct fact attached_facts[] = {
     {RULE, UNSEEN, SEEN, "mounts"},
     {RULE, RULE, SEEN, "raw and packet sockets, and other families"},
     {RULE, UNSEEN, SEEN, "connections from outside to the task's abstract unix sockets"},
+    {RULE, OBSERVED, SEEN, "unix sockets of the host, by path"},
     {RULE, OBSERVED, SEEN, "abstract unix sockets of the host"},
     {OBSERVED, OBSERVED, SEEN, "processes that enter or leave the cgroup"},
     {UNSEEN, UNSEEN, CONTAINER | NATIVE,

@@ -13,10 +13,8 @@ const struct fact common_facts[] = {
     {LIMIT, LIMIT, BROKERED,
      "a broker masks its secret in the usual encodings, but not in every form that an upstream "
      "could give it"},
-    {RULE, RULE, DENIES_PATHS, "unix sockets of the host, by path"},
-    {ABSENT, OBSERVED, SEES_PATHS, "unix sockets of the host, by path"},
-    {RULE, RULE, HOST | DENIES_ABSTRACT, "abstract unix sockets of the host"},
-    {ABSENT, OBSERVED, HOST | SEES_ABSTRACT, "abstract unix sockets of the host"},
+    {RULE, RULE, OWN, "unix sockets of the host, by path"},
+    {RULE, RULE, HOST, "abstract unix sockets of the host"},
     {RULE, UNSEEN, HOST, "connections from outside to the task's abstract unix sockets"},
     {ENFORCED, ENFORCED, OWN, "sandbox: namespaces, read-only host, seccomp, no privileges"},
     {ENFORCED, ENFORCED, MEMORY, "limits.memory"},
@@ -39,7 +37,8 @@ const struct fact common_facts[] = {
      "a datagram that reaches a unix socket without a connect, unless addressed as a rule has it; "
      "and those after the first of a sendmmsg"},
     {LIMIT, LIMIT, NATIVE,
-     "file rules go by path: another hard link or mount of a file has its own rules"},
+     "file rules go by path: another hard link or mount of a file has its own rules, and so has "
+     "the target of a symlink that the host makes later"},
     {LIMIT, LIMIT, PRIVATE,
      "but for TLS and HTTP, a name rule admits the name's addresses, and so other names that share "
      "them"},
@@ -73,10 +72,7 @@ const struct fact common_facts[] = {
      "a named unix socket that its server makes anew may be out of reach"},
     {LIMIT, ABSENT, NAMES_SOCKETS,
      "a unix socket goes by its path in its server's mount namespace"},
-    {ABSENT, LIMIT, OWN,
-     "a glob binds what the working folder and the policy's own paths hold at the start; other "
-     "matches are only recorded"},
-    {ABSENT, LIMIT, OWN, "a denied file that the host replaces during the task is only recorded"},
+    {ABSENT, LIMIT, OWN, "a granted path that the host makes or replaces later may stay closed"},
     {ABSENT, LIMIT, NATIVE, "refused calls and changes are recorded in the task's own words"},
     {ABSENT, LIMIT, NATIVE,
      "a thread that swaps a descriptor during an open, connect or listen can misname or hide it"},

@@ -18,11 +18,6 @@ enum circumstance {
     HOST = 1 << 1,
     CAPPED = 1 << 2,
     NAMES_SOCKETS = 1 << 3,
-    /* Whether the engine can deny unix sockets of each kind. */
-    DENIES_PATHS = 1 << 4,
-    SEES_PATHS = 1 << 5,
-    DENIES_ABSTRACT = 1 << 6,
-    SEES_ABSTRACT = 1 << 7,
     BROKERED = 1 << 8,
     /* The policy's limits. */
     MEMORY = 1 << 9,

@@ -17,6 +17,7 @@
 #include "userspace/task/command.h"
 #include "userspace/task/environment.h"
 #include "userspace/task/family.h"
+#include "userspace/task/guard_opens.h"
 #include "userspace/task/landlock.h"
 #include "userspace/task/limits.h"
 #include "userspace/task/packet.h"
@@ -48,7 +49,7 @@ static int drop_privileges(const struct plan *plan, struct error *err)
 static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struct error *err)
 {
     const struct plan *plan = spec->plan;
-    bool uses_landlock = !plan->is_lsm && !plan->policy->audit;
+    bool uses_landlock = !plan->is_lsm && (!plan->policy->audit || plan->traps_changes);
     AUTO_CLOSE int ruleset_fd = -1;
     int r;
 
@@ -67,6 +68,9 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if ((r = streams_enter(spec->streams, fds[INIT_TERMINALS], err)) < 0)
         return r;
     fds[INIT_MASTER] = spec->streams->master_fd;
+    fds[INIT_FANOTIFY] = -1;
+    if (!plan->is_lsm && (fds[INIT_FANOTIFY] = guard_opens_mark(plan, err)) < 0)
+        return fds[INIT_FANOTIFY];
     if (uses_landlock && (ruleset_fd = landlock_build(plan, err)) < 0)
         return ruleset_fd;
     umask(022);
@@ -79,9 +83,18 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if (chdir(plan->workdir) < 0)
         return error_sys(err, errno, "the task cannot enter its working folder %s", plan->workdir);
     r = environment_enter(plan->policy, spec->task_id, streams_have_terminal(spec->streams));
-    if (r < 0)
-        return error_sys(err, r, "cannot set the task's environment");
-    return seccomp_confine_task(&plan->filter, err);
+    return r < 0 ? error_sys(err, r, "cannot set the task's environment") : 0;
+}
+
+/* The filter can trap sendmsg(), which nobody would answer yet, so the listener is only named. */
+static int confine(const struct plan *plan, int control_fd)
+{
+    struct init_report report = {0};
+
+    report.result = seccomp_confine_task(&plan->filter, &report.err);
+    if (send(control_fd, &report, sizeof(report), MSG_NOSIGNAL) < 0 || report.result < 0)
+        _exit(EXIT_OWN_FAILURE);
+    return report.result;
 }
 
 int init_send_report(int control_fd, struct init_report *report, const int fds[INIT_FD_COUNT])
@@ -137,6 +150,7 @@ void init_main(const struct sandbox_spec *spec, int control_fd)
         _exit(EXIT_OWN_FAILURE);
     close_range(STREAM_COUNT, control_fd - 1, 0);
     close_range(control_fd + 1, ~0U, 0);
+    int listener_fd = confine(spec->plan, control_fd);
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
@@ -144,6 +158,7 @@ void init_main(const struct sandbox_spec *spec, int control_fd)
     int signal_fd = signalfd(-1, &children, SFD_CLOEXEC);
     if (signal_fd < 0 || read(control_fd, &go, sizeof(go)) <= 0)
         _exit(EXIT_OWN_FAILURE);
+    close(listener_fd);
 
     pid_t command = *spec->argv ? start_command(spec, &code) : 0;
     give_up_input(signal_fd);

@@ -4,7 +4,8 @@
 #include "userspace/task/sandbox.h"
 
 /*
- * First it sends this, with a descriptor for each bit of `fds` in order. It reads an int, starts
+ * First it sends this, with a descriptor for each bit of `fds` in order, and again with only
+ * the number of its seccomp listener as `result`. It reads an int, starts
  * the command, and sends 0 or the errno of that. Then it reads ints: a signal to pass on, or 0 with
  * a guest's connection. Last it sends the command's wait status, as an int.
  */
@@ -14,13 +15,15 @@ struct init_report {
     struct error err;
 };
 
-/* After the listeners: the terminal's master, /dev/pts, the root, the mount namespace, /run. */
+/* After the listeners: the terminal's master, /dev/pts, the root, the mount namespace, /run, and
+ * the guard's fanotify group. */
 enum {
     INIT_MASTER = LISTENER_COUNT,
     INIT_TERMINALS,
     INIT_ROOT,
     INIT_MOUNTS,
     INIT_SCRATCH,
+    INIT_FANOTIFY,
     INIT_FD_COUNT
 };
 

@@ -32,7 +32,6 @@ struct ruleset_attr {
 
 /* The first that lets a file move between folders. */
 #define OLDEST_VERSION 2
-#define VERSION_WITH_TRUNCATE 3
 
 #define EXECUTE LANDLOCK_ACCESS_FS_EXECUTE
 #define READ (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
@@ -54,20 +53,26 @@ int landlock_version(struct error *err)
     return (int)version;
 }
 
-/* Returns the rule set, and the rights that this kernel knows. */
-static int create_ruleset(uint64_t *handled, struct error *err)
+/*
+ * Returns the rule set, and the rights that this kernel knows. In audit mode it only keeps the task
+ * from making changes past its guard.
+ */
+static int create_ruleset(bool audit, uint64_t *handled, struct error *err)
 {
     int version = landlock_version(err);
 
     if (version < 0)
         return version;
-    *handled = EVERYTHING & ~(version < VERSION_WITH_TRUNCATE ? LANDLOCK_ACCESS_FS_TRUNCATE : 0);
+    *handled = EVERYTHING & ~(version < LANDLOCK_WITH_TRUNCATE ? LANDLOCK_ACCESS_FS_TRUNCATE : 0);
     if (version >= LANDLOCK_WITH_UNIX_PATHS)
         *handled |= LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
+    if (audit)
+        *handled &= EVERYTHING & ~(READ | EXECUTE);
 
     struct ruleset_attr attr = {
         .handled_access_fs = *handled,
-        .scoped = version >= LANDLOCK_WITH_SCOPES ? LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET : 0,
+        .scoped =
+            !audit && version >= LANDLOCK_WITH_SCOPES ? LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET : 0,
     };
     long fd = syscall(SYS_landlock_create_ruleset, &attr, sizeof(attr), 0);
     return fd < 0 ? error_sys(err, errno, "cannot make a Landlock rule set") : (int)fd;
@@ -90,13 +95,17 @@ static int grant(int ruleset_fd, int place_fd, uint64_t rights)
     return 0;
 }
 
-static uint64_t rights_of(const struct policy *policy, const struct rule *rule)
+static uint64_t rights_of(const struct plan *plan, const struct target *target)
 {
-    uint64_t readable = READ | (policy->exec_allowlist ? 0 : EXECUTE);
+    const struct rule *rule = target->rule;
+    uint64_t readable = READ | (plan->policy->exec_allowlist ? 0 : EXECUTE);
+    bool is_guards = plan->traps_changes && !plan_path_is_kernels(target->path);
 
-    if (!rule_grants(rule))
+    if (!rule_grants(rule) || (target->withheld & TT_MAY_READ))
         return 0;
-    if (rule->kind == RULE_WRITE)
+    if (rule_only_lists(rule))
+        return LANDLOCK_ACCESS_FS_READ_DIR;
+    if (rule->kind == RULE_WRITE && !is_guards && !target->withheld)
         return readable | WRITE;
     return rule->kind == RULE_EXEC_ALLOW ? READ | EXECUTE : readable;
 }
@@ -138,13 +147,13 @@ static int grant_sockets(int ruleset_fd, const struct plan *plan)
 int landlock_build(const struct plan *plan, struct error *err)
 {
     uint64_t handled = 0;
-    AUTO_CLOSE int ruleset_fd = create_ruleset(&handled, err);
+    AUTO_CLOSE int ruleset_fd = create_ruleset(plan->policy->audit, &handled, err);
 
     if (ruleset_fd < 0)
         return ruleset_fd;
     for (size_t i = 0; i < plan->target_count; i++) {
         const struct target *target = &plan->targets[i];
-        uint64_t rights = rights_of(plan->policy, target->rule) & handled;
+        uint64_t rights = rights_of(plan, target) & handled;
         AUTO_CLOSE int fd = rights ? mount_resolve(AT_FDCWD, target->path) : -ENOENT;
         int r = grant(ruleset_fd, fd, rights);
 
@@ -155,7 +164,7 @@ int landlock_build(const struct plan *plan, struct error *err)
     int r = handled & LANDLOCK_ACCESS_FS_RESOLVE_UNIX ? grant_sockets(ruleset_fd, plan) : 0;
     if (r < 0)
         return error_sys(err, r, "Landlock would not take the rules for unix sockets");
-    r = plan->policy->exec_allowlist ? grant_loader(ruleset_fd) : 0;
+    r = plan->policy->exec_allowlist && (handled & EXECUTE) ? grant_loader(ruleset_fd) : 0;
     return r < 0 ? error_sys(err, r, "cannot allow the dynamic loader") : TAKE_FD(ruleset_fd);
 }
 
@@ -175,7 +184,7 @@ int landlock_enforce(int ruleset_fd, struct error *err)
 int landlock_prove(struct error *err)
 {
     uint64_t handled;
-    AUTO_CLOSE int ruleset_fd = create_ruleset(&handled, err);
+    AUTO_CLOSE int ruleset_fd = create_ruleset(false, &handled, err);
     pid_t pid = ruleset_fd < 0 ? ruleset_fd : spawn_into(-1, 0);
 
     if (ruleset_fd < 0)

@@ -3,7 +3,9 @@
 
 #include "userspace/task/plan.h"
 
-/* The ABI versions from which it can deny abstract unix sockets, and those with a path. */
+/* The ABI versions from which it can deny truncation, abstract unix sockets, and those with a path.
+ */
+#define LANDLOCK_WITH_TRUNCATE 3
 #define LANDLOCK_WITH_SCOPES 6
 #define LANDLOCK_WITH_UNIX_PATHS 9
 

@@ -9,15 +9,17 @@
 #include "userspace/base/layout.h"
 #include "userspace/base/state.h"
 #include "userspace/base/text.h"
+#include "userspace/policy/brokers.h"
 #include "userspace/policy/files.h"
 #include "userspace/policy/secret.h"
 #include "userspace/policy/unix.h"
 #include "userspace/task/idmap.h"
 #include "userspace/task/landlock.h"
+#include "userspace/task/plan_guard.h"
 #include "userspace/task/plan_unix.h"
 
 /* Each can become a mount, and the kernel allows a namespace 100,000. */
-#define MAX_TARGETS 20000
+#define MAX_TARGETS 60000
 
 struct planner {
     struct plan *plan;
@@ -51,23 +53,75 @@ static int add_target(const char *path, void *context)
 
     if (plan->target_count == MAX_TARGETS)
         return error_set(planner->err, E2BIG,
-                         "the rules match more than %d files, which is too many for the landlock "
-                         "engine: name their folders instead",
+                         "the rules match more than %d files: name their folders instead",
                          MAX_TARGETS);
     if (!copy || grow(&plan->targets, plan->target_count, sizeof(*plan->targets)) < 0)
         return error_sys(planner->err, ENOMEM, "cannot plan the sandbox");
-    plan->targets[plan->target_count++] = (struct target){planner->rule, TAKE(copy)};
+    plan->targets[plan->target_count++] =
+        (struct target){.rule = planner->rule, .path = TAKE(copy)};
     return 0;
 }
 
+bool plan_path_is_kernels(const char *path)
+{
+    return path_is_within(path, "/proc") || path_is_within(path, "/sys") ||
+           (path_is_within(path, "/dev") && !path_is_within(path, "/dev/shm"));
+}
+
+const char *plan_end_of_system_folder(const char *path)
+{
+    static const char *const folders[] = {"/usr/bin", "/usr/sbin", "/usr/local", "/usr/share"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+        if (path_is_within(path, folders[i]) && access(folders[i], F_OK) == 0)
+            return path + strlen(folders[i]);
+    }
+    return NULL;
+}
+
 /*
- * The LSM hooks judge a glob by themselves, so its whole folder can be there. But not in the
- * task's /tmp, where the baseline would grant the rest of that folder too.
+ * The hooks or the guard judge a glob that grants, so its whole folder can be there. But not in the
+ * task's /tmp, where the baseline would grant the rest of that folder too. Only Landlock can refuse
+ * to execute a file that may be read.
  */
 static bool needs_matches(const struct plan *plan, const struct rule *rule)
 {
-    return rule->glob && (!plan->is_lsm || strcmp(rule->path, "/") == 0 ||
-                          policy_path_is_private(rule->path) || path_is_within(rule->path, "/tmp"));
+    return rule->glob && rule_grants(rule) &&
+           (strcmp(rule->path, "/") == 0 || policy_path_is_private(rule->path) ||
+            path_is_within(rule->path, "/tmp") || plan_path_is_kernels(rule->path) ||
+            (!plan->is_lsm && rule->kind == RULE_EXEC_ALLOW));
+}
+
+static bool is_secret(const struct policy *policy, const struct rule *rule)
+{
+    for (size_t i = 0; i < policy->broker_count; i++) {
+        if (strcmp(policy->brokers[i].secret_path ?: "", rule->path) == 0)
+            return rule->origin == ORIGIN_FIXED;
+    }
+    return false;
+}
+
+/*
+ * A restriction is guarded by way of each grant that it bears on. This adds a folder to guard where
+ * that would not do: audit mode grants nothing, and all of /usr would slow every program down.
+ */
+static int add_guarded_folder(struct plan *plan, const struct rule *rule, struct error *err)
+{
+    const char *end = NULL;
+
+    if (plan->policy->audit && is_secret(plan->policy, rule))
+        end = strrchr(rule->path, '/');
+    else if (!plan->policy->audit && rule_restricts(rule) && rule->kind != RULE_READ_ONLY)
+        end = plan_end_of_system_folder(rule->path);
+    if (!end || plan_path_is_kernels(rule->path))
+        return 0;
+
+    int r = add_target(rule->path, &(struct planner){plan, rule, err});
+    if (r == 0) {
+        plan->targets[plan->target_count - 1].path[end - rule->path ?: 1] = '\0';
+        plan->targets[plan->target_count - 1].is_guarded = true;
+    }
+    return r;
 }
 
 static int find_targets(struct plan *plan, struct error *err)
@@ -77,14 +131,15 @@ static int find_targets(struct plan *plan, struct error *err)
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
         struct planner planner = {plan, rule, err};
-        bool is_left_to_hooks = plan->is_lsm || policy->audit;
 
-        if (!rule->path || *rule->path != '/' ||
-            (rule->glob && rule_restricts(rule) && is_left_to_hooks))
+        if (!rule->path || *rule->path != '/')
             continue;
 
-        int r = needs_matches(plan, rule) ? files_expand(policy, rule, add_target, &planner, err)
-                                          : add_target(rule->path, &planner);
+        int r = needs_matches(plan, rule)
+                    ? files_expand(policy, "", rule, add_target, &planner, err)
+                    : add_target(rule->path, &planner);
+        if (r == 0 && !plan->is_lsm)
+            r = add_guarded_folder(plan, rule, err);
         if (r < 0)
             return strstr(err->text, rule->label) ? r : refuse(plan, rule, r, err);
     }
@@ -201,38 +256,6 @@ static int expose_socket(struct plan *plan, const struct target *target, struct 
     return 0;
 }
 
-static const char *remedy_for_absent(const struct rule *rule)
-{
-    if (rule->origin == ORIGIN_FIXED)
-        return "create that folder, which is tasktrail's own, let the task write less";
-    if (rule->kind == RULE_EXEC_DENY && !strchr(rule->text, '/'))
-        return "write the program's full path";
-    return "create it first, remove the rule";
-}
-
-/* Landlock only grants. A restriction is a mount, and a mount needs something to stand on. */
-static int check_restriction(struct plan *plan, const struct target *target, struct error *err)
-{
-    const struct rule *rule = target->rule;
-    bool is_on_host = !policy_path_is_private(target->path) || find_writable(plan, target->path);
-    struct stat st;
-
-    if (!rule_restricts(rule) || (plan->policy->audit && rule->origin != ORIGIN_FIXED) ||
-        !is_on_host || lstat(target->path, &st) == 0)
-        return 0;
-    if (find_writable(plan, target->path)) {
-        error_set(err, ENOTSUP,
-                  "%s does not exist, and the landlock engine cannot stop the task from making it: "
-                  "%s, or use a kernel with BPF LSM",
-                  target->path, remedy_for_absent(rule));
-        return refuse(plan, rule, -ENOTSUP, err);
-    }
-    if (rule->origin == ORIGIN_POLICY &&
-        add_limit(plan, rule, "absent at the start; if the host makes it, it is only recorded") < 0)
-        return error_sys(err, ENOMEM, "cannot plan the sandbox");
-    return 0;
-}
-
 /* Where the working folder cannot be mapped, the task runs as its owner, unless that is root. */
 static void choose_user(struct plan *plan, uid_t wish)
 {
@@ -285,8 +308,8 @@ int plan_make(struct plan *plan, const struct policy *policy, const char *workdi
         r = plan->targets[i].rule->kind == RULE_UNIX_ALLOW
                 ? expose_socket(plan, &plan->targets[i], err)
                 : expose(plan, &plan->targets[i], err);
-    for (size_t i = 0; r == 0 && !is_lsm && i < plan->target_count; i++)
-        r = check_restriction(plan, &plan->targets[i], err);
+    if (r == 0 && !is_lsm)
+        r = plan_guard(plan, err);
     return r < 0 ? r : plan_unix_check(plan, err);
 }
 

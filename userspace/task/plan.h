@@ -15,11 +15,26 @@ struct exposure {
     int socket_fd;
 };
 
-/* A file that a rule is about: the rule's own path, or one match of its glob. */
+/* A file that a rule is about: the rule's own path, its glob's folder, or one match of that. */
 struct target {
     const struct rule *rule;
     char *path;
+    /* Landlock lets the task read more here than the policy does, so the guard judges each open. */
+    bool is_guarded;
+    /* The TT_MAY_ flags that a restriction takes from a grant of the kernel's files. */
+    unsigned withheld;
 };
+
+static inline bool target_grants(const struct target *target)
+{
+    return target->is_guarded || (rule_grants(target->rule) && !rule_only_lists(target->rule));
+}
+
+/* Whether a path is in /proc, /sys or /dev, but for /dev/shm. The guard leaves those alone. */
+bool plan_path_is_kernels(const char *path);
+
+/* Where a path leaves one of the folders of /usr that no host replaces; or null. */
+const char *plan_end_of_system_folder(const char *path);
 
 struct plan {
     const struct policy *policy;
@@ -27,6 +42,9 @@ struct plan {
     bool is_lsm;
     /* Landlock's ABI version, where that is the engine. */
     unsigned landlock;
+    /* The guard makes every change to a file, or every call that could reach a unix socket. */
+    bool traps_changes;
+    bool traps_sockets;
     uid_t uid;
     gid_t gid;
     /* A detached mount of this executable. */

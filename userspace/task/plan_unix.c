@@ -47,46 +47,21 @@ int plan_unix_open(const struct plan *plan, const struct rule *rule, struct erro
     return TAKE_FD(mapped_fd);
 }
 
-static bool is_out_of_sight(const struct plan *plan, const char *path)
-{
-    for (size_t i = 0; i < plan->exposure_count; i++) {
-        if (path_is_within(path, plan->exposures[i].path))
-            return false;
-    }
-    return path_is_within(path, "/run") || path_is_within(path, "/tmp") ||
-           path_is_within(path, "/dev");
-}
-
-static const char *landlock_problem(const struct plan *plan, const struct rule *rule)
-{
-    bool denies = rule->kind == RULE_UNIX_DENY;
-
-    if (!unix_rule_is_abstract(rule))
-        return denies && plan->landlock < LANDLOCK_WITH_UNIX_PATHS &&
-                       !is_out_of_sight(plan, rule->path)
-                   ? "before Linux 7.1 the landlock engine cannot deny a socket by this rule: put "
-                     "its folder in files.deny instead"
-                   : NULL;
-    if (plan->landlock >= LANDLOCK_WITH_SCOPES)
-        return denies ? NULL
-                      : "the landlock engine cannot allow one abstract socket and deny the rest: "
-                        "have the server listen on a path";
-    return denies && plan->policy->host_network
-               ? "before Linux 6.12 the landlock engine cannot deny an abstract socket: use a "
-                 "private network namespace"
-               : NULL;
-}
-
 int plan_unix_check(const struct plan *plan, struct error *err)
 {
     const struct policy *policy = plan->policy;
 
-    for (size_t i = 0; !plan->is_lsm && !policy->audit && i < policy->rule_count; i++) {
+    /* Before that, the guard judges each name. */
+    if (plan->is_lsm || policy->audit || plan->landlock < LANDLOCK_WITH_UNIX_PATHS)
+        return 0;
+    for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
-        const char *problem = rule_is_for_unix(rule) ? landlock_problem(plan, rule) : NULL;
 
-        if (problem)
-            return policy_fail(policy, rule, err, "%s, or use a kernel with BPF LSM", problem);
+        if (rule->kind == RULE_UNIX_ALLOW && unix_rule_is_abstract(rule))
+            return policy_fail(
+                policy, rule, err,
+                "the landlock engine cannot allow one abstract socket and deny the "
+                "rest: have the server listen on a path, or use a kernel with BPF LSM");
     }
     return 0;
 }

@@ -11,29 +11,41 @@
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 
+/* Returns the report's result. */
+static int hear_init(const struct sandbox *sandbox, struct init_report *report, int *fds,
+                     size_t room, struct error *err)
+{
+    if (packet_receive(sandbox->control_fd, report, sizeof(*report), fds, room) < 0)
+        return error_set(err, EIO, "the sandbox died while it was being set up");
+    if (report->result < 0)
+        *err = report->err;
+    return report->result;
+}
+
 int sandbox_await(struct sandbox *sandbox, struct streams *streams, struct error *err)
 {
     struct init_report report;
     int fds[INIT_FD_COUNT];
+    int r = hear_init(sandbox, &report, fds, INIT_FD_COUNT, err);
 
-    if (packet_receive(sandbox->control_fd, &report, sizeof(report), fds, INIT_FD_COUNT) < 0)
-        return error_set(err, EIO, "the sandbox died while it was being set up");
-    if (report.result < 0) {
-        *err = report.err;
-        return report.result;
-    }
+    if (r < 0)
+        return r;
     for (size_t i = 0, count = 0; i < INIT_FD_COUNT; i++) {
         int *place = i == INIT_MASTER      ? &streams->master_fd
                      : i == INIT_TERMINALS ? &sandbox->terminals_fd
                      : i == INIT_ROOT      ? &sandbox->root_fd
                      : i == INIT_MOUNTS    ? &sandbox->mounts_fd
                      : i == INIT_SCRATCH   ? &sandbox->scratch_fd
+                     : i == INIT_FANOTIFY  ? &sandbox->guard.fanotify_fd
                                            : &sandbox->listeners[i];
 
         if (report.fds & (1U << i))
             *place = fds[count++];
     }
-    return 0;
+    if (sandbox->guard.fd < 0)
+        return 0;
+    r = hear_init(sandbox, &report, NULL, 0, err);
+    return r < 0 ? r : guard_arm(&sandbox->guard, sandbox->init, sandbox->root_fd, r, err);
 }
 
 static uint64_t namespaces_for(const struct sandbox_spec *spec)
@@ -62,7 +74,7 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, stru
     if (pid < 0)
         return error_sys(err, pid, "cannot make the task's namespaces");
     sandbox->init = pid;
-    return 0;
+    return spec->attached ? 0 : guard_start(&sandbox->guard, spec->plan, pid, err);
 }
 
 void sandbox_signal(const struct sandbox *sandbox, int number)
@@ -93,6 +105,7 @@ int sandbox_wait(struct sandbox *sandbox)
     int status;
     ssize_t size = recv(sandbox->control_fd, &status, sizeof(status), MSG_DONTWAIT);
 
+    guard_dismiss(&sandbox->guard);
     /* A signal that init never read comes back as one error, ahead of the data. */
     if (size < 0 && errno == ECONNRESET)
         size = recv(sandbox->control_fd, &status, sizeof(status), MSG_DONTWAIT);

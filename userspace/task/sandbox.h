@@ -1,6 +1,7 @@
 /* The sandbox, from outside: starting its init, signalling its command, and learning its end. */
 #pragma once
 
+#include "userspace/task/guard.h"
 #include "userspace/task/listeners.h"
 #include "userspace/task/plan.h"
 #include "userspace/task/streams.h"
@@ -30,12 +31,13 @@ struct sandbox {
     int mounts_fd;
     /* The tmpfs behind all of its scratch space. */
     int scratch_fd;
+    struct guard guard;
     int listeners[LISTENER_COUNT];
 };
 #define SANDBOX_INIT                                                                            \
     {                                                                                           \
         .control_fd = -1, .terminals_fd = -1, .root_fd = -1, .mounts_fd = -1, .scratch_fd = -1, \
-        .listeners = {                                                                          \
+        .guard = GUARD_INIT, .listeners = {                                                     \
             -1,                                                                                 \
             -1,                                                                                 \
             -1,                                                                                 \

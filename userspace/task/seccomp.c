@@ -8,11 +8,12 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "userspace/base/cleanup.h"
+#include "userspace/task/guard_calls.h"
 
 /* libseccomp's own macros leave a comparison's second operand out. */
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -52,7 +53,7 @@ static const int forbidden[] = {
 /* Libraries fall back to an older call on ENOSYS. A filter cannot read these ones' arguments. */
 static const int absent[] = {
     SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register),
-    SCMP_SYS(clone3), SCMP_SYS(openat2),
+    SCMP_SYS(clone3),
 };
 
 /* An ACL is an attribute, and would change a file's permissions past the hooks on chmod. */
@@ -65,7 +66,6 @@ static const int unsupported[] = {
 static const struct {
     int call, mode, flags;
 } mode_setters[] = {
-    {SCMP_SYS(chmod), 1, -1}, {SCMP_SYS(fchmod), 1, -1}, {SCMP_SYS(fchmodat), 2, -1},
     {SCMP_SYS(mknod), 1, -1}, {SCMP_SYS(mknodat), 2, -1}, {SCMP_SYS(creat), 1, -1},
     {SCMP_SYS(open), 2, 1}, {SCMP_SYS(openat), 3, 2},
 };
@@ -97,13 +97,55 @@ static void refuse_all(struct filter *filter, const int *calls, size_t count, in
 
 static void refuse_namespaces(struct filter *filter)
 {
-    static const unsigned flags[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWNET,   CLONE_NEWPID,
-                                     CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
-
-    for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
-        REFUSE_WHEN(filter, SCMP_SYS(clone), EPERM, HAS_BIT(0, flags[i]));
-        REFUSE_WHEN(filter, SCMP_SYS(unshare), EPERM, HAS_BIT(0, flags[i]));
+    for (unsigned flag = 1; flag; flag <<= 1) {
+        if (flag & SECCOMP_NAMESPACE_FLAGS) {
+            REFUSE_WHEN(filter, SCMP_SYS(clone), EPERM, HAS_BIT(0, flag));
+            REFUSE_WHEN(filter, SCMP_SYS(unshare), EPERM, HAS_BIT(0, flag));
+        }
     }
+}
+
+/* A null condition always holds. */
+static void trap_when(struct filter *filter, int call, const struct scmp_arg_cmp *condition)
+{
+    if (filter->result == 0)
+        filter->result =
+            seccomp_rule_add_array(filter->context, SCMP_ACT_NOTIFY, call, !!condition, condition);
+}
+
+static void trap_bits(struct filter *filter, int call, unsigned argument, unsigned bits)
+{
+    for (unsigned bit = 1; bit <= bits; bit <<= 1) {
+        if (bit & bits)
+            trap_when(filter, call, &HAS_BIT(argument - 1, bit));
+    }
+}
+
+static void trap_calls(struct filter *filter, const struct plan *plan)
+{
+    unsigned wanted = TRAP_ALWAYS | TRAP_SET_ID |
+                      (plan->traps_changes ? TRAP_CHANGES | TRAP_WRITING : 0) |
+                      (plan->traps_sockets ? TRAP_SOCKETS | TRAP_ADDRESSED | TRAP_SHARING : 0);
+
+    for (const struct trapped_call *call = trapped_calls; call->handle; call++) {
+        const struct call_layout *layout = &call->layout;
+        unsigned traps = call->traps & wanted;
+
+        if (traps & (TRAP_ALWAYS | TRAP_CHANGES | TRAP_SOCKETS))
+            trap_when(filter, call->number, NULL);
+        else if (traps & TRAP_SET_ID)
+            trap_bits(filter, call->number, layout->mode, S_ISUID | S_ISGID);
+        else if (traps & TRAP_WRITING)
+            trap_bits(filter, call->number, layout->flags, O_ACCMODE | O_CREAT | O_TRUNC);
+        else if (traps & TRAP_ADDRESSED)
+            trap_when(filter, call->number, &SCMP_CMP(layout->path - 1, SCMP_CMP_NE, 0));
+        else if (traps & TRAP_SHARING)
+            trap_when(filter, call->number,
+                      &SCMP_CMP(layout->flags - 1, SCMP_CMP_MASKED_EQ, CLONE_FILES | CLONE_THREAD,
+                                CLONE_FILES));
+    }
+    /* Once the guard's listener is closed, the task's own could answer in its place. */
+    REFUSE_WHEN(filter, SCMP_SYS(seccomp), EBUSY, HAS_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
 /* Through a mapped mount the task's files are their owner's, who may be root. */
@@ -205,7 +247,7 @@ static int export_program(scmp_filter_ctx context, struct buf *program)
     return 0;
 }
 
-int seccomp_compile(bool host_network, struct buf *program, struct error *err)
+int seccomp_compile(struct plan *plan, struct error *err)
 {
     struct filter filter = {.context = seccomp_init(SCMP_ACT_ALLOW)};
 
@@ -223,14 +265,18 @@ int seccomp_compile(bool host_network, struct buf *program, struct error *err)
     REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCSTI));
     REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCLINUX));
     refuse_namespaces(&filter);
-    refuse_set_id(&filter, S_ISUID);
-    refuse_set_id(&filter, S_ISGID);
+    trap_calls(&filter, plan);
+    /* The guard refuses these itself, in the calls that it makes. */
+    if (!plan->traps_changes) {
+        refuse_set_id(&filter, S_ISUID);
+        refuse_set_id(&filter, S_ISGID);
+    }
     refuse_sockets(&filter, SCMP_SYS(socket));
-    if (host_network)
+    if (plan->policy->host_network)
         refuse_options(&filter);
     REFUSE_WHEN(&filter, SCMP_SYS(socketpair), EAFNOSUPPORT, SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 
-    int r = filter.result < 0 ? filter.result : export_program(filter.context, program);
+    int r = filter.result < 0 ? filter.result : export_program(filter.context, &plan->filter);
     seccomp_release(filter.context);
     return r < 0 ? error_sys(err, r, "cannot make the seccomp filter") : 0;
 }
@@ -240,7 +286,10 @@ int seccomp_confine_task(const struct buf *program, struct error *err)
     struct sock_fprog filter = {program->size / sizeof(struct sock_filter),
                                 (struct sock_filter *)program->data};
 
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
-        return error_sys(err, errno, "cannot apply the seccomp filter");
-    return 0;
+    /* No signal may restart a call that the guard has begun to make. */
+    long fd =
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &filter);
+
+    return fd < 0 ? error_sys(err, errno, "cannot apply the seccomp filter") : (int)fd;
 }

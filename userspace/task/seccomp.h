@@ -1,13 +1,21 @@
-/* The system calls that no task may make. */
+/* The system calls that no task may make, and those that its guard decides. */
 #pragma once
 
 #include <stdbool.h>
 
-#include "userspace/base/buf.h"
-#include "userspace/base/error.h"
+#include <sched.h>
 
-/* Fills an empty buffer. It takes most of a millisecond, which a start can spend while it waits. */
-int seccomp_compile(bool host_network, struct buf *program, struct error *err);
+#include "userspace/task/plan.h"
 
-/* Binds the calling process, which has set no_new_privs. An empty program is an error. */
+#define SECCOMP_NAMESPACE_FLAGS                                                                \
+    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | \
+     CLONE_NEWCGROUP)
+
+/* Fills plan->filter. It takes most of a millisecond, which a start can spend while it waits. */
+int seccomp_compile(struct plan *plan, struct error *err);
+
+/*
+ * Binds the calling process, which has set no_new_privs, and returns the listener for its guard. An
+ * empty program is an error.
+ */
 int seccomp_confine_task(const struct buf *program, struct error *err);

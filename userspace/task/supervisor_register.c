@@ -40,10 +40,8 @@ static int describe_start(const struct task_order *order, struct buf *out)
 static int await_registration(struct supervisor *supervisor, struct error *err)
 {
     const struct task_order *order = supervisor->order;
-    struct buf *filter = &supervisor->plan.filter;
-    int made = order->attached || filter->size
-                   ? 0
-                   : seccomp_compile(order->policy->host_network, filter, err);
+    struct plan *plan = &supervisor->plan;
+    int made = order->attached || plan->filter.size ? 0 : seccomp_compile(plan, err);
 
     return state_hear(supervisor->watch.uplink.fd, &supervisor->registration, err) ?: made;
 }

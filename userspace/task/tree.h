@@ -22,7 +22,7 @@ int tree_add_private(const struct tree *tree, struct error *err);
 /* Puts each of the plan's exposures at its own place. */
 int tree_expose(const struct tree *tree, struct error *err);
 
-/* For the landlock engine: mounts over what the policy restricts. */
+/* For the landlock engine: covers what the guard cannot judge, and parts what it does. */
 int tree_cover(const struct tree *tree, struct error *err);
 
 /* Makes a folder or an empty file, by its mode, with missing folders above it. */

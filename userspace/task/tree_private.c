@@ -29,8 +29,11 @@ static const struct {
     {"/dev", "tmpfs", OPTIONS("mode", "755"), MOUNT_ATTR_NOEXEC},
     {"/dev/pts", "devpts", OPTIONS("ptmxmode", "666", "mode", "620", "max", "256"),
      MOUNT_ATTR_NOEXEC},
-    /* The one file system behind all that the task can write and that does not outlive it. */
-    {"/run", "tmpfs", OPTIONS("mode", "755"), MOUNT_ATTR_NODEV},
+    /*
+     * The one file system behind all that the task can write and that does not outlive it. Its mode
+     * keeps it from being listed, so that the guard need not.
+     */
+    {"/run", "tmpfs", OPTIONS("mode", "711"), MOUNT_ATTR_NODEV},
 };
 
 static const struct {
@@ -101,6 +104,23 @@ static int add_own_folder(const struct tree *tree, const char *path)
     if (r == 0 && fchownat(tree->root_fd, path + 1, tree->plan->uid, tree->plan->gid, 0) < 0)
         return -errno;
     return r;
+}
+
+/*
+ * A checkout's index has its files' real owner, where the task sees its own user. git would take
+ * every file for changed and read it again, which it cannot do with a denied one.
+ */
+static int add_git_settings(const struct tree *tree)
+{
+    const char *path = TASK_HOME "/.config/git/config";
+    int r = add_own_folder(tree, TASK_HOME "/.config")
+                ?: add_own_folder(tree, TASK_HOME "/.config/git");
+
+    if (r < 0 || (r = tree_make(tree, path, S_IFREG | 0644)) < 0)
+        return r;
+    if (fchownat(tree->root_fd, path + 1, tree->plan->uid, tree->plan->gid, 0) < 0)
+        return -errno;
+    return io_write_file(tree->root_fd, path + 1, "[core]\n\tcheckStat = minimal\n");
 }
 
 static int add_folders(const struct tree *tree)
@@ -210,7 +230,10 @@ int tree_add_private(const struct tree *tree, struct error *err)
         return r;
     if ((r = add_devices(tree)) < 0)
         return error_sys(err, r, "cannot make the task's /dev");
-    if ((r = add_folders(tree)) < 0)
+    r = add_folders(tree);
+    if (r == 0 && strcmp(tree->plan->workdir, TASK_FRESH_WORKDIR) != 0)
+        r = add_git_settings(tree);
+    if (r < 0)
         return error_sys(err, r, "cannot make the task's private folders");
     if ((r = add_etc(tree, &resolv_conf)) < 0)
         return error_sys(err, r, "cannot make the task's files in /etc");
