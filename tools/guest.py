@@ -38,7 +38,8 @@ BOOT_MODULES = "virtio_pci virtio_blk virtio_console 9pnet_virtio 9p ext4 overla
 # The guest's own mounts, which hide the host's files beneath them.
 COVERED = [Path("/tmp"), Path("/var/tmp"), Path("/run"), Path("/dev/shm")]
 
-CPU = "Nehalem,+rdrand"
+# QEMU 7.2 now and then corrupts the flags in cmpxchg16b, which panics the guest.
+CPU = "Nehalem,+rdrand,-cx16"
 KERNEL_OPTIONS = [
     "console=ttyS0 loglevel=5",
     # Any fault in the kernel ends the guest, and so fails the run.
