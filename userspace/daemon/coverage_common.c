@@ -32,7 +32,7 @@ const struct fact common_facts[] = {
     {UNSEEN, UNSEEN, NATIVE,
      "stat, readlink, O_PATH opens, timestamps, and attempts on missing files and unix sockets"},
     {UNSEEN, UNSEEN, NATIVE, "bytes on unix sockets, and connections to the task's own"},
-    {UNSEEN, UNSEEN, OWN, "other system calls that seccomp refuses"},
+    {UNSEEN, UNSEEN, OWN, "calls that fail as unsupported, which libraries fall back from"},
     {ABSENT, UNSEEN, NATIVE,
      "a datagram that reaches a unix socket without a connect, unless addressed as a rule has it; "
      "and those after the first of a sendmmsg"},

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "bpf/refused_calls.h"
 #include "userspace/base/cleanup.h"
 #include "userspace/task/guard_calls.h"
 
@@ -33,22 +34,13 @@
 #define FIRST_UNKNOWN_CALL 451
 #define LAST_UNKNOWN_CALL 511
 
+#define CALL_NUMBER(call, reason) SCMP_SYS(call),
+#define NO_CALL(call, reason)
+#define ITEM(value) value,
+#define PAIR(first, second) {first, second},
+
 /* clang-format off */
-static const int forbidden[] = {
-    /* Namespaces and mounts. */
-    SCMP_SYS(setns), SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot),
-    SCMP_SYS(open_tree), SCMP_SYS(move_mount), SCMP_SYS(fsopen), SCMP_SYS(fsconfig),
-    SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(mount_setattr),
-    /* Ways to a file that no path leads to. */
-    SCMP_SYS(open_by_handle_at), SCMP_SYS(pidfd_getfd), SCMP_SYS(fanotify_init), SCMP_SYS(uselib),
-    /* The kernel's own state, and its largest surfaces. */
-    SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(add_key),
-    SCMP_SYS(request_key), SCMP_SYS(keyctl), SCMP_SYS(syslog), SCMP_SYS(init_module),
-    SCMP_SYS(finit_module), SCMP_SYS(delete_module), SCMP_SYS(kexec_load),
-    SCMP_SYS(kexec_file_load), SCMP_SYS(reboot), SCMP_SYS(swapon), SCMP_SYS(swapoff),
-    SCMP_SYS(acct), SCMP_SYS(quotactl), SCMP_SYS(quotactl_fd), SCMP_SYS(iopl), SCMP_SYS(ioperm),
-    SCMP_SYS(modify_ldt), SCMP_SYS(vhangup), SCMP_SYS(lookup_dcookie),
-};
+static const int forbidden[] = {TT_REFUSED_CALLS(CALL_NUMBER, NO_CALL)};
 
 /* Libraries fall back to an older call on ENOSYS. A filter cannot read these ones' arguments. */
 static const int absent[] = {
@@ -148,6 +140,14 @@ static void trap_calls(struct filter *filter, const struct plan *plan)
     REFUSE_WHEN(filter, SCMP_SYS(seccomp), EBUSY, HAS_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }
 
+static void refuse_ioctls(struct filter *filter)
+{
+    static const unsigned requests[] = {TT_REFUSED_IOCTLS(ITEM)};
+
+    for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+        REFUSE_WHEN(filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, requests[i]));
+}
+
 /* Through a mapped mount the task's files are their owner's, who may be root. */
 static void refuse_set_id(struct filter *filter, unsigned bit)
 {
@@ -202,21 +202,7 @@ static void refuse_options(struct filter *filter)
 {
     static const struct {
         int level, option;
-    } options[] = {
-        /* The kernel itself announces a group that is joined, in a packet that is no socket's. */
-        {IPPROTO_IP, IP_ADD_MEMBERSHIP},
-        {IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP},
-        {IPPROTO_IP, MCAST_JOIN_GROUP},
-        {IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP},
-        {IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP},
-        {IPPROTO_IPV6, MCAST_JOIN_GROUP},
-        {IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP},
-        /* With a forged source, an allowed server would answer anyone. */
-        {IPPROTO_IP, IP_FREEBIND},
-        {IPPROTO_IPV6, IPV6_FREEBIND},
-        /* On a shared port, another socket could get a packet than the one that was judged. */
-        {SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF},
-    };
+    } options[] = {TT_REFUSED_OPTIONS(PAIR)};
 
     for (size_t i = 0; i < ARRAY_SIZE(options); i++)
         REFUSE_WHEN(filter, SCMP_SYS(setsockopt), EPERM, INT_IS(1, options[i].level),
@@ -262,8 +248,7 @@ int seccomp_compile(struct plan *plan, struct error *err)
     refuse_all(&filter, unsupported, ARRAY_SIZE(unsupported), EOPNOTSUPP);
     for (int call = FIRST_UNKNOWN_CALL; call <= LAST_UNKNOWN_CALL; call++)
         refuse_when(&filter, call, ENOSYS, 0, NULL);
-    REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCSTI));
-    REFUSE_WHEN(&filter, SCMP_SYS(ioctl), EPERM, INT_IS(1, TIOCLINUX));
+    refuse_ioctls(&filter);
     refuse_namespaces(&filter);
     trap_calls(&filter, plan);
     /* The guard refuses these itself, in the calls that it makes. */

@@ -5,11 +5,11 @@
 
 #include <sched.h>
 
+#include "bpf/refused_calls.h"
 #include "userspace/task/plan.h"
 
-#define SECCOMP_NAMESPACE_FLAGS                                                                \
-    (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | \
-     CLONE_NEWCGROUP)
+#define SECCOMP_OR_FLAG(flag) | (flag)
+#define SECCOMP_NAMESPACE_FLAGS (0 TT_REFUSED_NAMESPACES(SECCOMP_OR_FLAG))
 
 /* Fills plan->filter. It takes most of a millisecond, which a start can spend while it waits. */
 int seccomp_compile(struct plan *plan, struct error *err);
