@@ -5,6 +5,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/daemon/actions.h"
 #include "userspace/daemon/adopt.h"
+#include "userspace/daemon/expiry.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
 #include "userspace/daemon/task.h"
@@ -167,6 +168,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     (void)fd;
     (void)what;
     rest_if_idle(daemon, now);
+    expiry_tick(daemon, now);
     if (*daemon->journal_problem.text)
         return;
     report_flows(daemon, now);
