@@ -6,6 +6,7 @@
 
 #include <ldns/ldns.h>
 
+#include "bpf/rules.h"
 #include "event.pb-c.h"
 #include "userspace/base/buf.h"
 #include "userspace/base/cleanup.h"
@@ -84,6 +85,10 @@ enum dns_outcome {
 /* Reads the response to dns_query_build(). Fills the empty `answer` only for DNS_ANSWERED. */
 enum dns_outcome dns_answer_parse(const struct dns_query *query, uint16_t id, const void *data,
                                   size_t size, struct dns_answer *answer);
+
+/* Adds a record without a lifetime, if the address is new and of the family that was asked for. */
+void dns_answer_add_address(struct dns_answer *answer, const struct dns_query *query,
+                            const struct tt_address *address);
 
 /* Leaves it empty, with SERVFAIL. */
 void dns_answer_clear(struct dns_answer *answer);

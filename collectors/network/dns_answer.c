@@ -135,6 +135,32 @@ enum dns_outcome dns_answer_parse(const struct dns_query *query, uint16_t id, co
     return DNS_FAILED;
 }
 
+void dns_answer_add_address(struct dns_answer *answer, const struct dns_query *query,
+                            const struct tt_address *address)
+{
+    bool is_v4 = tt_address_is_v4(address);
+
+    if (query->type != (is_v4 ? LDNS_RR_TYPE_A : LDNS_RR_TYPE_AAAA))
+        return;
+
+    CLEANUP(ldns_rr_freep) ldns_rr *record = ldns_rr_new_frm_type(query->type);
+    if (!record)
+        return;
+    ldns_rr_set_owner(record, ldns_dname_new_frm_data(query->wire_name_size, query->wire_name));
+    ldns_rr_set_ttl(record, 0);
+    ldns_rr_set_rdf(record,
+                    is_v4 ? ldns_rdf_new_frm_data(LDNS_RDF_TYPE_A, 4, &address->words[3])
+                          : ldns_rdf_new_frm_data(LDNS_RDF_TYPE_AAAA, 16, address->bytes),
+                    0);
+    if (!ldns_rr_owner(record) || !ldns_rr_rdf(record, 0))
+        return;
+    for (size_t i = 0; i < answer->count; i++) {
+        if (ldns_rdf_compare(ldns_rr_rdf(answer->records[i], 0), ldns_rr_rdf(record, 0)) == 0)
+            return;
+    }
+    keep_record(answer, record);
+}
+
 void dns_answer_clear(struct dns_answer *answer)
 {
     for (size_t i = 0; i < answer->count; i++) {

@@ -43,6 +43,20 @@ def talk(host, port, *steps):
     return heard.decode("latin-1") if len(heard) < 1 << 16 else len(heard)
 
 
+def knock(host, port, timeout=None, source=None):
+    """Returns how connect() ends. With a timeout, Python's socket is non-blocking."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
+        connection.settimeout(timeout)
+        if source:
+            connection.bind((source, 0))
+        return errno.errorcode.get(connection.connect_ex((host, port)), "connected")
+
+
+def syns_sent_again():
+    with open("/proc/net/netstat") as file:
+        return int(dict(zip(next(file).split(), next(file).split(), strict=True))["TCPSynRetrans"])
+
+
 def slowly(data):
     return [step for byte in data for step in (bytes([byte]), 0.002)]
 

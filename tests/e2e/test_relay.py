@@ -6,7 +6,8 @@ import os
 import resource
 import signal
 import socket
-from collections import defaultdict
+import subprocess
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -159,6 +160,54 @@ def test_a_far_end_that_fails_is_recorded(trail, serve):
     has(*flows(task.events, address=PLAIN), end="refused", errno=errno.ECONNREFUSED, bytes_out=0)
     has(*flows(task.events, address=NOWHERE), end="unreachable", errno=errno.ENETUNREACH)
     has(*flows(task.events, address=SHARED), asked_address=NOWHERE6, name="two.example.org")
+
+
+@pytest.mark.kernel
+def test_connect_ends_as_the_relays_own_does(trail, folder):
+    far6, barred, barred6 = "2001:db8:40::2", "192.0.2.42", "2001:db8:40::3"
+    hosts = ["127.0.0.1", "::1", PLAIN, far6, f"::ffff:{PLAIN}"]
+    with ExitStack() as stack:
+        stack.enter_context(addresses(far6))
+        for route in barred, barred6:
+            subprocess.run(["ip", "route", "add", "unreachable", route], check=True)
+            stack.callback(subprocess.run, ["ip", "route", "delete", "unreachable", route])
+        listener = socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+        port = stack.enter_context(listener).getsockname()[1]
+        expected = {(host, port): "connected" for host in hosts}
+        expected |= {(host, 9): "ECONNREFUSED" for host in hosts}
+        expected |= {(NOWHERE, 9): "ENETUNREACH", (NOWHERE6, 9): "ENETUNREACH"}
+        expected |= {(barred, 9): "EHOSTUNREACH", (barred6, 9): "EHOSTUNREACH"}
+        allow = [f"{host}:{p}" for host in ("127.0.0.1", "[::1]") for p in (9, port)]
+        task, outcomes = run(
+            trail,
+            *(f"[knock(*{end}), knock(*{end}, 60)]" for end in expected),
+            f"knock({PLAIN!r}, {port}, source='127.9.9.9')",
+            "knock('127.0.0.53', 4)",
+            network={"allow": [*allow, "192.0.2.0/24:*", "[2001:db8:40::/64]:*"]},
+        )
+    assert outcomes == [[end] * 2 for end in expected.values()] + ["connected", "ECONNREFUSED"]
+    ends = Counter(flow["end"] for flow in flows(task.events))
+    assert (ends["refused"], ends["unreachable"], ends.total()) == (10, 8, 29)
+
+
+def test_connect_waits_for_a_slow_far_end_and_for_nothing_else(trail, serve):
+    server = serve(sink)
+    with socket.create_server((PLAIN, 0), backlog=0) as busy:
+        port = busy.getsockname()[1]
+        # With its queue full, the listener drops further SYNs.
+        with socket.create_connection((PLAIN, port)):
+            task, process = start(
+                trail,
+                f"(knock({PLAIN!r}, 9), before := syns_sent_again(), "
+                f"{{knock({PLAIN!r}, {server.port}) for _ in range(200)}} == {{'connected'}}, "
+                "syns_sent_again() - before)[2:]",
+                f"knock({PLAIN!r}, {port}, 0.3)",
+                "pause()",
+            )
+            busy.accept()[0].close()
+        # The task has given up, so the relay hangs up as soon as it gets through.
+        wait_for(lambda: select(trail.events(task), port=port, end="reset"), "the flow's end")
+        assert finish(process)[:2] == [[True, 0], "EAGAIN"]
 
 
 @pytest.mark.parametrize("curve", [None, "secp521r1"])

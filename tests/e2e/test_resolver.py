@@ -350,3 +350,48 @@ def test_the_hosts_search_domains_apply_and_its_daemons_do_not(trail, world, eng
     # Outside a task, the C library does go to that nscd and that hosts file.
     assert json.loads(run(COMMAND, {"db": "resolve('db')"})) == {"db": ["203.0.113.66"]}
     assert other_host.visits
+
+
+def with_file(file, target):
+    """A command prefix that gives a host with this file in place of one in /etc."""
+    file.chmod(0o644)
+    return ["unshare", "-m", "sh", "-c", f'mount --bind "$0" {target} && exec "$@"', file]
+
+
+def run_under(prefix, trail, expressions, policy=POLICY):
+    task, words = trail.run_words(COMMAND, policy)
+    options = {"input": json.dumps(expressions), "capture_output": True, "text": True}
+    done = subprocess.run([*prefix, *trail.argv(*words)], check=True, **options)
+    return divide(done.stdout, trail.events(task)), done.stderr
+
+
+def test_an_allowed_name_in_the_hosts_file_is_looked_up_like_any_other(trail, world, place):
+    hosts = place / "hosts"
+    hosts.write_text(
+        "203.0.113.2 other.example Wiki.example.org # 203.0.113.9 api.example.org\n"
+        "203.0.113.2 wiki.example.org\n2001:db8:6::1 both.example.org\n"
+        "203.0.113.3 both.example.org\n10.0.0.1 private.example.org\n"
+    )
+    expressions = {
+        "listed": "fetch('wiki.example.org', 8080)",
+        "both": "sorted(resolve('both.example.org'))",
+        "unlisted": "fetch('api.example.org', 8080)",
+        "private": "fetch('private.example.org', 8080)",
+        "no rule": "resolve('other.example')",
+        "file": "open('/etc/hosts').read()",
+    }
+    tried, _ = run_under(with_file(hosts, "/etc/hosts"), trail, expressions)
+    assert tried["listed"].outcome == "203.0.113.2 8080"
+    has(tried["listed"].one(kind="dns", type="A"), answers=["203.0.113.2"], verdict="allowed")
+    has(tried["listed"].one(kind="dns", type="AAAA"), answers=[], rcode="NOERROR")
+    assert tried["both"].outcome == ["2001:db8:6::1", "203.0.113.3"]
+    assert tried["unlisted"].outcome == "203.0.113.1 8080"
+    has(*tried["private"].denials, kind="connect", address="10.0.0.1")
+    assert {(e["verdict"], e["rcode"]) for e in tried["no rule"].select(kind="dns")} == {
+        ("denied", "NXDOMAIN")
+    }
+    assert "example" not in tried["file"].outcome and not world.dns.was_asked("wiki.example.org")
+
+    hosts.write_text("203.0.113.4 wiki.example.org\n")
+    tried, _ = run_under(with_file(hosts, "/etc/hosts"), trail, expressions)
+    assert tried["listed"].outcome == "203.0.113.4 8080"

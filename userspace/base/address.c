@@ -1,7 +1,9 @@
 #include "userspace/base/address.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,6 +57,31 @@ int address_parse_endpoint(const char *text, uint16_t default_port, struct tt_de
     return 0;
 }
 
+int address_parse_zoned(const char *text, uint16_t default_port, struct tt_destination *out,
+                        char zone[ADDRESS_ZONE_SIZE])
+{
+    char plain[ADDRESS_TEXT_SIZE + sizeof("[]:65535")];
+    const char *mark = strchr(text, '%');
+    size_t size = 0;
+
+    *zone = '\0';
+    if (!mark)
+        return address_parse_endpoint(text, default_port, out);
+    while (isgraph((unsigned char)mark[1 + size]) && !strchr("]:/%", mark[1 + size]))
+        size++;
+
+    const char *rest = mark + 1 + size;
+    if (!size || size >= ADDRESS_ZONE_SIZE || *rest != (*text == '[' ? ']' : '\0'))
+        return -EINVAL;
+    if (snprintf(plain, sizeof(plain), "%.*s%s", (int)(mark - text), text, rest) >=
+        (int)sizeof(plain))
+        return -EINVAL;
+    if (address_parse_endpoint(plain, default_port, out) < 0 || tt_address_is_v4(&out->address))
+        return -EINVAL;
+    snprintf(zone, ADDRESS_ZONE_SIZE, "%.*s", (int)size, mark + 1);
+    return 0;
+}
+
 const char *address_format(const struct tt_address *address, char text[ADDRESS_TEXT_SIZE])
 {
     if (tt_address_is_v4(address))
@@ -62,6 +89,19 @@ const char *address_format(const struct tt_address *address, char text[ADDRESS_T
     else
         inet_ntop(AF_INET6, address->bytes, text, ADDRESS_TEXT_SIZE);
     return text;
+}
+
+struct tt_destination address_of_socket(const struct sockaddr_storage *name)
+{
+    const struct sockaddr_in *v4 = (const struct sockaddr_in *)name;
+    /* The port has the same place in both families. */
+    struct tt_destination out = {.port = ntohs(v4->sin_port)};
+
+    if (name->ss_family == AF_INET)
+        out.address = tt_address_v4(v4->sin_addr.s_addr);
+    else
+        memcpy(&out.address, &((const struct sockaddr_in6 *)name)->sin6_addr, sizeof(out.address));
+    return out;
 }
 
 socklen_t address_to_socket(const struct tt_destination *destination, struct sockaddr_storage *out)

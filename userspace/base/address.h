@@ -13,8 +13,20 @@ int address_parse(const char *text, size_t size, struct tt_address *address);
 /* Reads 192.0.2.1:53 or [2001:db8::1]:53; without a port, `default_port` unless that is 0. */
 int address_parse_endpoint(const char *text, uint16_t default_port, struct tt_destination *out);
 
+/* As IFNAMSIZ. */
+#define ADDRESS_ZONE_SIZE 16
+
+/*
+ * The same, but an IPv6 address may have a zone, as in fe80::1%eth0 or [fe80::1%2]:53. `zone` gets
+ * the interface's name or number, or "".
+ */
+int address_parse_zoned(const char *text, uint16_t default_port, struct tt_destination *out,
+                        char zone[ADDRESS_ZONE_SIZE]);
+
 /* Returns `text`. */
 const char *address_format(const struct tt_address *address, char text[ADDRESS_TEXT_SIZE]);
+
+struct tt_destination address_of_socket(const struct sockaddr_storage *name);
 
 /* Returns the socket address's size. */
 socklen_t address_to_socket(const struct tt_destination *destination, struct sockaddr_storage *out);

@@ -9,6 +9,7 @@
 
 #include "userspace/base/clock.h"
 #include "userspace/gateway/dial.h"
+#include "userspace/gateway/handshakes.h"
 
 enum {
     /* A reset discards what is unsent, so it waits this long for the other side to take that. */
@@ -58,6 +59,7 @@ static void side_close(struct side *side, bool reset)
 void bridge_close(struct bridge *bridge, bool reset, const char *end)
 {
     struct bridges *owner = bridge->owner;
+    bool was_attached = bridge->task.fd >= 0;
 
     if (bridge->capped)
         end = "max_bytes_out";
@@ -65,6 +67,8 @@ void bridge_close(struct bridge *bridge, bool reset, const char *end)
         end = "denied";
     if (!bridge->lingering)
         flow_end(&bridge->flow, end, bridge->error, !reset && !bridge->far.broken);
+    if (bridge->handshake)
+        handshake_fail(bridge->handshake, bridge->error);
     dial_cancel(bridge->dial);
     gateway_drop(&bridge->timer);
     gateway_drop(&bridge->patience);
@@ -72,7 +76,8 @@ void bridge_close(struct bridge *bridge, bool reset, const char *end)
     side_close(&bridge->far, reset);
     DL_DELETE(owner->all, bridge);
     free(bridge);
-    owner->on_closed(owner->context);
+    owner->count--;
+    owner->on_closed(owner->context, was_attached);
 }
 
 /* Whether the other side's peer has acknowledged all that will ever come from this side. */
@@ -193,7 +198,7 @@ static void on_sink_failed(struct side *side)
 void bridge_cut_for_cap(struct bridge *bridge)
 {
     bridge->capped = true;
-    if (bridge->far.fd < 0)
+    if (bridge->far.fd < 0 || bridge->task.fd < 0)
         bridge_close(bridge, true, NULL);
     else
         stop_carrying(&bridge->task);
@@ -309,30 +314,38 @@ static bool side_start(struct side *side)
     return side->readable && side->room && event_add(side->readable, NULL) == 0;
 }
 
+/* The task's socket is there, and the dial is over. */
+static void start_carrying(struct bridge *bridge)
+{
+    struct event_base *base = bridge->owner->gateway->base;
+
+    bridge->timer = evtimer_new(base, on_timer, bridge);
+    bridge->patience = evtimer_new(base, on_patience_over, bridge);
+    if (bridge->far.broken || !bridge->timer || !bridge->patience || !side_start(&bridge->task) ||
+        !side_start(&bridge->far))
+        bridge_close(bridge, true, "reset");
+}
+
 static void on_dialled(void *context, int fd, const struct tt_address *address)
 {
     struct bridge *bridge = context;
-    struct event_base *base = bridge->owner->gateway->base;
 
     bridge->dial = NULL;
     bridge->flow.address = *address;
-    if (fd < 0) {
-        bool was_reached = fd == -ECONNRESET || fd == -EPIPE;
-
+    if (fd >= 0) {
+        bridge->far.fd = bridge->flow.fd = fd;
+        prepare_socket(fd);
+    } else {
         bridge->error = -fd;
-        bridge_close(bridge, true,
-                     fd == -ECONNREFUSED ? "refused"
-                     : was_reached       ? "reset"
-                                         : "unreachable");
-        return;
+        /* A far end that accepted and reset at once does the same to the task. */
+        bridge->far.broken = fd == -ECONNRESET || fd == -EPIPE;
     }
-    bridge->far.fd = bridge->flow.fd = fd;
-    prepare_socket(fd);
-    bridge->timer = evtimer_new(base, on_timer, bridge);
-    bridge->patience = evtimer_new(base, on_patience_over, bridge);
-    if (!bridge->timer || !bridge->patience || !side_start(&bridge->task) ||
-        !side_start(&bridge->far))
-        bridge_close(bridge, true, "reset");
+    if (fd < 0 && !bridge->far.broken)
+        bridge_close(bridge, true, fd == -ECONNREFUSED ? "refused" : "unreachable");
+    else if (bridge->handshake)
+        handshake_release(bridge->handshake);
+    else
+        start_carrying(bridge);
 }
 
 void bridge_proceed(struct bridge *bridge)
@@ -340,7 +353,7 @@ void bridge_proceed(struct bridge *bridge)
     struct bridges *owner = bridge->owner;
 
     if (backlog_is_full(&owner->backlog) || bridge->dial || bridge->lingering ||
-        owner->gateway->is_silenced)
+        (bridge->far.broken && bridge->far.fd < 0) || owner->gateway->is_silenced)
         return;
     if (bridge->far.fd >= 0) {
         resume_side(&bridge->task);
@@ -353,29 +366,37 @@ void bridge_proceed(struct bridge *bridge)
         event_active(owner->round, EV_TIMEOUT, 0);
 }
 
-int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client)
+struct bridge *bridge_open(struct bridges *bridges, const struct tt_client *client)
 {
     struct bridge *bridge = malloc(sizeof(*bridge));
 
-    prepare_socket(fd);
     if (!bridge)
-        return -ENOMEM;
+        return NULL;
     *bridge = (struct bridge){
         .owner = bridges,
-        .task = {.bridge = bridge, .other = &bridge->far, .fd = fd},
+        .task = {.bridge = bridge, .other = &bridge->far, .fd = -1},
         .far = {.bridge = bridge, .other = &bridge->task, .fd = -1},
     };
     flow_start(&bridge->flow, &bridges->backlog, client);
     DL_APPEND(bridges->all, bridge);
+    bridges->count++;
     bridge_proceed(bridge);
-    return 0;
+    return bridge;
+}
+
+void bridge_attach(struct bridge *bridge, int fd)
+{
+    prepare_socket(fd);
+    bridge->task.fd = fd;
+    if (bridge->far.fd >= 0 || bridge->far.broken)
+        start_carrying(bridge);
 }
 
 bool bridge_is_flushed(const struct bridge *bridge)
 {
     char byte;
 
-    if (bridge->lingering)
+    if (bridge->lingering || bridge->task.fd < 0)
         return true;
     if (bridge->far.fd >= 0)
         return has_arrived(&bridge->task);

@@ -28,6 +28,8 @@ struct bridge {
     struct bridges *owner;
     struct side task;
     struct side far;
+    /* The task's connect(), until the task's side has its socket. */
+    struct handshake *handshake;
     struct dial *dial;
     struct event *timer;
     struct event *patience;
@@ -41,8 +43,11 @@ struct bridge {
     struct bridge *prev, *next;
 };
 
-/* On success it owns `fd`. Either way, closing `fd` now resets the connection. */
-int bridge_open(struct bridges *bridges, int fd, const struct tt_client *client);
+/* Begins to dial the far end. Null without memory. */
+struct bridge *bridge_open(struct bridges *bridges, const struct tt_client *client);
+
+/* Takes over the task's accepted socket. It may free the bridge. */
+void bridge_attach(struct bridge *bridge, int fd);
 
 /* Dials or resumes, if the backlog has room. One that cannot dial is left to the next round. */
 void bridge_proceed(struct bridge *bridge);

@@ -23,7 +23,7 @@ static void on_round(int fd, short what, void *context)
             continue;
         if (bridges->gateway->is_capped)
             bridge_cut_for_cap(bridge);
-        else if (bridge->far.fd < 0 && !bridge->dial)
+        else if (bridge->far.fd < 0 && !bridge->dial && !bridge->far.broken)
             bridge_close(bridge, true, "reset");
         else
             flow_report(&bridge->flow);

@@ -6,11 +6,12 @@
 /* Start from {.gateway, .on_closed, .context}, then bridges_start(). */
 struct bridges {
     struct gateway *gateway;
-    /* Called for each bridge that goes. */
-    void (*on_closed)(void *context);
+    /* Called for each bridge that goes, with whether it had the task's socket. */
+    void (*on_closed)(void *context, bool was_attached);
     void *context;
 
     struct bridge *all;
+    size_t count;
     struct backlog backlog;
     /* Reports long connections, and cuts all once the byte cap is reached. */
     struct event *round;

@@ -84,7 +84,7 @@ struct link *link_open(struct link_pool *pool, const struct tt_address *address,
     if (!link)
         _exit(EXIT_FAILURE);
     *link = (struct link){
-        .pool = pool, .address = *address, .wake = wake, .fd = dial_socket(&to, SOCK_STREAM)};
+        .pool = pool, .address = *address, .wake = wake, .fd = dial_socket(&to, 0, SOCK_STREAM)};
     link->readable = event_new(base, MAX(link->fd, -1), EV_READ, on_ready, link);
     link->writable = event_new(base, MAX(link->fd, -1), EV_WRITE, on_ready, link);
     link->timer = evtimer_new(base, on_ready, link);

@@ -1,15 +1,12 @@
 #include "userspace/gateway/broker_lookup.h"
 
-#include <fcntl.h>
 #include <sys/param.h>
 
 #include "userspace/base/address.h"
 #include "userspace/base/clock.h"
-#include "userspace/base/io.h"
+#include "userspace/gateway/hosts.h"
 #include "userspace/gateway/peer.h"
 
-#define HOSTS_FILE "/etc/hosts"
-#define MAX_HOSTS_SIZE (64U << 20)
 /* However short a record's life, so that not every connection waits for a look-up. */
 #define MIN_TTL_SECONDS 5
 
@@ -20,24 +17,6 @@ static void add_address(struct broker_addresses *list, const char *text, size_t 
         tt_address_normalize(&list->items[list->count++]);
 }
 
-static void find_listed(struct broker_lookup *lookup)
-{
-    CLEANUP(buf_free) struct buf text = {0};
-
-    if (!strcmp(lookup->broker->name, "localhost"))
-        buf_add_text(&text, "127.0.0.1 localhost\n::1 localhost");
-    else
-        io_read_file(AT_FDCWD, HOSTS_FILE, MAX_HOSTS_SIZE, &text);
-    for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
-        char *words, *address = strtok_r(strsep(&line, "#"), " \t\r", &words);
-
-        for (char *name; address && (name = strtok_r(NULL, " \t\r", &words));) {
-            if (!strcasecmp(name, lookup->broker->name))
-                add_address(&lookup->listed, address, strlen(address));
-        }
-    }
-}
-
 void broker_lookup_init(struct broker_lookup *lookup)
 {
     const char *name = lookup->broker->name;
@@ -46,7 +25,6 @@ void broker_lookup_init(struct broker_lookup *lookup)
         lookup->addresses = (struct broker_addresses){{lookup->broker->to.address}, 1};
         return;
     }
-    find_listed(lookup);
     for (size_t i = 0; i < ARRAY_SIZE(lookup->questions); i++) {
         CLEANUP(ldns_rdf_deep_freep) ldns_rdf *wire = ldns_dname_new_frm_str(name);
         struct dns_query *query = &lookup->questions[i].query;
@@ -67,7 +45,7 @@ static void gather(struct broker_lookup *lookup)
 {
     uint32_t ttl = UINT32_MAX;
 
-    lookup->addresses = lookup->listed;
+    lookup->addresses.count = 0;
     for (size_t at = 0; at < DNS_MAX_ANSWERS; at++) {
         for (size_t i = 0; i < ARRAY_SIZE(lookup->questions); i++) {
             const struct dns_answer *answer = &lookup->questions[i].answer;
@@ -76,7 +54,8 @@ static void gather(struct broker_lookup *lookup)
                 continue;
             add_address(&lookup->addresses, (const char *)answer->texts[at].data,
                         answer->texts[at].len);
-            ttl = MIN(ttl, ldns_rr_ttl(answer->records[at]));
+            if (!lookup->is_listed)
+                ttl = MIN(ttl, ldns_rr_ttl(answer->records[at]));
         }
     }
     for (size_t i = 0; i < ARRAY_SIZE(lookup->questions); i++)
@@ -130,22 +109,16 @@ static void on_answered(void *context, bool is_capped)
     record(question->owner, &draft.event);
 }
 
-static void answer_from_list(struct broker_question *question)
+static bool answer_locally(struct broker_question *question)
 {
-    const struct broker_addresses *listed = &question->owner->listed;
-    char texts[ARRAY_SIZE(listed->items)][ADDRESS_TEXT_SIZE];
-    ProtobufCBinaryData answers[ARRAY_SIZE(listed->items)];
-    struct dns_event draft;
+    const struct tt_address loopbacks[] = {tt_address_v4(htonl(INADDR_LOOPBACK)), {.bytes[15] = 1}};
 
+    if (strcmp(question->query.name, "localhost") != 0)
+        return hosts_answer(question->owner->dns->gateway, &question->query, &question->answer);
     question->answer.rcode = LDNS_RCODE_NOERROR;
-    dns_event_fill(&draft, &question->query, &question->answer);
-    draft.dns.answers = answers;
-    for (size_t i = 0; i < listed->count; i++) {
-        if (tt_address_is_v4(&listed->items[i]) == (question->query.type == LDNS_RR_TYPE_A))
-            answers[draft.dns.n_answers++] =
-                bytes_of_text(address_format(&listed->items[i], texts[i]));
-    }
-    record(question->owner, &draft.event);
+    for (size_t i = 0; i < ARRAY_SIZE(loopbacks); i++)
+        dns_answer_add_address(&question->answer, &question->query, &loopbacks[i]);
+    return true;
 }
 
 void broker_lookup_refresh(struct broker_lookup *lookup, const struct tt_actor *actor)
@@ -158,17 +131,18 @@ void broker_lookup_refresh(struct broker_lookup *lookup, const struct tt_actor *
         struct broker_question *question = &lookup->questions[i];
 
         question->answer.rcode = LDNS_RCODE_SERVFAIL;
-        if (lookup->listed.count)
-            answer_from_list(question);
-        else if (!(question->call = upstream_ask(lookup->dns, &question->query, &question->answer,
-                                                 on_answered, question)))
+        lookup->is_listed = answer_locally(question);
+        if (!lookup->is_listed)
+            question->call = upstream_ask(lookup->dns, &question->query, &question->answer,
+                                          on_answered, question);
+        if (!question->call)
             on_answered(question, false);
     }
 }
 
 void broker_lookup_forget(struct broker_lookup *lookup)
 {
-    if (!lookup->listed.count)
+    if (!lookup->is_listed)
         lookup->expires_ms = 0;
 }
 

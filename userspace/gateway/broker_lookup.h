@@ -30,15 +30,14 @@ struct broker_lookup {
     size_t unfinished;
     struct broker_addresses addresses;
 
-    /* From the hosts file, or those of localhost. */
-    struct broker_addresses listed;
+    /* The name is in the hosts file, or is localhost, so its addresses never change. */
+    bool is_listed;
     uint64_t expires_ms;
     struct tt_actor actor;
     /* For A, and for AAAA. */
     struct broker_question questions[2];
 };
 
-/* It reads /etc/hosts, so it comes before the gateway is confined. */
 void broker_lookup_init(struct broker_lookup *lookup);
 
 /* Starts a look-up, unless one is under way or the last still holds. */

@@ -27,12 +27,14 @@ struct dial {
     size_t tried;
 };
 
-int dial_socket(const struct tt_destination *destination, int type)
+int dial_socket(const struct tt_destination *destination, unsigned zone, int type)
 {
     struct sockaddr_storage address;
     socklen_t size = address_to_socket(destination, &address);
     AUTO_CLOSE int fd = socket(address.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
+    if (address.ss_family == AF_INET6)
+        ((struct sockaddr_in6 *)&address)->sin6_scope_id = zone;
     if (fd < 0 || (connect(fd, (struct sockaddr *)&address, size) < 0 && errno != EINPROGRESS))
         return -errno;
     return TAKE_FD(fd);
@@ -75,7 +77,7 @@ static int attempt(struct dial *dial, const struct tt_address *address)
 
     gateway_drop(&dial->wait);
     cleanup_close(&dial->fd);
-    dial->fd = dial_socket(&target, SOCK_STREAM);
+    dial->fd = dial_socket(&target, 0, SOCK_STREAM);
     if (dial->fd < 0)
         dial->wait = evtimer_new(dial->gateway->base, on_progress, dial);
     else
@@ -111,7 +113,8 @@ static void on_progress(int fd, short what, void *context)
         finish(dial, TAKE_FD(dial->fd));
         return;
     }
-    if (has_alternative(dial))
+    /* A closed port is the answer of the very host that the task asked for. */
+    if ((r != -ECONNREFUSED || dial->tried) && has_alternative(dial))
         r = attempt(dial, &dial->alternatives[dial->tried++]);
     else if (r == -EINPROGRESS)
         r = event_add(dial->wait, NULL) < 0 ? -ENOMEM : 0;

@@ -4,6 +4,7 @@
 #include <event2/event.h>
 #include <signal.h>
 
+#include "collectors/network/hosts_file.h"
 #include "control.pb-c.h"
 #include "userspace/policy/policy.h"
 
@@ -13,6 +14,7 @@ struct gateway {
     const struct policy *policy;
     struct channel *channel;
     struct names *names;
+    struct hosts_file hosts;
     /* See budget.h. */
     uint64_t charged;
     bool is_capped;

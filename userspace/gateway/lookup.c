@@ -8,6 +8,7 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/gateway/channel.h"
+#include "userspace/gateway/hosts.h"
 #include "userspace/gateway/names.h"
 #include "userspace/gateway/peer.h"
 #include "userspace/policy/network.h"
@@ -164,8 +165,11 @@ static void proceed(struct lookup *lookup)
 {
     struct lookups *lookups = lookup->owner;
     bool passes = lookup->verdict != TT__VERDICT__VERDICT_DENIED;
+    bool is_asked = passes && !lookups->ended && !lookups->unrecorded;
 
-    if (passes && !lookups->ended && !lookups->unrecorded)
+    /* Past the byte cap a listed name is refused like any other, by upstream_ask(). */
+    if (is_asked && (lookups->gateway->is_capped ||
+                     !hosts_answer(lookups->gateway, &lookup->query, &lookup->answer)))
         lookup->call =
             upstream_ask(&lookups->upstreams, &lookup->query, &lookup->answer, on_answered, lookup);
     if (!lookup->query.wire_name_size)

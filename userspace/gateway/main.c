@@ -13,6 +13,7 @@
 #include "userspace/gateway/channel.h"
 #include "userspace/gateway/confine.h"
 #include "userspace/gateway/emit.h"
+#include "userspace/gateway/hosts.h"
 #include "userspace/gateway/names.h"
 #include "userspace/gateway/otlp.h"
 #include "userspace/gateway/pipes.h"
@@ -129,6 +130,7 @@ static int open_loop(struct process *process)
     struct gateway *gateway = &process->gateway;
 
     gateway->names = &process->names;
+    hosts_load(gateway);
     budget_open(gateway);
     gateway->base = event_base_new();
     if (!gateway->base || event_base_priority_init(gateway->base, 2) < 0)

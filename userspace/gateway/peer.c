@@ -3,6 +3,11 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
+#include "userspace/base/address.h"
+
+/* The kernel's LOOPBACK4_IPV6: what an IPv6 socket has in place of an IPv4 address. */
+#define V4_OF_V6_SOCKET 0x7f000006
+
 static int ask(int fd, int option, struct tt_client *out)
 {
     socklen_t size = sizeof(*out);
@@ -15,6 +20,36 @@ static int ask(int fd, int option, struct tt_client *out)
 int peer_of_connection(int fd, struct tt_client *out)
 {
     return ask(fd, TT_SO_CLIENT, out);
+}
+
+/* The kernel answers for the peer of the socket that asks, and a raw one can have any. */
+int peer_of_syn(int raw_fd, const struct tt_destination *from, struct tt_client *out)
+{
+    const struct sockaddr_in name = {
+        .sin_family = AF_INET,
+        .sin_port = htons(from->port),
+        .sin_addr.s_addr =
+            tt_address_is_v4(&from->address) ? from->address.words[3] : htonl(V4_OF_V6_SOCKET),
+    };
+
+    if (connect(raw_fd, (const struct sockaddr *)&name, sizeof(name)) < 0)
+        return -errno;
+    return ask(raw_fd, TT_SO_CLIENT, out);
+}
+
+int peer_address(int fd, struct tt_destination *out)
+{
+    struct sockaddr_storage name = {0};
+
+    /* SO_PEERNAME takes no more room than the address needs. */
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &name, &(socklen_t){sizeof(struct sockaddr_in)}) <
+        0)
+        return -errno;
+    if (name.ss_family == AF_INET6 && getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &name,
+                                                 &(socklen_t){sizeof(struct sockaddr_in6)}) < 0)
+        return -errno;
+    *out = address_of_socket(&name);
+    return 0;
 }
 
 int peer_of_datagram(int fd, const struct sockaddr_storage *sender, struct tt_client *out)

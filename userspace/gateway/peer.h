@@ -9,6 +9,12 @@
 /* Once for each accepted socket. It fails for a connection that the kernel did not lead here. */
 int peer_of_connection(int fd, struct tt_client *out);
 
+/* The same for a connection that is not accepted yet. It connects `raw_fd`, a raw IPv4 socket. */
+int peer_of_syn(int raw_fd, const struct tt_destination *from, struct tt_client *out);
+
+/* The task's end of an accepted socket, even of one that has been reset. */
+int peer_address(int fd, struct tt_destination *out);
+
 /* For a datagram that `fd` has received. */
 int peer_of_datagram(int fd, const struct sockaddr_storage *sender, struct tt_client *out);
 

@@ -2,6 +2,7 @@
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <net/if.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -41,6 +42,34 @@ struct upstream_call {
     struct bufferevent *stream;
 };
 
+/* Returns why the server cannot be used, or null. */
+static const char *read_server(struct upstream *server)
+{
+    char zone[ADDRESS_ZONE_SIZE];
+
+    if (address_parse_zoned(server->text, DNS_PORT, &server->address, zone) < 0)
+        return "that nameserver in /etc/resolv.conf is not an IP address";
+    if (!*zone)
+        return IN6_IS_ADDR_LINKLOCAL(server->address.address.bytes)
+                   ? "a link-local address needs its interface, as in fe80::1%eth0"
+                   : NULL;
+    server->zone = if_nametoindex(zone);
+    if (!server->zone && !zone[strspn(zone, "0123456789")])
+        server->zone = strtoul(zone, NULL, 10);
+    return server->zone ? NULL : "the host has no such interface";
+}
+
+/* At the first look-up, even if another server answers it. */
+static void report_unusable(struct upstreams *upstreams)
+{
+    for (size_t i = 0; i < upstreams->count; i++) {
+        struct upstream *server = &upstreams->servers[i];
+
+        if (server->problem && !TAKE_VALUE(server->was_reported, true))
+            report("the DNS upstream %s cannot be used: %s", server->text, server->problem);
+    }
+}
+
 int upstreams_init(struct upstreams *upstreams, struct gateway *gateway, struct error *err)
 {
     size_t count = gateway->setup->n_dns_upstreams;
@@ -49,11 +78,8 @@ int upstreams_init(struct upstreams *upstreams, struct gateway *gateway, struct 
     if (!servers)
         return error_set(err, ENOMEM, "out of memory");
     for (size_t i = 0; i < count; i++) {
-        const char *text = gateway->setup->dns_upstreams[i];
-
-        servers[i].text = text;
-        if (address_parse_endpoint(text, DNS_PORT, &servers[i].address) < 0)
-            return error_set(err, EINVAL, "the DNS upstream %s is not ADDRESS:PORT", text);
+        servers[i].text = gateway->setup->dns_upstreams[i];
+        servers[i].problem = read_server(&servers[i]);
     }
     *upstreams = (struct upstreams){.gateway = gateway, .servers = TAKE(servers), .count = count};
     return 0;
@@ -116,7 +142,8 @@ static void count_sent(struct upstream_call *call, size_t size)
 
 static bool dial(struct upstream_call *call, int type, short what, event_callback_fn on_ready)
 {
-    int fd = dial_socket(&call->upstreams->servers[call->server].address, type);
+    const struct upstream *server = &call->upstreams->servers[call->server];
+    int fd = dial_socket(&server->address, server->zone, type);
 
     if (fd < 0)
         return note_dead(call, -fd);
@@ -229,7 +256,7 @@ static void try_next(struct upstream_call *call)
 
         hang_up(call);
         call->server = (call->first_server + attempt) % count;
-        if (ask_by_udp(call, attempt < count))
+        if (!call->upstreams->servers[call->server].problem && ask_by_udp(call, attempt < count))
             return;
     }
     finish(call);
@@ -252,6 +279,7 @@ struct upstream_call *upstream_ask(struct upstreams *upstreams, const struct dns
 
     if (!call)
         return NULL;
+    report_unusable(upstreams);
     *call = (struct upstream_call){
         .upstreams = upstreams,
         .query = query,

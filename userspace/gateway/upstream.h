@@ -6,7 +6,11 @@
 
 struct upstream {
     struct tt_destination address;
+    /* The interface of a link-local address, or 0. */
+    unsigned zone;
     const char *text;
+    /* Why it cannot be used, or null. */
+    const char *problem;
     bool was_reported;
 };
 
@@ -18,6 +22,7 @@ struct upstreams {
     size_t preferred;
 };
 
+/* It looks up interfaces, so it comes before the gateway is confined. */
 int upstreams_init(struct upstreams *upstreams, struct gateway *gateway, struct error *err);
 
 /* `is_capped` says that nothing left, because of the byte cap. */

@@ -158,10 +158,11 @@ int slot_set_policy(struct slot *slot, const struct policy *policy,
         r = broker->name ? 0 : slot_grant_upstream(slot, policy, broker, &broker->to.address);
     }
     for (; r == 0 && *upstreams; upstreams++) {
+        char zone[ADDRESS_ZONE_SIZE];
         struct tt_destination to;
 
-        r = address_parse_endpoint(*upstreams, TT_DNS_PORT, &to);
-        if (r == 0) {
+        /* The gateway reports a line of resolv.conf that is no address. */
+        if (address_parse_zoned(*upstreams, TT_DNS_PORT, &to, zone) == 0) {
             tt_address_normalize(&to.address);
             r = add_range(slot, TT_RANGE_UPSTREAM, &to, range_of(WHOLE_ADDRESS, TT_RULE_NONE, 0));
         }

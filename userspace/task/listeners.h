@@ -17,6 +17,10 @@ enum listener {
     LISTENER_DNS_UDP6,
     LISTENER_DNS_TCP6,
     LISTENER_RELAY6,
+    /* Raw sockets, by which the relay holds back a handshake: see gateway/syn.h. */
+    LISTENER_SYN_TAP4,
+    LISTENER_SYN_TAP6,
+    LISTENER_SYN_SENDER,
     /* gVisor's trace sink. It is connected, and outlasts a gateway as the others do. */
     LISTENER_TRACE,
     LISTENER_COUNT,

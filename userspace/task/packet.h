@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#define PACKET_MAX_FDS 16
+#define PACKET_MAX_FDS 32
 
 /* Never waits. */
 int packet_send(int fd, const void *data, size_t size, const int *fds, size_t count);

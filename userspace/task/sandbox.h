@@ -38,16 +38,7 @@ struct sandbox {
     {                                                                                           \
         .control_fd = -1, .terminals_fd = -1, .root_fd = -1, .mounts_fd = -1, .scratch_fd = -1, \
         .guard = GUARD_INIT, .listeners = {                                                     \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1,                                                                                 \
-            -1                                                                                  \
+            [0 ... LISTENER_COUNT - 1] = -1                                                     \
         }                                                                                       \
     }
 

@@ -115,7 +115,9 @@ static void queue_setup(struct warden *warden, const struct secret_files *secret
     size_t families = warden->listeners[LISTENER_DNS_TCP6] >= 0 ? 2 : 1;
     int32_t udp[] = {FIRST_LISTENER_FD + LISTENER_DNS_UDP4, FIRST_LISTENER_FD + LISTENER_DNS_UDP6};
     int32_t tcp[] = {FIRST_LISTENER_FD + LISTENER_DNS_TCP4, FIRST_LISTENER_FD + LISTENER_DNS_TCP6};
-    int32_t relay[] = {FIRST_LISTENER_FD + LISTENER_RELAY4, FIRST_LISTENER_FD + LISTENER_RELAY6};
+    static const enum listener for_relay[] = {LISTENER_RELAY4, LISTENER_RELAY6, LISTENER_SYN_TAP4,
+                                              LISTENER_SYN_TAP6, LISTENER_SYN_SENDER};
+    int32_t relay[ARRAY_SIZE(for_relay)];
     int32_t secret_fds[BROKERS_MAX];
     Ctl__GatewaySetup setup = CTL__GATEWAY_SETUP__INIT;
 
@@ -130,7 +132,10 @@ static void queue_setup(struct warden *warden, const struct secret_files *secret
     setup.dns_tcp = tcp;
     setup.relay = relay;
     setup.n_dns_udp = setup.n_dns_tcp = families;
-    setup.n_relay = warden->listeners[LISTENER_RELAY4] >= 0 ? families : 0;
+    for (size_t i = 0; i < ARRAY_SIZE(for_relay); i++) {
+        if (warden->listeners[for_relay[i]] >= 0)
+            relay[setup.n_relay++] = FIRST_LISTENER_FD + (int)for_relay[i];
+    }
     setup.emit = warden->listeners[LISTENER_EMIT] >= 0 ? FIRST_LISTENER_FD + LISTENER_EMIT : 0;
     setup.otlp = FIRST_LISTENER_FD + LISTENER_OTLP;
     setup.broker =
