@@ -43,6 +43,12 @@ static void read_byte(struct mask_deltas *deltas, char byte)
     deltas->read++;
 }
 
+void mask_deltas_add(struct mask_deltas *deltas, const char *piece, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        read_byte(deltas, piece[i]);
+}
+
 /* Where in the caller's data a byte of the text is; negative for one that was released. */
 static long place_of(const struct mask_deltas *deltas, size_t at)
 {
@@ -67,13 +73,10 @@ long mask_deltas_apply(struct mask_deltas *deltas, const struct mask *mask, char
 {
     const struct buf *text = &deltas->text;
 
-    while (deltas->read - deltas->released < size)
-        read_byte(deltas, data[deltas->read - deltas->released]);
-
     AUTO_FREE char *copy = malloc(text->size + 1);
     if (!copy || text->failed || deltas->places.failed)
         return -ENOMEM;
-    if (text->size && mask->count) {
+    if (text->size && mask->beginnings) {
         mask_apply(mask, memcpy(copy, text->data, text->size), text->size);
         for (size_t at = 0; at < text->size; at++) {
             if (copy[at] != text->data[at] && place_of(deltas, at) >= 0)

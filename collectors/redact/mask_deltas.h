@@ -26,6 +26,9 @@ struct mask_deltas {
     bool has_colon;
 };
 
+/* Takes the next piece of the stream, before anything in it is masked. */
+void mask_deltas_add(struct mask_deltas *deltas, const char *piece, size_t size);
+
 /*
  * `data` is the stream from its first unreleased byte on. Returns how much of it, up to `settled`,
  * is hereby released; after a failed allocation, -ENOMEM.

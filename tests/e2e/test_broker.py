@@ -186,6 +186,29 @@ def test_moving_its_folder_does_not_free_the_secret(trail, serve, place):
     assert task.stdout == "moved\n"
 
 
+def test_a_long_part_of_the_secret_is_masked_too(trail, serve):
+    part, stars = SECRET[7:27], "*" * 20
+    answers = {
+        "/v1/head": [whole(f"{part}|{SECRET[3:18]}".encode(), fields=f"X-Echo: {part}\r\n")],
+        "/v1/bytes": [chunked_head(), *(chunk(c.encode()) for c in f"<{part}>"), chunk(b"")],
+        "/v1/chat/completions": [
+            chunked_head(),
+            *(chunk(delta(text)) for text in (part[:17], *part[17:], " ", *part)),
+            chunk(b"data: [DONE]\n\n"),
+            chunk(b""),
+        ],
+    }
+    _, broker = serve(lambda seen: answers[seen.target])
+    task, (head, split, chat) = run(
+        trail, [broker], "ask(path='/head')", "ask(path='/bytes')", ASK_CHAT
+    )
+    assert (head["body"], head["headers"]["X-Echo"]) == (f"{stars}|{SECRET[3:18]}", stars)
+    assert split["body"] == f"<{stars}>"
+    first, second = "".join(re.findall(r'"content": "(.*?)"', chat["body"])).split()
+    assert (first, second[15:]) == (stars, stars[15:])
+    assert f"{stars} {stars}" in json.dumps(task.one(kind="model_call")["output"])
+
+
 def test_an_echoed_secret_is_nowhere(trail, serve):
     raw = SECRET.encode()
     forms = [

@@ -6,7 +6,8 @@
 #include "collectors/redact/mask_deltas.h"
 #include "tests/fuzz/fuzz.h"
 
-#define SECRET "sk-1/2%3\\4&5"
+#define SECRET "sk-1/2%3\\4&5abcdefghijklmnop"
+#define PREFIX_SIZE 3
 
 static void judge(const char *target)
 {
@@ -27,6 +28,7 @@ static void pass_on(const struct mask *mask, const char *data, size_t size, size
 {
     CLEANUP(http_answer_free) struct http_answer answer = {0};
     CLEANUP(mask_deltas_free) struct mask_deltas deltas = {0};
+    CLEANUP(mask_stream_free) struct mask_stream stream = {0};
     CLEANUP(buf_free) struct buf held = {0};
     CLEANUP(buf_free) struct buf shown = {0};
 
@@ -39,14 +41,17 @@ static void pass_on(const struct mask *mask, const char *data, size_t size, size
         if (step != HTTP_ANSWER_BODY)
             continue;
         buf_add(&held, data, part);
+        mask_stream_add(&stream, data, part);
+        mask_deltas_add(&deltas, data, part);
 
         size_t settled = mask_deltas_apply(&deltas, mask, held.data, held.size,
-                                           mask_apply(mask, held.data, held.size));
+                                           mask_stream_apply(&stream, mask, held.data, held.size));
         buf_add(&shown, held.data, settled);
         buf_consume(&held, settled);
     }
-    if (shown.size && memmem(shown.data, shown.size, SECRET, strlen(SECRET)))
-        abort();
+    buf_add(&shown, held.data ?: "", held.size);
+    for (size_t at = PREFIX_SIZE; shown.size && at + MASK_RUN <= strlen(SECRET); at++)
+        REQUIRE(!memmem(shown.data, shown.size, &SECRET[at], MASK_RUN));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -54,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct mask mask;
     AUTO_FREE char *target = strndup((const char *)data, size);
 
-    if (!mask.count && mask_add(&mask, SECRET) < 0)
+    if (!mask.longest && mask_add(&mask, SECRET) < 0)
         abort();
     judge(target);
     pass_on(&mask, (const char *)data, size, size % 7 ? size % 7 : size);

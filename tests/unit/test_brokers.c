@@ -1,3 +1,5 @@
+#include <openssl/evp.h>
+
 #include "collectors/redact/mask_deltas.h"
 #include "tests/unit/policy_support.h"
 #include "userspace/base/address.h"
@@ -60,23 +62,67 @@ static void test_metadata_must_be_named_by_its_address(UNUSED void **state)
                      TT_ALLOWED);
 }
 
+/* Wherever it is split, none of it is released, and all of it is masked in the end. */
+static void assert_masked(const struct mask *mask, const char *form)
+{
+    for (size_t split = 1; split <= strlen(form); split++) {
+        CLEANUP(mask_stream_free) struct mask_stream stream = {0};
+        char text[128];
+        size_t size = snprintf(text, sizeof(text), "(%s)", form);
+
+        mask_stream_add(&stream, text, split);
+
+        long settled = mask_stream_apply(&stream, mask, text, split);
+        assert_in_range(settled, 1, 1 + strspn(text + 1, "*"));
+        mask_stream_add(&stream, text + split, size - split);
+        assert_int_equal(mask_stream_apply(&stream, mask, text, size), size);
+        assert_int_equal(strspn(text + 1, "*"), size - 2);
+    }
+}
+
 static void test_a_secret_is_masked_wherever_it_is_split(UNUSED void **state)
 {
     static const char *const forms[] = {
         SECRET, "\\u0073k-Live\\\\\\/9\\u002BQr7Tw2Yx5Bn8Cm", "sk-Live%252F9%2bQr7Tw2Yx5Bn8Cm",
         "sk-Live&#x2F;9&#43;Qr7Tw2Yx5Bn8Cm", "c2stTGl2ZS85\r\nK1FyN1R3Mll4NUJuOENt"};
     CLEANUP(mask_free) struct mask mask = {0};
-    char text[64];
 
     assert_int_equal(mask_add(&mask, SECRET), 0);
-    for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
-        size_t size = snprintf(text, sizeof(text), " %s ", forms[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
+        assert_masked(&mask, forms[i]);
+}
 
-        for (size_t split = 1; split < size - 1; split++)
-            assert_int_equal(mask_apply(&mask, text, split), 1);
-        assert_int_equal(mask_apply(&mask, text, size), size);
-        assert_int_equal(strspn(text + 1, "*"), size - 2);
+static void test_every_long_run_is_masked_and_no_short_one(UNUSED void **state)
+{
+    static const char secret[] = "sk-proj-Zq3/Vb8+Nw1Kd6Hs9Lf4Pg7Rj2Tm5Xc0";
+    CLEANUP(mask_free) struct mask mask = {0};
+
+    assert_int_equal(mask_add(&mask, secret), 0);
+    for (size_t at = strlen("sk-proj-"); at + MASK_RUN <= strlen(secret); at++) {
+        CLEANUP(buf_free) struct buf hex = {0};
+        CLEANUP(buf_free) struct buf escaped = {0};
+        char run[MASK_RUN + 1], base64[2 * MASK_RUN];
+
+        snprintf(run, sizeof(run), "%s", secret + at);
+        for (size_t i = 0; i < MASK_RUN; i++) {
+            buf_printf(&hex, "%02x", run[i]);
+            buf_printf(&escaped, i % 2 ? "%%%02X" : "\\u%04x", run[i]);
+        }
+        assert_masked(&mask, run);
+        assert_masked(&mask, hex.data);
+        assert_masked(&mask, escaped.data);
+        EVP_EncodeBlock((unsigned char *)base64, (unsigned char *)run, MASK_RUN);
+        mask_apply(&mask, base64, strlen(base64));
+        assert_true(strspn(base64, "*") >= 21);
+        run[MASK_RUN - 1] = '\0';
+        mask_apply(&mask, run, MASK_RUN - 1);
+        assert_null(strchr(run, '*'));
     }
+
+    /* Else three guessed characters after the prefix could be tested. */
+    char start[] = "sk-proj-Zq3/Vb8+Nw1Kd6H";
+    mask_apply(&mask, start, strlen(start));
+    assert_null(strchr(start, '*'));
 }
 
 static long released_of(const struct mask *mask, const char *delta)
@@ -85,7 +131,8 @@ static long released_of(const struct mask *mask, const char *delta)
     char text[128];
     size_t size = snprintf(text, sizeof(text), "data: {\"text\":\"%s\"}\n\n", delta);
 
-    return mask_deltas_apply(&deltas, mask, text, size, mask_apply(mask, text, size)) - (long)size;
+    mask_deltas_add(&deltas, text, size);
+    return mask_deltas_apply(&deltas, mask, text, size, size) - (long)size;
 }
 
 static void test_a_delay_confirms_no_guess(UNUSED void **state)
@@ -104,6 +151,7 @@ int main(void)
         SCRATCH_TEST(test_errors_name_their_line),
         SCRATCH_TEST(test_metadata_must_be_named_by_its_address),
         cmocka_unit_test(test_a_secret_is_masked_wherever_it_is_split),
+        cmocka_unit_test(test_every_long_run_is_masked_and_no_short_one),
         cmocka_unit_test(test_a_delay_confirms_no_guess),
     };
 

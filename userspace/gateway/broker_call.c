@@ -30,10 +30,13 @@ static void on_gone(void *context)
     call_wake(call);
 }
 
+/* A cut answer keeps back what could be part of a secret, unless any text could end that way. */
+#define CHANCE_MATCH_SIZE 5
+
 void call_finish(struct call *call)
 {
     call_hang_up(call, !call->status && call->answer.keeps_connection);
-    if (!call->status)
+    if (!call->status || call->body.size - call->settled <= CHANCE_MATCH_SIZE)
         call->settled = call->body.size;
     call_record_http(call);
     if (call->model && model_end(TAKE(call->model), call->status ? call->problem.text : NULL) < 0)
@@ -81,6 +84,7 @@ static void call_free(struct call *call)
     event_free(call->wake);
     forward_free(&call->forward);
     http_answer_free(&call->answer);
+    mask_stream_free(&call->masking);
     mask_deltas_free(&call->deltas);
     buf_free(&call->head);
     buf_free(&call->body);

@@ -79,6 +79,9 @@ static int take_head(struct call *call)
 static int take_body(struct call *call, const char *data, size_t size)
 {
     buf_add(&call->body, data, size);
+    mask_stream_add(&call->masking, data, size);
+    if (call->has_deltas)
+        mask_deltas_add(&call->deltas, data, size);
 
     int r = call->model ? model_feed(call->model, bytes_of(data, size)) : 0;
     if (r < 0 || call->body.failed)
@@ -91,9 +94,10 @@ static void settle(struct call *call)
 {
     const struct mask *mask = &call->owner->mask;
     struct buf *body = &call->body;
-    long settled = (long)mask_apply(mask, body->data, body->size);
+    long settled =
+        body->failed ? -ENOMEM : mask_stream_apply(&call->masking, mask, body->data, body->size);
 
-    if (call->has_deltas)
+    if (call->has_deltas && settled >= 0)
         settled = mask_deltas_apply(&call->deltas, mask, body->data, body->size, settled);
     if (settled < 0)
         _exit(EXIT_FAILURE);

@@ -77,6 +77,7 @@ struct call {
     struct buf body;
     size_t settled;
     bool has_deltas;
+    struct mask_stream masking;
     struct mask_deltas deltas;
     uint64_t bytes_in;
 

@@ -1,4 +1,4 @@
-/* A call's events. Each is masked as a whole: a model's answer is joined from many pieces. */
+/* A call's events. Each field is masked as a whole: a model's answer is joined from many pieces. */
 #include <sys/param.h>
 
 #include "userspace/base/address.h"
@@ -16,9 +16,48 @@ static void on_stored(void *context)
     call_wake(call);
 }
 
+static uint64_t take_varint(char **at)
+{
+    uint64_t value = 0;
+
+    for (unsigned shift = 0;; shift += 7) {
+        uint8_t byte = *(*at)++;
+
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (!(byte & 0x80))
+            return value;
+    }
+}
+
+/* Field by field, since a tag or a length may happen to continue a run. The encoding is our own. */
+static void mask_fields(const struct mask *mask, const ProtobufCMessageDescriptor *type, char *at,
+                        const char *end)
+{
+    while (at < end) {
+        uint64_t tag = take_varint(&at);
+
+        if ((tag & 7) == PROTOBUF_C_WIRE_TYPE_VARINT) {
+            take_varint(&at);
+        } else if ((tag & 7) != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) {
+            at += (tag & 7) == PROTOBUF_C_WIRE_TYPE_64BIT ? 8 : 4;
+        } else {
+            const ProtobufCFieldDescriptor *field =
+                protobuf_c_message_descriptor_get_field(type, tag >> 3);
+            size_t size = take_varint(&at);
+
+            if (field && field->type == PROTOBUF_C_TYPE_MESSAGE)
+                mask_fields(mask, field->descriptor, at, at + size);
+            else
+                mask_apply(mask, at, size);
+            at += size;
+        }
+    }
+}
+
 static void submit(struct call *call, struct buf *encoded)
 {
-    mask_apply(&call->owner->mask, encoded->data, encoded->size);
+    mask_fields(&call->owner->mask, &tt__event__descriptor, encoded->data,
+                encoded->data + encoded->size);
     call->unstored++;
     backlog_add_encoded(&call->owner->backlog, bytes_of(encoded->data, encoded->size), on_stored,
                         call);
