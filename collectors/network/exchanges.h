@@ -16,6 +16,8 @@ struct exchange {
     struct ruling ruling;
     /* In lower case; may be empty. */
     const char *name;
+    /* Where it was to go. The address is zeros where only a proxy knows it. */
+    struct tt_destination to;
     struct span method;
     struct span url;
     /* Before they were cut. */

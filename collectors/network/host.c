@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "userspace/base/address.h"
+
 static bool parse_port(const char *text, size_t size, uint16_t *out)
 {
     unsigned port = 0;
@@ -49,4 +51,35 @@ void host_parse(const char *text, size_t size, bool has_port, struct host *out)
     }
     if (!is_number(host.name + label))
         *out = host;
+}
+
+void target_set_address(struct target *target, struct tt_address address)
+{
+    target->address = address;
+    tt_address_normalize(&target->address);
+}
+
+void target_parse(const char *text, size_t size, bool has_port, struct target *out)
+{
+    struct tt_address address;
+    uint16_t port = 0;
+
+    *out = (struct target){0};
+    host_parse(text, size, has_port, &out->host);
+    if (*out->host.name || !size)
+        return;
+
+    const char *colon = has_port && text[size - 1] != ']' ? memrchr(text, ':', size) : NULL;
+    if (colon && !parse_port(colon + 1, text + size - colon - 1, &port))
+        return;
+    if (colon)
+        size = colon - text;
+
+    size_t bracket = size > 2 && text[0] == '[' && text[size - 1] == ']';
+    if (has_port && !bracket && memchr(text, ':', size))
+        return;
+    if (address_parse(text + bracket, size - 2 * bracket, &address) < 0)
+        return;
+    target_set_address(out, address);
+    out->host.port = port;
 }

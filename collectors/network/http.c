@@ -144,6 +144,15 @@ bool http_is_first_line(struct span line)
     return is_version(rest);
 }
 
+static uint16_t port_of_scheme(struct span scheme)
+{
+    if (is_word(scheme, "http") || is_word(scheme, "ws"))
+        return 80;
+    if (is_word(scheme, "https") || is_word(scheme, "wss"))
+        return 443;
+    return is_word(scheme, "ftp") ? 21 : 0;
+}
+
 /* Whether the target's form is one that HTTP has. It sets the authority where the form has one. */
 static bool read_target(struct http_head *head)
 {
@@ -157,8 +166,11 @@ static bool read_target(struct http_head *head)
     }
     if (rest.data[0] == '/' || span_is(rest, "*"))
         return true;
-    if (!is_token(cut(&rest, ':')) || rest.size < 2 || memcmp(rest.data, "//", 2) != 0)
+
+    struct span scheme = cut(&rest, ':');
+    if (!is_token(scheme) || rest.size < 2 || memcmp(rest.data, "//", 2) != 0)
         return false;
+    head->default_port = port_of_scheme(scheme);
     rest = after(rest, 2);
     rest = cut(&rest, '/');
     head->authority = cut(&rest, '?');
@@ -170,7 +182,8 @@ static void read_host(struct http_head *head, const struct fields *fields)
     struct host field;
 
     host_parse(fields->host.data, fields->host.size, true, &field);
-    if (!head->authority.data)
+    head->is_for_proxy = head->authority.data != NULL;
+    if (!head->is_for_proxy)
         head->authority = fields->host;
     host_parse(head->authority.data, head->authority.size, true, &head->host);
     head->is_ambiguous = fields->irregular || fields->hosts > 1 ||

@@ -31,6 +31,10 @@ struct http_head {
     /* The target's host and port, or else the Host field. */
     struct span authority;
     struct host host;
+    /* The target has the authority, as in a request to a proxy: CONNECT, or a whole URL. */
+    bool is_for_proxy;
+    /* That of the URL's scheme, or 0. */
+    uint16_t default_port;
     unsigned status;
     /* What follows the head. */
     enum http_part next;

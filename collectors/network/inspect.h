@@ -1,12 +1,15 @@
 /*
- * Follows one TCP connection, and holds back each TLS hello and HTTP head until the name in it
- * has been judged. The caller moves the bytes.
+ * Follows one TCP connection, and holds back each TLS hello, HTTP head and SOCKS request until
+ * the name in it has been judged. It follows a proxy's tunnel like a connection to the tunnel's
+ * target. The caller moves the bytes.
  */
 #pragma once
 
 #include "collectors/network/exchanges.h"
 #include "collectors/network/host.h"
+#include "collectors/network/proxy_scan.h"
 #include "collectors/network/sniff.h"
+#include "collectors/network/socks.h"
 #include "collectors/network/tls.h"
 #include "userspace/policy/policy.h"
 
@@ -16,10 +19,13 @@
 struct inspect_hooks {
     /* The bytes that follow are meant for this name. */
     void (*on_name)(void *context, const char *name);
-    /* A hello that is denied, or would be. */
-    void (*on_objection)(void *context, const char *name, const struct ruling *ruling);
+    /* Anything but an HTTP request that is denied, or would be. `to` is as in struct exchange. */
+    void (*on_objection)(void *context, const char *name, const struct tt_destination *to,
+                         const struct ruling *ruling);
     /* Once for each request. */
     void (*on_exchange)(void *context, const struct exchange *exchange);
+    /* The name whose look-up gave the task this address, or "". */
+    const char *(*name_of)(void *context, const struct tt_address *address);
 };
 
 struct inspector {
@@ -52,6 +58,16 @@ struct inspector {
     struct tls_reader tls;
     struct http_reader http;
     struct exchanges exchanges;
+    struct socks_reader socks;
+    /* Of the head under way, or of all that follows one in doubt. */
+    struct proxy_scan scan;
+    /* What `to` and `by_name` become if the proxy agrees to the latest request. */
+    struct {
+        bool is_asked;
+        struct tt_destination to;
+        bool by_name;
+    } tunnel;
+    bool has_had_request;
 };
 
 void inspect_start(struct inspector *inspector);

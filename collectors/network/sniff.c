@@ -9,8 +9,7 @@
 /* Past the longest request line that common servers take, which is Go's 1 MiB. */
 #define MAX_FIRST_LINE (1100 * 1024)
 
-/* As widely as any server splits a request line. */
-static bool is_blank(uint8_t c)
+bool sniff_is_blank(uint8_t c)
 {
     return isspace(c) || (c >= 0x1c && c <= 0x1f) || c == 0x85 || c == 0xa0;
 }
@@ -46,14 +45,14 @@ static bool starts_request(struct sniffer *sniffer, uint8_t c)
         if (sniffer->method_size < sizeof(sniffer->method) - 1)
             sniffer->method[sniffer->method_size++] = (char)c;
         sniffer->form = FORM_METHOD;
-    } else if ((form == FORM_METHOD || form == FORM_GAP) && is_blank(c)) {
+    } else if ((form == FORM_METHOD || form == FORM_GAP) && sniff_is_blank(c)) {
         sniffer->form = FORM_GAP;
     } else if ((form == FORM_GAP || form == FORM_SCHEME) && is_in_scheme(c)) {
         sniffer->form = FORM_SCHEME;
     } else if (form == FORM_SCHEME && c == ':') {
         sniffer->form = FORM_COLON;
     }
-    if (form != FORM_GAP || is_blank(c))
+    if (form != FORM_GAP || sniff_is_blank(c))
         return form == FORM_COLON && c == '/';
     /* NATS starts with CONNECT and a JSON object. */
     return c == '/' || c == '*' || (strcmp(sniffer->method, "CONNECT") == 0 && c != '{');
@@ -62,7 +61,7 @@ static bool starts_request(struct sniffer *sniffer, uint8_t c)
 static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
 {
     static const char version[] = " http/";
-    bool blank = is_blank(c);
+    bool blank = sniff_is_blank(c);
 
     if (sniffer->stage == SNIFF_BLANKS && blank)
         return GUESS_OPEN;
@@ -83,6 +82,8 @@ static enum guess guess_http(struct sniffer *sniffer, uint8_t c)
 
 enum guess sniff(struct sniffer *sniffer, const uint8_t *data, size_t size)
 {
+    if (size && !sniffer->seen && (data[0] == 4 || data[0] == 5))
+        return GUESS_SOCKS;
     for (size_t i = 0; i < size; i++) {
         enum guess tls = GUESS_OTHER;
 

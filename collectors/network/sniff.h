@@ -1,4 +1,4 @@
-/* Tells from a client's first bytes whether some server could take them for TLS or HTTP. */
+/* Tells from a client's first bytes whether some server could take them for TLS, HTTP or SOCKS. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,10 @@ enum guess {
     GUESS_OPEN,
     GUESS_OTHER,
     GUESS_HTTP,
-    GUESS_TLS
+    GUESS_TLS,
+    GUESS_SOCKS,
+    /* Never a first guess: HTTP whose division into requests is in doubt. */
+    GUESS_LAX_HTTP
 };
 
 /* How far the first line matches a method in capitals and a target. */
@@ -39,6 +42,9 @@ struct sniffer {
     uint8_t matched;
     bool is_not_http;
 };
+
+/* As widely as any server splits a request line. */
+bool sniff_is_blank(uint8_t c);
 
 /* Takes the next bytes. The guess does not depend on how they are divided. */
 enum guess sniff(struct sniffer *sniffer, const uint8_t *data, size_t size);

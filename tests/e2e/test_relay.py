@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -299,14 +300,17 @@ HOSTILE = {
 def test_hostile_bytes_are_stopped_by_a_name_rule_and_carried_by_an_address_rule(trail, serve):
     strict, lax = serve(sink), serve(sink)
     tries = [talk(GOOD, strict, data) for data in HOSTILE.values()]
-    task, outcomes = run(trail, *tries, *(talk(PLAIN, lax, data) for data in HOSTILE.values()))
+    # test_proxies.py has those that an address rule stops too.
+    carried = [data for data in HOSTILE.values() if not re.match(rb"CONNECT|GET http:", data)]
+    task, outcomes = run(trail, *tries, *(talk(PLAIN, lax, data) for data in carried))
     for name, heard in zip(HOSTILE, outcomes, strict=False):
         assert heard == ALERT or heard.startswith(FORBIDDEN), name
     head, body = outcomes[0].split("\r\n\r\n")
     assert f"Content-Length: {len(body)}\r\n" in head
     assert strict.total(len(HOSTILE)) == 0
-    assert [e["port"] for e in task.denials] == [strict.port] * len(HOSTILE)
-    assert [visit.received for visit in lax.finished(len(HOSTILE))] == list(HOSTILE.values())
+    ports = [443 if name == "a tunnel" else strict.port for name in HOSTILE]
+    assert [e["port"] for e in task.denials] == ports
+    assert [visit.received for visit in lax.finished(len(carried))] == carried
 
 
 def test_slow_senders_gain_nothing_and_other_protocols_lose_nothing(trail, serve):

@@ -395,3 +395,25 @@ def test_an_allowed_name_in_the_hosts_file_is_looked_up_like_any_other(trail, wo
     hosts.write_text("203.0.113.4 wiki.example.org\n")
     tried, _ = run_under(with_file(hosts, "/etc/hosts"), trail, expressions)
     assert tried["listed"].outcome == "203.0.113.4 8080"
+
+
+def test_a_link_local_nameserver_is_used_and_a_bad_one_is_named(new_trail, world, place):
+    own, conf = new_trail(dns={"min_ttl": "1h"}), place / "resolv.conf"
+    servers = ["dns.example", "fe80::53", "fe80::53%absent0", "fe80::53%lo"]
+    conf.write_text("".join(f"nameserver {server}\n" for server in servers))
+    with addresses("fe80::53"), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as server:
+        server.bind(("fe80::53", 53, 0, socket.if_nametoindex("lo")))
+        server.settimeout(60)
+
+        def answer():
+            query, sender = server.recvfrom(4096)
+            server.sendto(query[:2] + (RESPONSE | NXDOMAIN).to_bytes(2) + query[4:], sender)
+
+        threading.Thread(target=answer, daemon=True).start()
+        expressions = LOAD | {"ask": "exchange(query('api.example.org'))"}
+        tried, said = run_under(with_file(conf, "/etc/resolv.conf"), own, expressions)
+    has(tried["ask"].one(kind="dns"), verdict="allowed", rcode="NXDOMAIN")
+    assert '"dns.example" cannot be used: that nameserver in /etc/resolv.conf is not' in said
+    assert "[fe80::53]:53 cannot be used: a link-local address needs its interface" in said
+    assert "[fe80::53%absent0]:53 cannot be used: the host has no such interface" in said
+    assert "%lo" not in said

@@ -28,12 +28,22 @@ static void on_name(void *context, const char *name)
         REQUIRE(strcmp(name, ALLOWED) == 0);
 }
 
-static void on_objection(void *context, const char *name, const struct ruling *ruling)
+static void note_ruling(struct run *run, const struct ruling *ruling,
+                        const struct tt_destination *to)
+{
+    if (ruling->verdict != TT_DENIED)
+        return;
+    REQUIRE(!run->inspector.policy->audit || tt_address_is_metadata(&to->address));
+    run->has_objected = true;
+}
+
+static void on_objection(void *context, const char *name, const struct tt_destination *to,
+                         const struct ruling *ruling)
 {
     struct run *run = context;
 
-    REQUIRE(strlen(name) <= HOST_MAX_NAME && ruling->rule);
-    run->has_objected |= ruling->verdict == TT_DENIED;
+    REQUIRE(strlen(name) <= HOST_MAX_NAME && ruling->rule && to->port);
+    note_ruling(run, ruling, to);
 }
 
 static void on_exchange(void *context, const struct exchange *exchange)
@@ -42,7 +52,13 @@ static void on_exchange(void *context, const struct exchange *exchange)
 
     REQUIRE(exchange->url.size <= exchange->url_size && exchange->status < 1000);
     run->reported_out += exchange->bytes_out;
-    run->has_objected |= exchange->ruling.verdict == TT_DENIED;
+    note_ruling(run, &exchange->ruling, &exchange->to);
+}
+
+static const char *name_of(void *context, const struct tt_address *address)
+{
+    (void)context;
+    return tt_address_is(address, 0, 0, 0xffff, 0xcb007101) ? ALLOWED : "";
 }
 
 static void advance(struct span *span, size_t size)
@@ -103,7 +119,7 @@ static void converse(struct run *run, size_t piece, bool hurries, bool is_server
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct inspect_hooks hooks = {on_name, on_objection, on_exchange};
+    static const struct inspect_hooks hooks = {on_name, on_objection, on_exchange, name_of};
     static struct rule rules[] = {
         {.kind = RULE_NETWORK_ALLOW, .name = ALLOWED, .label = "allow"},
         {.kind = RULE_NETWORK_DENY, .name = "bad.example", .label = "deny"},
@@ -116,7 +132,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const uint8_t *split = memmem(data, size, SEPARATOR, strlen(SEPARATOR));
     size_t client_size = split ? (size_t)(split - data) : size;
     struct run run = {
-        .inspector = {.policy = &policy, .by_name = options & 2, .hooks = &hooks, .context = &run},
+        .inspector = {.policy = &policy,
+                      .to.port = 80,
+                      .by_name = options & 2,
+                      .hooks = &hooks,
+                      .context = &run},
         .client = {(const char *)data, client_size},
         .server = {(const char *)data, size},
     };
@@ -128,7 +148,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* The bytes pass unchanged, and all of them unless a refusal is on record. */
     REQUIRE(run.sent.size <= client_size);
     REQUIRE(fuzz_same(run.sent.data, run.sent.size, data, run.sent.size));
-    REQUIRE(run.has_objected == run.inspector.is_refused && !(policy.audit && run.has_objected));
+    REQUIRE(run.has_objected == run.inspector.is_refused);
     REQUIRE((run.sent.size == client_size || run.has_objected) &&
             run.reported_out <= run.sent.size);
     buf_free(&run.sent);

@@ -19,6 +19,12 @@ static void ignore_name(void *context, const char *name)
     (void)context, (void)name;
 }
 
+static const char *no_name(void *context, const struct tt_address *address)
+{
+    (void)context, (void)address;
+    return "";
+}
+
 static void count_denial(void *context, const struct exchange *exchange)
 {
     *(int *)context += exchange->ruling.verdict == TT_DENIED;
@@ -27,7 +33,8 @@ static void count_denial(void *context, const struct exchange *exchange)
 /* Under a name rule, `passed` goes through and `stopped` does not, in pieces of any size. */
 static void assert_divides(const char *passed, const char *stopped)
 {
-    static const struct inspect_hooks hooks = {.on_name = ignore_name, .on_exchange = count_denial};
+    static const struct inspect_hooks hooks = {
+        .on_name = ignore_name, .on_exchange = count_denial, .name_of = no_name};
     struct rule rule = {.kind = RULE_NETWORK_ALLOW, .name = "good.example", .port = 80};
     const struct policy policy = {.rules = &rule, .rule_count = 1};
     CLEANUP(buf_free) struct buf all = {0};

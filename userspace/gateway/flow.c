@@ -91,7 +91,24 @@ static void on_name(void *context, const char *name)
     snprintf(flow->name, sizeof(flow->name), "%s", name);
 }
 
-static void on_objection(void *context, const char *name, const struct ruling *ruling)
+static const char *name_of(void *context, const struct tt_address *address)
+{
+    const struct flow *flow = context;
+
+    return names_latest(flow->backlog->gateway->names, address);
+}
+
+/* The address that was reached, or the one that a proxy was asked for. Only it knows a name's. */
+static const char *format_far_end(const struct flow *flow, const struct tt_destination *to,
+                                  char text[ADDRESS_TEXT_SIZE])
+{
+    if (memcmp(&to->address, &flow->client.to.address, sizeof(to->address)) == 0)
+        return address_format(&flow->address, text);
+    return tt_address_is(&to->address, 0, 0, 0, 0) ? "" : address_format(&to->address, text);
+}
+
+static void on_objection(void *context, const char *name, const struct tt_destination *to,
+                         const struct ruling *ruling)
 {
     struct flow *flow = context;
     char address[ADDRESS_TEXT_SIZE];
@@ -99,8 +116,8 @@ static void on_objection(void *context, const char *name, const struct ruling *r
     Tt__Connect body = TT__CONNECT__INIT;
 
     body.protocol = TT__PROTOCOL__PROTOCOL_TCP;
-    body.address = bytes_of_text(address_format(&flow->address, address));
-    body.port = flow->client.to.port;
+    body.address = bytes_of_text(format_far_end(flow, to, address));
+    body.port = to->port;
     body.name = bytes_of_text(name);
     set_ruling(&event, ruling);
     event.kind_case = TT__EVENT__KIND_CONNECT;
@@ -138,8 +155,8 @@ static void on_exchange(void *context, const struct exchange *exchange)
     body.bytes_out = exchange->bytes_out;
     body.received_case = TT__HTTP__RECEIVED_BYTES_IN;
     body.bytes_in = exchange->bytes_in;
-    body.address = bytes_of_text(address_format(&flow->address, address));
-    body.port = flow->client.to.port;
+    body.address = bytes_of_text(format_far_end(flow, &exchange->to, address));
+    body.port = exchange->to.port;
     body.name = bytes_of_text(exchange->name);
     set_ruling(&event, exchange->ruling.verdict ? &exchange->ruling : &kernels);
     event.truncated = cut_list;
@@ -152,7 +169,7 @@ static void on_exchange(void *context, const struct exchange *exchange)
 
 void flow_start(struct flow *flow, struct backlog *backlog, const struct tt_client *client)
 {
-    static const struct inspect_hooks hooks = {on_name, on_objection, on_exchange};
+    static const struct inspect_hooks hooks = {on_name, on_objection, on_exchange, name_of};
     static uint64_t last_id;
     const struct gateway *gateway = backlog->gateway;
 

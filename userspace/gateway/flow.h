@@ -1,4 +1,4 @@
-/* The events of one relayed connection: `flow`, `http`, and `connect` for a refused hello. */
+/* The events of one relayed connection: `flow`, `http`, and `connect` for any other refusal. */
 #pragma once
 
 #include "collectors/network/inspect.h"
