@@ -9,25 +9,22 @@
 
 #define INFLATE_SIZE (64U << 10)
 #define MAX_FILTERS 4
-/* In thousandths of the font's size: a wider gap between two strings is a space. */
-#define WORD_GAP 180
 
 static const uint8_t *find(const uint8_t *at, const uint8_t *end, const char *word)
 {
     return at < end ? memmem(at, end - at, word, strlen(word)) : NULL;
 }
 
-static bool is_regular(uint8_t c)
+bool pdf_is_regular(uint8_t c)
 {
     return c > ' ' && !strchr("()<>[]{}/%", c);
 }
 
-/* Returns what follows a name, and the space after it. */
-static const uint8_t *find_name(const uint8_t *at, const uint8_t *end, const char *name)
+const uint8_t *pdf_find_name(const uint8_t *at, const uint8_t *end, const char *name)
 {
     while ((at = find(at, end, name))) {
         at += strlen(name);
-        if (at < end && is_regular(*at))
+        if (at < end && pdf_is_regular(*at))
             continue;
         while (at < end && isspace(*at))
             at++;
@@ -40,7 +37,7 @@ bool pdf_is_encrypted(ProtobufCBinaryData pdf)
 {
     const uint8_t *at = pdf.data, *end = pdf.data + pdf.len;
 
-    while ((at = find_name(at, end, "/Encrypt")) && at < end) {
+    while ((at = pdf_find_name(at, end, "/Encrypt")) && at < end) {
         if (isdigit(*at) || *at == '<')
             return true;
     }
@@ -87,8 +84,7 @@ static void decode_ascii85(ProtobufCBinaryData in, size_t limit, struct buf *out
     add_group(out, group, count ? count - 1 : 0);
 }
 
-/* Returns how many bytes it has read, with the closing `>`. */
-static size_t decode_hex(ProtobufCBinaryData in, struct buf *out)
+size_t pdf_decode_hex(ProtobufCBinaryData in, struct buf *out)
 {
     size_t i = 0, count = 0;
 
@@ -112,7 +108,7 @@ static int decode(ProtobufCBinaryData filter, ProtobufCBinaryData in, size_t lim
     else if (bytes_are(filter, "/ASCII85Decode"))
         decode_ascii85(in, limit, out);
     else if (bytes_are(filter, "/ASCIIHexDecode"))
-        decode_hex(in, out);
+        pdf_decode_hex(in, out);
     else
         r = -EBADMSG;
     return out->failed || out->size > limit ? -EFBIG : r;
@@ -140,7 +136,7 @@ static int decode_all(const uint8_t *at, const uint8_t *end, ProtobufCBinaryData
         }
 
         const uint8_t *name = at++;
-        while (at < end && is_regular(*at))
+        while (at < end && pdf_is_regular(*at))
             at++;
 
         int r = decode(bytes_of(name, at - name), in, limit, out);
@@ -157,7 +153,7 @@ static bool is_image_or_font(const uint8_t *at, const uint8_t *end)
                                         "/CIDFontType0C", "/Type1C",           "/OpenType"};
 
     for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
-        if (find_name(at, end, marks[i]) && !find_name(at, end, "/Form"))
+        if (pdf_find_name(at, end, marks[i]) && !pdf_find_name(at, end, "/Form"))
             return true;
     }
     return false;
@@ -173,9 +169,9 @@ static bool is_stream_keyword(const uint8_t *start, const uint8_t *word, const u
     return word > start && word[-1] == '>' && after < end && isspace(*after);
 }
 
-int pdf_next_stream(ProtobufCBinaryData pdf, size_t *at, size_t limit, struct buf *out)
+int pdf_next_stream(ProtobufCBinaryData pdf, size_t limit, struct pdf_stream *stream)
 {
-    const uint8_t *start = pdf.data + *at, *end = pdf.data + pdf.len;
+    const uint8_t *start = pdf.data + stream->next, *end = pdf.data + pdf.len;
 
     for (const uint8_t *word = start; (word = find(word, end, "stream"));) {
         if (!is_stream_keyword(start, word, end)) {
@@ -198,83 +194,13 @@ int pdf_next_stream(ProtobufCBinaryData pdf, size_t *at, size_t limit, struct bu
             continue;
         }
 
-        const uint8_t *filter = find_name(start, word, "/Filter") ?: word;
-        *at = stop + strlen("endstream") - pdf.data;
-        buf_reset(out);
+        const uint8_t *filter = pdf_find_name(start, word, "/Filter") ?: word;
+        stream->next = stop + strlen("endstream") - pdf.data;
+        stream->head = bytes_of(start, word - start);
+        buf_reset(&stream->content);
         if ((size_t)(stop - data) > limit)
             return -EFBIG;
-        return decode_all(filter, word, bytes_of(data, stop - data), limit, out) ?: 1;
+        return decode_all(filter, word, bytes_of(data, stop - data), limit, &stream->content) ?: 1;
     }
     return 0;
-}
-
-/* `at` is past the opening parenthesis. Returns what follows the closing one. */
-static const uint8_t *take_string(const uint8_t *at, const uint8_t *end, struct buf *text)
-{
-    for (size_t depth = 1; at < end;) {
-        uint8_t c = *at++;
-
-        if (c == '\\' && at < end && isdigit(*at)) {
-            c = 0;
-            for (int i = 0; i < 3 && at < end && isdigit(*at); i++)
-                c = c * 8 + (*at++ - '0');
-        } else if (c == '\\' && at < end) {
-            c = *at++;
-            c = c == '\n' || c == '\r' ? '\0' : c && strchr("nrtbf", c) ? ' ' : c;
-        } else if (c == '(') {
-            depth++;
-        } else if (c == ')' && !--depth) {
-            break;
-        }
-        buf_add(text, &c, 1);
-    }
-    return at;
-}
-
-/* Takes a number or an operator, and returns what follows it. */
-static const uint8_t *take_word(const uint8_t *at, const uint8_t *end, bool is_in_list,
-                                struct buf *text)
-{
-    char word[16] = "";
-
-    for (size_t size = 0; at < end && is_regular(*at); at++) {
-        if (size + 1 < sizeof(word))
-            word[size++] = (char)*at;
-    }
-    if (is_in_list)
-        buf_add_text(text, strtol(word, NULL, 10) < -WORD_GAP ? " " : "");
-    else if (!strcasecmp(word, "Td") || !strcmp(word, "Tm") || !strcmp(word, "T*") ||
-             !strcmp(word, "ET") || !strcmp(word, "'"))
-        buf_add_text(text, "\n");
-    return at;
-}
-
-void pdf_extract(ProtobufCBinaryData page, struct buf *text)
-{
-    const uint8_t *end = page.len ? page.data + page.len : page.data;
-    const uint8_t *at = find(page.data, end, "BT") ?: end;
-    size_t kept = text->size, first = text->size;
-    bool is_in_list = false;
-
-    while (at < end) {
-        uint8_t c = *at++;
-
-        if (c == '(')
-            at = take_string(at, end, text);
-        else if (c == '<' && at < end && *at == '<')
-            at++;
-        else if (c == '<')
-            at += decode_hex(bytes_of(at, end - at), text);
-        else if (c == '[' || c == ']')
-            is_in_list = c == '[';
-        else if (is_regular(c))
-            at = take_word(at - 1, end, is_in_list, text);
-    }
-    /* A font with two bytes for each character puts a NUL before each ASCII one. */
-    for (size_t i = first; i < text->size; i++) {
-        if (text->data[i])
-            text->data[kept++] = text->data[i];
-    }
-    if (text->data)
-        text->data[text->size = kept] = '\0';
 }

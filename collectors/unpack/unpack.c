@@ -6,6 +6,7 @@
 #include "collectors/unpack/format.h"
 #include "collectors/unpack/markup.h"
 #include "collectors/unpack/pdf.h"
+#include "collectors/unpack/pdf_text.h"
 #include "userspace/base/cleanup.h"
 
 #define READ_SIZE (64U << 10)
@@ -218,20 +219,24 @@ static enum unpack_result unpack_archive(struct unpacking *unpacking, struct pla
 static enum unpack_result unpack_pdf(struct unpacking *unpacking, struct place place,
                                      ProtobufCBinaryData pdf)
 {
-    CLEANUP(buf_free) struct buf stream = {0}, text = {0};
+    CLEANUP(buf_free) struct buf text = {0};
+    CLEANUP(pdf_stream_free) struct pdf_stream stream = {0};
+    CLEANUP(pdf_fonts_free) struct pdf_fonts fonts = {0};
     enum unpack_result result = pdf_is_encrypted(pdf) ? UNPACK_ENCRYPTED : UNPACK_DONE;
 
-    for (size_t at = 0; result == UNPACK_DONE;) {
-        int r = pdf_next_stream(pdf, &at, UNPACK_MAX_NESTED, &stream);
-        ProtobufCBinaryData content = bytes_of(stream.data, stream.size);
+    if (result == UNPACK_DONE && pdf_fonts_load(&fonts, pdf, UNPACK_MAX_NESTED) < 0)
+        return UNPACK_TOO_LARGE;
+    while (result == UNPACK_DONE) {
+        int r = pdf_next_stream(pdf, UNPACK_MAX_NESTED, &stream);
+        ProtobufCBinaryData content = bytes_of(stream.content.data, stream.content.size);
 
         if (r <= 0)
             return r == 0 ? UNPACK_DONE : r == -EFBIG ? UNPACK_TOO_LARGE : UNPACK_DAMAGED;
         if (++unpacking->member_count > UNPACK_MAX_MEMBERS)
             return UNPACK_TOO_MANY;
         buf_reset(&text);
-        pdf_extract(content, &text);
-        result = give(unpacking, place.path, &stream) ?: give(unpacking, place.path, &text);
+        pdf_extract(content, &fonts, &text);
+        result = give(unpacking, place.path, &stream.content) ?: give(unpacking, place.path, &text);
         result = result ?: unpack_content(unpacking, place, content);
     }
     return result;

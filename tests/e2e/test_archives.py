@@ -66,6 +66,20 @@ def pdf(stream, filters=b"/FlateDecode", trailer=b""):
     return head + stream + b"\nendstream\nendobj\ntrailer\n<< %b >>\n%%%%EOF\n" % trailer
 
 
+def pdf_with_glyphs(text):
+    """As a browser writes it: single glyph numbers, with the font in an object stream."""
+    glyphs = " 7 0 Td ".join(f"<{ord(c) + 300:04x}> Tj" for c in text)
+    table = "begincmap 1 beginbfchar <014c> <0020> endbfchar 2 beginbfrange <015c> <015d> "
+    table += "[<0030> <0031>] <015e> <01a6> <0032> endbfrange endcmap"
+    font = "7 0 8 21 << /ToUnicode 2 0 R>> << /Font << /F1 7 0 R >> >>"
+    streams = [("", f"BT /F1 9 Tf {glyphs} ET"), ("", table), ("/Type/ObjStm/N 2/First 9", font)]
+    return b"%PDF-1.7\n" + b"".join(
+        b"%d 0 obj<<%b/Filter/FlateDecode>>stream\n%b\nendstream endobj\n"
+        % (number, keys.encode(), zlib.compress(content.encode()))
+        for number, (keys, content) in enumerate(streams, 1)
+    )
+
+
 def nested(data, depth):
     return nested(zipped({"in": data}), depth - 1) if depth else data
 
@@ -105,6 +119,7 @@ def containers(text):
         "pdf a85": pdf(
             base64.a85encode(zlib.compress(page)) + b"~>", b"[ /ASCII85Decode /FlateDecode ]"
         ),
+        "pdf glyphs": pdf_with_glyphs(text),
         "pdf attachment": pdf(zlib.compress(zipped({"a": data}))),
         "html": f"<!DOCTYPE html><p>7<br><b>{head}</b>&#{ord(tail[0])};{tail[1:]}</p>",
     }

@@ -34,7 +34,8 @@ def await_end(trail, task):
 @pytest.mark.kernel
 def test_withheld_outputs_wait_for_root_to_release_them(trail, place):
     script = f"""mkdir d; echo {CARD} >d/card; echo ok >ok; echo x >~/x; ln ~/x hard
-        truncate -s 1T sparse; echo end >>sparse; ln -s /etc/passwd link; echo x >"a$(printf '\\033')"
+        truncate -s 1T sparse; echo end >>sparse; ln -s /etc/passwd link
+        echo x >"a$(printf '\\033')"
     """
     task = produce(trail, script, flags=["--out", place / "out"], code=123)
     assert "4 outputs are in quarantine until 20" in task.stderr

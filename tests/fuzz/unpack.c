@@ -5,7 +5,7 @@
 #include "collectors/unpack/unpack.h"
 
 #include "collectors/unpack/markup.h"
-#include "collectors/unpack/pdf.h"
+#include "collectors/unpack/pdf_text.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ENOUGH (1U << 20)
@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     REQUIRE(result < UNPACK_RESULTS && (result == UNPACK_STOPPED) == (total > ENOUGH));
     markup_extract(bytes_of(data, size), &markup);
-    pdf_extract(bytes_of(data, size), &page);
+    pdf_extract(bytes_of(data, size), &(struct pdf_fonts){0}, &page);
     REQUIRE(markup.size <= size && page.size <= size);
     return 0;
 }
