@@ -67,11 +67,12 @@ static enum unpack_result give(const struct unpacking *unpacking, const char *pa
                                                                            : UNPACK_STOPPED;
 }
 
+/* By libarchive's words, since archive_read_has_encrypted_entries() crashes after a failed open. */
 static enum unpack_result explain(struct archive *archive)
 {
     const char *words = archive_error_string(archive) ?: "";
 
-    if (archive_read_has_encrypted_entries(archive) > 0 || strcasestr(words, "encrypt"))
+    if (strcasestr(words, "encrypt"))
         return UNPACK_ENCRYPTED;
     return archive_errno(archive) == ENOMEM ? UNPACK_TOO_LARGE : UNPACK_DAMAGED;
 }

@@ -379,7 +379,11 @@ void escapes_resume(const struct escapes *filter, struct buf *out)
 
 void escapes_finish(struct escapes *filter, struct buf *out)
 {
+    size_t size = out->size;
+
     put_modes(filter, MODE_ALTERNATE_SCREEN, true, out);
+    if (out->size > size)
+        restore_cursor(filter);
     /* Resetting the region moves the cursor. */
     buf_add_text(out, filter->has_region ? "\0337" CSI "r\0338" : "");
     put_modes(filter, MODE_HARMLESS, true, out);
