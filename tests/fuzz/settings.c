@@ -17,6 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     CLEANUP(settings_freep) struct settings *settings = NULL;
     const char *input = fuzz_file(data, size);
+    char zone[ADDRESS_ZONE_SIZE];
     struct tt_destination upstream;
     struct error err;
 
@@ -36,7 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(settings->quarantine.keep_ns && settings->quarantine.max_size >= 1 << 20 &&
             settings->quarantine.max_task >= 1 << 20);
     for (char **text = settings->dns_upstreams; *text; text++)
-        REQUIRE(address_parse_endpoint(*text, 0, &upstream) == 0 && upstream.port);
+        REQUIRE(**text == '"' ||
+                (address_parse_zoned(*text, 0, &upstream, zone) == 0 && upstream.port));
     for (char **property = settings->kafka.properties; property && *property; property++)
         REQUIRE(strchr(*property, '='));
     return 0;

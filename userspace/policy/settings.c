@@ -175,13 +175,15 @@ static int read_kafka(const struct field *field)
 
 static int add_upstream(struct settings *settings, const char *text)
 {
-    char address[ADDRESS_TEXT_SIZE], endpoint[ADDRESS_TEXT_SIZE + sizeof("[]:65535")];
+    char address[ADDRESS_TEXT_SIZE], zone[ADDRESS_ZONE_SIZE];
+    char endpoint[sizeof(address) + sizeof(zone) + sizeof("[]:65535")];
     struct tt_destination server;
 
-    if (address_parse_endpoint(text, DNS_PORT, &server) < 0)
+    if (address_parse_zoned(text, DNS_PORT, &server, zone) < 0)
         return -EINVAL;
-    snprintf(endpoint, sizeof(endpoint), tt_address_is_v4(&server.address) ? "%s:%u" : "[%s]:%u",
-             address_format(&server.address, address), server.port);
+    snprintf(endpoint, sizeof(endpoint),
+             tt_address_is_v4(&server.address) ? "%s%s%s:%u" : "[%s%s%s]:%u",
+             address_format(&server.address, address), *zone ? "%" : "", zone, server.port);
     return strings_add(&settings->dns_upstreams, endpoint);
 }
 
@@ -358,20 +360,41 @@ static const struct field_key sections[] = {
     {0},
 };
 
-/* Like the C library, this passes over lines that it cannot use, and falls back to loopback. */
+/* The gateway reports it to each task that looks a name up. */
+static int add_unusable_upstream(struct settings *settings, const char *text)
+{
+    CLEANUP(buf_free) struct buf quoted = {0};
+
+    buf_add_text(&quoted, "\"");
+    text_escape(&quoted, text, strlen(text));
+    buf_add_text(&quoted, "\"");
+    return quoted.failed ? -ENOMEM : strings_add(&settings->dns_upstreams, quoted.data);
+}
+
+/* Like the C library, this falls back to loopback where no line can be used. */
 static int add_default_upstreams(struct settings *settings)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    char *rest = NULL, server[ADDRESS_TEXT_SIZE];
+    char *rest = NULL;
+    bool has_usable = false;
 
     if (io_read_file(AT_FDCWD, "/etc/resolv.conf", MAX_RESOLV_CONF_SIZE, &text) == 0)
         rest = text.data;
     for (char *line; (line = strsep(&rest, "\n"));) {
-        if (sscanf(line, "nameserver %45[^ \t\r#;]", server) == 1 &&
-            add_upstream(settings, server) == -ENOMEM)
-            return -ENOMEM;
+        char server[128] = "";
+
+        if (strncmp(line, "nameserver", strlen("nameserver")) != 0)
+            continue;
+        sscanf(line, "nameserver %127[^ \t\r#;]", server);
+
+        int r = add_upstream(settings, server);
+        has_usable |= r == 0;
+        if (r == -EINVAL)
+            r = add_unusable_upstream(settings, server);
+        if (r < 0)
+            return r;
     }
-    return settings->dns_upstreams ? 0 : add_upstream(settings, "127.0.0.1");
+    return has_usable ? 0 : add_upstream(settings, "127.0.0.1");
 }
 
 static char *default_host(void)

@@ -37,7 +37,10 @@ struct settings {
     /* `isolation: microvm` */
     bool is_microvm;
     struct kafka_settings kafka;
-    /* For address_parse_endpoint(), with ports; resolv.conf's by default. Ends in null. */
+    /*
+     * For address_parse_zoned(), with ports. Ends in null. By default resolv.conf's, with any that
+     * is no address in quotes.
+     */
     char **dns_upstreams;
     /* dns.min_ttl: a name rule's grant of an address lasts at least this long. */
     uint32_t dns_min_ttl_seconds;
