@@ -92,7 +92,7 @@ static void need_connection(struct learn *learn, const struct remedy *remedy)
         return;
     if (remedy->name)
         need(learn, remedy->name, remedy->port, marks);
-    if (!remedy->name || !network_address_is_public(&remedy->address))
+    if (!remedy->name || (!remedy->is_behind_proxy && !network_address_is_public(&remedy->address)))
         need(learn, address_format(&remedy->address, text), remedy->port,
              marks | (remedy->name ? MARK_BEHIND_NAME : 0));
 }

@@ -378,6 +378,15 @@ static bool find_for_connection(const struct setting *setting, const Tt__Event *
 
     if (end->protocol == TT__PROTOCOL__PROTOCOL_UNIX)
         return find_for_socket(setting, event, end, out);
+    if (!end->address.len && end->port && needs_address_rule(event))
+        return give_up(out, "ask the proxy for an address, and allow that address");
+    if (!end->address.len && end->port && end->port <= UINT16_MAX &&
+        (out->name = remedy_name(end->name))) {
+        out->kind = REMEDY_CONNECT;
+        out->port = end->port;
+        out->is_behind_proxy = true;
+        return true;
+    }
     if (address_parse((char *)end->address.data, end->address.len, &out->address) < 0)
         return give_up(out, is_icmp && !setting->host_network
                                 ? "ICMP needs network.namespace: host"

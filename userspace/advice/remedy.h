@@ -67,6 +67,9 @@ struct remedy {
     /* The name lacks a rule too, although only one for the address grants the connection. */
     bool needs_look_up;
     bool is_inbound;
+    /* A proxy was asked for the name, so there is no address, and the name is all that is judged.
+     */
+    bool is_behind_proxy;
     /* A default protection refused `paths`, and only a rule for those very paths lifts it. */
     bool is_protected;
 };

@@ -120,7 +120,8 @@ static void advise_on_paths(struct buf *out, const struct remedy *remedy)
 static void advise_on_connection(struct buf *out, const struct remedy *remedy)
 {
     char address[ADDRESS_TEXT_SIZE];
-    bool name_suffices = remedy->name && network_address_is_public(&remedy->address);
+    bool name_suffices =
+        remedy->is_behind_proxy || (remedy->name && network_address_is_public(&remedy->address));
 
     if (remedy->has_rule && !remedy->needs_look_up) {
         buf_add_text(out, "to allow it, add network.namespace: host");
@@ -134,7 +135,8 @@ static void advise_on_connection(struct buf *out, const struct remedy *remedy)
     if (!name_suffices)
         spell_destination(out, address_format(&remedy->address, address), remedy->port);
     buf_add_text(out, remedy->needs_host_network ? "] and network.namespace: host" : "]");
-    add_risk(out, risk_of_address(&remedy->address, remedy->port));
+    if (!remedy->is_behind_proxy)
+        add_risk(out, risk_of_address(&remedy->address, remedy->port));
 }
 
 void denials_add_advice(struct buf *out, const Tt__Event *event, const struct remedy *remedy)
