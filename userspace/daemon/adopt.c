@@ -7,6 +7,7 @@
 #include "userspace/daemon/intake.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/ownership.h"
 #include "userspace/store/record.h"
 
 #define BIT(kind) EVENT_KIND_BIT(TT__EVENT__KIND_##kind)
@@ -100,12 +101,17 @@ static bool was_reboot(const struct daemon *daemon)
     return strcmp(journal_mark(daemon->journal)->boot_id, daemon->mark.boot_id) != 0;
 }
 
-/* If its processes still run, nothing holds them to their policy. */
+/*
+ * If its processes still run, nothing holds them to their policy. But the journal may be a copy,
+ * which names the cgroups of another state folder.
+ */
 static int forget_kernel(const struct task *task, const Ctl__Adoptable *stored)
 {
     const struct daemon *daemon = task->daemon;
+    struct error ignored;
+    AUTO_CLOSE int fd = cgroup_open(stored->cgroup_root, &ignored);
 
-    if (!was_reboot(daemon) &&
+    if (fd >= 0 && ownership_is_ours(fd, daemon->dir) &&
         strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) != 0)
         cgroup_destroy_path(stored->cgroup_root);
     return 0;

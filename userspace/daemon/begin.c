@@ -12,9 +12,15 @@
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/calls.h"
 #include "userspace/kernel/controllers.h"
+#include "userspace/kernel/default_limits.h"
+#include "userspace/kernel/ownership.h"
 #include "userspace/policy/strings.h"
 #include "userspace/task/hold.h"
+#include "userspace/task/landlock.h"
 #include "userspace/task/limits.h"
+
+/* The first layout whose programs record refused system calls, and serve a task's guard. */
+#define LAYOUT_GUARDS 4
 
 /* Keeps as much of the command line as an exec event would. Returns its full size. */
 static size_t keep_args(const Ctl__Register *request, Tt__TaskStart *start)
@@ -73,15 +79,37 @@ static int append_and_note(struct task *task, Tt__Event event)
 
     if (r == 0)
         r = task_append_redacted(task, &event);
+
+    AUTO_CLOSE int cgroup_fd = task_open_cgroup(task);
+    if (r == 0)
+        r = cgroup_fd < 0 ? cgroup_fd : ownership_note_task(cgroup_fd, &event);
     return r < 0 ? r : host_note_begun(task->daemon, task->stream, event.task_start);
 }
 
-static int describe_coverage(const struct task *task, const Ctl__Register *request,
+static bool has_earlier_programs(const struct daemon *daemon)
+{
+    return daemon->kernel->control->version < LAYOUT_GUARDS;
+}
+
+/* `coverage` borrows `defaults`, which is null where the task has no default limit. */
+static int describe_coverage(const struct task *task, const Ctl__Register *request, char *defaults,
                              Tt__Coverage *coverage)
 {
-    Ctl__Register here = *request;
-    AUTO_FREE char **limits = microvm_limits(task->daemon->settings, request, &here.n_limits);
+    AUTO_FREE char **known = calloc(request->n_limits + 2, sizeof(*known));
+    Ctl__Register told = *request, here = *request;
 
+    if (!known)
+        return -ENOMEM;
+    told.limits = known;
+    for (size_t i = 0; i < request->n_limits; i++)
+        known[i] = request->limits[i];
+    if (defaults)
+        known[told.n_limits++] = defaults;
+    if (has_earlier_programs(task->daemon))
+        known[told.n_limits++] = "the BPF programs of an earlier release still run, which do not "
+                                 "record refused system calls";
+
+    AUTO_FREE char **limits = microvm_limits(task->daemon->settings, &told, &here.n_limits);
     here.limits = limits;
     return limits ? coverage_describe(&here, task->policy, coverage) : -ENOMEM;
 }
@@ -94,9 +122,10 @@ static char *isolation_of(const struct task *task, char *told)
     return *told ? told : "namespaces";
 }
 
-static int append_start(struct task *task, const Ctl__Register *request, const struct ucred *peer)
+static int append_start(struct task *task, const Ctl__Register *request, const struct ucred *peer,
+                        const struct default_limits *defaults)
 {
-    CLEANUP(buf_free) struct buf policy_json = {0};
+    CLEANUP(buf_free) struct buf policy_json = {0}, defaults_text = {0};
     CLEANUP(coverage_free) Tt__Coverage coverage = TT__COVERAGE__INIT;
     AUTO_FREE ProtobufCBinaryData *argv = calloc(request->n_argv + 1, sizeof(*argv));
     AUTO_FREE Tt__TaskStart__LabelsEntry *entries = calloc(request->n_labels + 1, sizeof(*entries));
@@ -107,10 +136,12 @@ static int append_start(struct task *task, const Ctl__Register *request, const s
     Tt__TaskStart start = TT__TASK_START__INIT;
     Tt__Event event = TT__EVENT__INIT;
 
+    default_limits_describe(defaults, &defaults_text);
+
     AUTO_MESSAGE Tt__TaskStart *told =
         tt__task_start__unpack(NULL, request->start.len, request->start.data);
     if (!told || !argv || !entries || !labels || describe_policy(task->policy, &policy_json) < 0 ||
-        describe_coverage(task, request, &coverage) < 0)
+        defaults_text.failed || describe_coverage(task, request, defaults_text.data, &coverage) < 0)
         return -ENOMEM;
     start.argv = argv;
     cut.key = "argv";
@@ -184,18 +215,50 @@ static int install(struct task *task, const Ctl__Register *request, struct error
                            err);
 }
 
-static int apply_limits(const struct task *task, struct error *err)
+/*
+ * In a v1 hierarchy, a task stays beneath its caller's cgroup unless its policy asks for a
+ * controller. So a default never takes it out of the limits that its caller is under.
+ */
+static int apply_limits(const struct task *task, pid_t caller, struct default_limits *defaults,
+                        struct error *err)
 {
     const char *root = task->daemon->kernel->control->cgroup_root;
+    const char *name = slot_cgroup(task->slot, SLOT_TASK);
+    AUTO_CLOSE int fd = task_open_cgroup(task);
+    pid_t neighbour = caller ?: getpid();
 
+    if (fd < 0)
+        return error_sys(err, fd, "cannot open the task's cgroup");
     for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
-        uint64_t value = task->policy->limits[kind].value;
-        int r = value ? controller_apply(root, slot_cgroup(task->slot, SLOT_TASK), kind, value, err)
-                      : 0;
+        if (!task->policy->limits[kind].value)
+            continue;
+        neighbour = getpid();
 
+        CLEANUP(controller_close) struct controller controller;
+        controller_open(&controller, kind, root, name, fd, neighbour);
+
+        int r = controller_apply(&controller, task->policy->limits[kind].value, err);
         if (r < 0)
             return limits_refuse(task->policy, kind, r, err);
     }
+    if (task->policy->is_attached)
+        return 0;
+
+    int r = default_limits_apply(defaults, task->policy, root, name, fd, neighbour);
+    return r < 0 ? error_sys(err, r, "cannot note the task's default limits") : 0;
+}
+
+static int check_programs(const struct daemon *daemon, const Ctl__Register *request,
+                          struct error *err)
+{
+    if (request->lsm && *daemon->kernel->control->lsm_problem)
+        return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
+    if (!request->lsm && !request->attachment && request->landlock < LANDLOCK_WITH_UNIX_PATHS &&
+        has_earlier_programs(daemon))
+        return error_set(err, ENOTSUP,
+                         "the BPF programs of an earlier release still run, and with them the "
+                         "landlock engine cannot keep a task from the host's unix sockets: let the "
+                         "running tasks end, then run `tasktrail stop`");
     return 0;
 }
 
@@ -203,6 +266,7 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
                struct task **out, struct error *err)
 {
     CLEANUP(task_releasep) struct task *task = NULL;
+    struct default_limits defaults = {0};
     int r;
 
     if (!task_id_is_valid(request->task))
@@ -212,15 +276,17 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
     if (*daemon_journal_problem(daemon))
         return error_set(err, ENOSPC, "no task can start while nothing can be recorded: %s",
                          daemon_journal_problem(daemon));
-    if (request->lsm && *daemon->kernel->control->lsm_problem)
-        return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
+    r = check_programs(daemon, request, err);
+    if (r < 0)
+        return r;
     if (request->attachment && (r = attached_check(daemon, request->attachment, err)) < 0)
         return r;
     if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
-        (r = install(task, request, err)) < 0 || (r = apply_limits(task, err)) < 0 ||
+        (r = install(task, request, err)) < 0 ||
+        (r = apply_limits(task, caller->pid, &defaults, err)) < 0 ||
         (r = open_stream(task, request, err)) < 0)
         return r;
-    r = append_start(task, request, caller);
+    r = append_start(task, request, caller, &defaults);
     if (r < 0) {
         journal_end(task->stream);
         return error_sys(err, r, "cannot record the task's start");

@@ -60,7 +60,9 @@ struct task {
 
     /* When a commit first found events without a seal; 0 for none. */
     uint64_t unsealed_ms;
-    /* What its gateway has recorded while the journal was full. */
+    /* Empty unless it is over its share of the disk, and so gets no more room in the ring. */
+    char quota_problem[320];
+    /* What its gateway has recorded while the journal was full, or it was over that share. */
     size_t bytes_past_cap;
 
     enum task_phase phase;

@@ -127,7 +127,7 @@ static void after_commit(struct daemon *daemon)
         next = task->next;
         if (task->phase == TASK_ENDED)
             task_release(task);
-        else if (!daemon->is_full)
+        else if (!daemon->is_full && !*task->quota_problem)
             __atomic_store_n(&slot_task(task->slot)->consumed,
                              journal_progress(task->stream)->ring_bytes, __ATOMIC_RELAXED);
     }

@@ -63,7 +63,6 @@ static int reply_registered(struct client *client)
     registered.task_cgroup = cgroups[SLOT_TASK];
     registered.gateway_cgroup = cgroups[SLOT_GATEWAY];
     registered.pins = pins;
-    registered.applies_limits = true;
     reply.registered = &registered;
     client_reply(client, &reply, true);
     return 0;
@@ -117,11 +116,14 @@ static int serve_resume(struct client *client, const Ctl__Resume *request, struc
 /* A full journal still takes a task's share, as it does from the ring. The rest is counted. */
 static int admit_record(struct task *task, size_t size, struct error *err)
 {
-    task->bytes_past_cap = task->daemon->is_full ? task->bytes_past_cap + size : 0;
+    const char *problem =
+        task->daemon->is_full ? daemon_full_words(task->daemon) : task->quota_problem;
+
+    task->bytes_past_cap = *problem ? task->bytes_past_cap + size : 0;
     if (task->bytes_past_cap <= TT_RING_SHARE)
         return 0;
     __atomic_fetch_add(&slot_task(task->slot)->lost, 1, __ATOMIC_RELAXED);
-    return error_set(err, ENOSPC, "%s", daemon_full_words(task->daemon));
+    return error_set(err, ENOSPC, "%s", problem);
 }
 
 static int serve_record(struct client *client, const Ctl__Record *request, struct error *err)
@@ -162,6 +164,8 @@ static int serve_enter(struct client *client, const Ctl__Enter *request, struct 
         return no_such_task(request->task, err);
     if (*daemon_journal_problem(client->daemon))
         return error_set(err, ENOSPC, "%s", daemon_journal_problem(client->daemon));
+    if (*task->quota_problem)
+        return error_set(err, ENOSPC, "%s", task->quota_problem);
     pump_catch_up(client->daemon);
 
     int r = entry_record(task, request, &client->peer, &reply.process, err);

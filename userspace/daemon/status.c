@@ -6,6 +6,7 @@
 
 #include "userspace/base/address.h"
 #include "userspace/base/layout.h"
+#include "userspace/daemon/quota.h"
 
 /* A scrape is one short line and a few headers. */
 #define REQUEST_MAX_SIZE 8192
@@ -40,6 +41,8 @@ Ctl__Collector status_describe(struct daemon *daemon, struct shipper_status *shi
     collector.backlog = shipping->backlog;
     collector.kafka_problem = shipping->problem.text;
     collector.journal_problem = (char *)daemon_journal_problem(daemon);
+    if (!*collector.journal_problem)
+        collector.journal_problem = (char *)quota_problem(daemon);
     journal_size(daemon->journal, &collector.journal_bytes);
     return collector;
 }

@@ -16,6 +16,8 @@
 #include "userspace/daemon/server.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/store/pieces.h"
+#include "userspace/task/brake.h"
+#include "userspace/task/limits.h"
 
 /* As long as the relay has. */
 #define FLOWS_GRACE_MS 2000
@@ -300,6 +302,11 @@ static const char *end_reason(const struct task *task)
         return "detached";
     if (task->told_end && *task->told_end->reason)
         return task->told_end->reason;
+
+    AUTO_CLOSE int cgroup_fd = finish ? -1 : task_open_cgroup(task);
+    enum limit_kind limit = finish ? LIMIT_KINDS : brake_limit(cgroup_fd, NULL);
+    if (limit != LIMIT_KINDS)
+        return limits_reason(limit);
     if (!finish && actions_was_killed(task))
         return "killed";
     if (!finish)

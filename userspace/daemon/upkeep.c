@@ -8,8 +8,10 @@
 #include "userspace/daemon/expiry.h"
 #include "userspace/daemon/host.h"
 #include "userspace/daemon/pump.h"
+#include "userspace/daemon/quota.h"
 #include "userspace/daemon/task.h"
 #include "userspace/kernel/calls.h"
+#include "userspace/task/brake.h"
 
 #define TICK_SECONDS 1
 #define HEARTBEAT_MS 30000
@@ -56,6 +58,7 @@ void upkeep_measure(struct daemon *daemon)
     uint64_t cap = daemon->settings->max_size;
     bool was_full = daemon->is_full;
 
+    quota_measure(daemon);
     if (!cap || journal_size(daemon->journal, &daemon->journal_bytes) < 0)
         return;
     daemon->is_full = daemon->journal_bytes >= cap;
@@ -160,6 +163,19 @@ static void rest_if_idle(struct daemon *daemon, uint64_t now_ms)
     }
 }
 
+/* A task's watchdog does this sooner, unless it was stopped together with the supervisor. */
+static void enforce_deadlines(const struct daemon *daemon)
+{
+    for (const struct task *task = daemon->tasks; task; task = task->next) {
+        if (!task->slot || !task->policy->limits[LIMIT_TIME].value || task->phase != TASK_RUNNING)
+            continue;
+
+        AUTO_CLOSE int fd = task_open_cgroup(task);
+        if (brake_time_left_ms(fd) == 0)
+            brake_stop_at_limit(fd, LIMIT_TIME);
+    }
+}
+
 static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     struct daemon *daemon = context;
@@ -169,11 +185,13 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     (void)what;
     rest_if_idle(daemon, now);
     expiry_tick(daemon, now);
+    enforce_deadlines(daemon);
     if (*daemon->journal_problem.text)
         return;
     report_flows(daemon, now);
 
     bool needs_commit = prune_by_age(daemon) || prune_by_size(daemon);
+    needs_commit |= quota_find_room(daemon);
     for (struct task *task = daemon->tasks; task; task = task->next)
         needs_commit |= actions_enforce_kill(task);
     needs_commit |= actions_take(daemon);

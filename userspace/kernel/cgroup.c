@@ -87,6 +87,16 @@ int cgroup_open_in(const char *controller, const char *path)
     return fd;
 }
 
+int cgroup_open_through(pid_t pid, const char *controller, const char *path)
+{
+    char process[32];
+
+    snprintf(process, sizeof(process), "/proc/%d", pid);
+
+    int fd = open_as_seen_by(process, controller, path);
+    return fd >= 0 ? fd : cgroup_open_in(controller, path);
+}
+
 int cgroup_open(const char *path, struct error *err)
 {
     char absolute[PATH_MAX];
@@ -126,11 +136,15 @@ int cgroup_path_of(pid_t pid, char path[PATH_MAX], struct error *err)
     return 0;
 }
 
-int cgroup_own_path_in(const char *controller, char path[PATH_MAX])
+int cgroup_path_in(pid_t pid, const char *controller, char path[PATH_MAX])
 {
     CLEANUP(buf_free) struct buf lines = {0};
-    int r = io_read_file(AT_FDCWD, "/proc/self/cgroup", PROC_FILE_LIMIT, &lines);
+    char file[32] = "/proc/self/cgroup";
 
+    if (pid != getpid())
+        snprintf(file, sizeof(file), "/proc/%d/cgroup", pid);
+
+    int r = io_read_file(AT_FDCWD, file, PROC_FILE_LIMIT, &lines);
     if (r < 0)
         return r;
     for (char *rest = lines.data, *line; (line = strsep(&rest, "\n"));) {
@@ -215,20 +229,68 @@ int cgroup_read_pids(int parent_fd, const char *name, struct buf *pids)
     return io_read_file(parent_fd, path, PROCS_LIMIT, pids);
 }
 
-static bool has_populated_child(int fd)
+uint64_t cgroup_least_limit(int fd, const char *file)
+{
+    AUTO_CLOSE int at_fd = openat(fd, ".", O_PATH | O_CLOEXEC);
+    uint64_t least = UINT64_MAX;
+
+    for (int depth = tether_depth(fd); depth >= 0; depth--) {
+        AUTO_CLOSE int below_fd = at_fd;
+        /* "max" reads as 0. */
+        uint64_t limit = read_number(below_fd, ".", file, "");
+
+        least = limit && limit < least ? limit : least;
+        at_fd = openat(below_fd, "..", O_PATH | O_CLOEXEC);
+    }
+    return least;
+}
+
+static int is_child(const struct dirent *entry)
+{
+    return entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+           strcmp(entry->d_name, "..") != 0;
+}
+
+int cgroup_each_child(int fd, int (*visit)(int parent_fd, const char *name, void *context),
+                      void *context)
 {
     AUTO_FREE struct dirent **entries = NULL;
-    int count = scandirat(fd, ".", &entries, NULL, NULL);
-    bool found = count < 0;
+    int count = scandirat(fd, ".", &entries, is_child, versionsort);
+    int r = count < 0 ? -errno : 0;
 
     for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-
-        if (entries[i]->d_type == DT_DIR && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-            found |= cgroup_is_populated(fd, name);
+        if (r == 0)
+            r = visit(fd, entries[i]->d_name, context);
         free(entries[i]);
     }
-    return found;
+    return r;
+}
+
+static int add_threads(int parent_fd, const char *name, void *context)
+{
+    CLEANUP(buf_free) struct buf threads = {0};
+    AUTO_CLOSE int fd = openat(parent_fd, name, O_PATH | O_CLOEXEC);
+    uint64_t *count = context;
+
+    io_read_file(fd, "cgroup.threads", PROCS_LIMIT, &threads);
+    for (size_t i = 0; i < threads.size; i++)
+        *count += threads.data[i] == '\n';
+    cgroup_each_child(fd, add_threads, count);
+    return 0;
+}
+
+uint64_t cgroup_count_threads(int fd)
+{
+    uint64_t count = 0;
+
+    add_threads(fd, ".", &count);
+    return count;
+}
+
+static int check_populated(int parent_fd, const char *name, void *context)
+{
+    (void)context;
+    return cgroup_is_populated(parent_fd, name);
 }
 
 bool cgroup_holds_only(int fd, pid_t pid)
@@ -238,7 +300,7 @@ bool cgroup_holds_only(int fd, pid_t pid)
 
     snprintf(expected, sizeof(expected), "%d\n", pid);
     return io_read_file(fd, "cgroup.procs", sizeof(expected), &pids) == 0 && pids.size &&
-           !strcmp(pids.data, expected) && !has_populated_child(fd);
+           !strcmp(pids.data, expected) && cgroup_each_child(fd, check_populated, NULL) == 0;
 }
 
 bool cgroup_is_populated(int parent_fd, const char *name)

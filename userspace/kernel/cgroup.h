@@ -21,10 +21,22 @@ bool cgroup_holds_only(int fd, pid_t pid);
 
 /* The same two in a controller's v1 hierarchy; -ENODEV where there is none. */
 int cgroup_open_in(const char *controller, const char *path);
-int cgroup_own_path_in(const char *controller, char path[PATH_MAX]);
+int cgroup_path_in(pid_t pid, const char *controller, char path[PATH_MAX]);
+/* The same as cgroup_open_in(), but first through the mounts of another process. */
+int cgroup_open_through(pid_t pid, const char *controller, const char *path);
 
 /* The number after `key` in a file of an open cgroup. */
 int cgroup_read_number(int fd, const char *file, const char *key, uint64_t *number);
+
+/* The least number in that file of an open cgroup and of those above it, or else UINT64_MAX. */
+uint64_t cgroup_least_limit(int fd, const char *file);
+
+/* Calls back for each cgroup directly beneath an open one, until a result is not 0. */
+int cgroup_each_child(int fd, int (*visit)(int parent_fd, const char *name, void *context),
+                      void *context);
+
+/* Of an open cgroup and those beneath it. It needs no controller. */
+uint64_t cgroup_count_threads(int fd);
 
 /* These take a cgroup by its name in an open parent. cgroup_make() returns it open. */
 int cgroup_make(int parent_fd, const char *name);

@@ -12,22 +12,19 @@
 #define NOTE_PREFIX "trusted.tasktrail.v1."
 #define NOTE_SIZE 64
 
-int companion_make(int task_fd, const char *controller, const char *name)
+int companion_make(int task_fd, const char *controller, int parent_fd, const char *parent,
+                   const char *name)
 {
-    char own[PATH_MAX], path[PATH_MAX], note[NOTE_SIZE];
-    int r = cgroup_own_path_in(controller, own);
-    AUTO_CLOSE int own_fd = r < 0 ? r : cgroup_open_in(controller, own);
+    char path[PATH_MAX], note[NOTE_SIZE];
 
-    if (own_fd < 0)
-        return own_fd;
-    if (snprintf(path, sizeof(path), "%s/%s", own[1] ? own : "", name) >= (int)sizeof(path))
+    if (snprintf(path, sizeof(path), "%s/%s", parent[1] ? parent : "", name) >= (int)sizeof(path))
         return -ENAMETOOLONG;
     snprintf(note, sizeof(note), NOTE_PREFIX "%s", controller);
     /* Noted before it exists, so that whenever we die, the next collector can remove it. */
     if (fsetxattr(task_fd, note, path, strlen(path), 0) < 0)
         return -errno;
 
-    int fd = cgroup_make(own_fd, name);
+    int fd = cgroup_make(parent_fd, name);
     /* Controllers may share a hierarchy. */
     return fd == -EEXIST ? cgroup_open_in(controller, path) : fd;
 }
@@ -45,12 +42,12 @@ static int read_note(int task_fd, const char *controller, char path[PATH_MAX])
     return 0;
 }
 
-int companion_open(int task_fd, const char *controller)
+int companion_open(int task_fd, const char *controller, pid_t maker)
 {
     char path[PATH_MAX];
     int r = read_note(task_fd, controller, path);
 
-    return r < 0 ? r : cgroup_open_in(controller, path);
+    return r < 0 ? r : cgroup_open_through(maker, controller, path);
 }
 
 static int remove_one(int task_fd, const char *controller)

@@ -4,11 +4,14 @@
  */
 #pragma once
 
-/* Makes one beneath this process's own cgroup of that controller, and returns it open. */
-int companion_make(int task_fd, const char *controller, const char *name);
+#include <sys/types.h>
 
-/* -ENODATA where the task has none for this controller. */
-int companion_open(int task_fd, const char *controller);
+/* Makes one in the open cgroup `parent_fd`, whose path is `parent`, and returns it open. */
+int companion_make(int task_fd, const char *controller, int parent_fd, const char *parent,
+                   const char *name);
+
+/* -ENODATA where the task has none for this controller. `maker` has the hierarchy mounted. */
+int companion_open(int task_fd, const char *controller, pid_t maker);
 
 /* -EBUSY while one holds a process. */
 int companions_remove(int task_fd);

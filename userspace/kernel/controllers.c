@@ -50,7 +50,7 @@ static int need_no_swap(struct error *err)
 
     if (sysinfo(&host) == 0 && !host.totalswap)
         return 0;
-    return error_set(err, ENOTSUP,
+    return error_set(err, CONTROLLER_SWAP_UNCOUNTED,
                      "this kernel does not count a cgroup's swap: boot with swapaccount=1, or turn "
                      "swap off");
 }
@@ -95,7 +95,7 @@ static int check(const char *root, enum limit_kind kind, struct error *err)
     const char *controller = controller_name(kind);
     char own[PATH_MAX];
 
-    if (cgroup_own_path_in(controller, own) < 0)
+    if (cgroup_path_in(getpid(), controller, own) < 0)
         return delegation_check(root, controller, err);
 
     AUTO_CLOSE int fd = cgroup_open_in(controller, own);
@@ -114,30 +114,61 @@ void controllers_check(const char *root, struct error problems[CONTROLLER_COUNT]
     }
 }
 
-/* Returns the cgroup that has the controller's files. */
-static int prepare(const char *root, const char *task, const char *controller, bool is_v1,
-                   struct error *err)
+void controller_open(struct controller *controller, enum limit_kind kind, const char *root,
+                     const char *task, int task_fd, pid_t neighbour)
 {
-    char path[PATH_MAX], name[NAME_MAX];
-    int r = is_v1 ? 0 : delegation_enable(root, controller, err);
+    const char *name = controller_name(kind);
 
-    snprintf(path, sizeof(path), "%s/%s", root, task);
-
-    AUTO_CLOSE int task_fd = r < 0 ? r : cgroup_open(path, err);
-    if (task_fd < 0 || !is_v1)
-        return TAKE_FD(task_fd);
-    snprintf(name, sizeof(name), "%s-%s", basename(root), task);
-
-    int fd = companion_make(task_fd, controller, name);
-    return fd < 0 ? refuse_v1(controller, fd, err) : fd;
+    controller->kind = kind;
+    controller->root = root;
+    controller->task = task;
+    controller->task_fd = task_fd;
+    controller->is_v1 = cgroup_path_in(neighbour, name, controller->v1_parent) == 0;
+    controller->parent_fd = controller->is_v1 ? cgroup_open_in(name, controller->v1_parent)
+                                              : openat(task_fd, "..", O_PATH | O_CLOEXEC);
 }
 
-int controller_apply(const char *root, const char *task, enum limit_kind kind, uint64_t value,
-                     struct error *err)
+void controller_close(struct controller *controller)
 {
-    char own[PATH_MAX];
-    bool is_v1 = cgroup_own_path_in(controller_name(kind), own) == 0;
-    AUTO_CLOSE int fd = prepare(root, task, controller_name(kind), is_v1, err);
+    cleanup_close(&controller->parent_fd);
+}
+
+uint64_t controller_enclosing_limit(const struct controller *controller)
+{
+    const char *memory = controller->is_v1 ? "memory.limit_in_bytes" : "memory.max";
+
+    return cgroup_least_limit(controller->parent_fd,
+                              controller->kind == LIMIT_MEMORY ? memory : "pids.max");
+}
+
+/* Returns the cgroup that has the controller's files. */
+static int prepare(const struct controller *controller, struct error *err)
+{
+    const char *name = controller_name(controller->kind);
+    char text[NAME_MAX];
+    int fd = controller->parent_fd;
+
+    if (controller->is_v1) {
+        snprintf(text, sizeof(text), "%s-%s", basename(controller->root), controller->task);
+        if (fd >= 0)
+            fd = companion_make(controller->task_fd, name, fd, controller->v1_parent, text);
+        return fd < 0 ? refuse_v1(name, fd, err) : fd;
+    }
+    snprintf(text, sizeof(text), "%s.max", name);
+
+    bool is_enabled = faccessat(controller->task_fd, text, F_OK, 0) == 0;
+    int r = is_enabled ? 0 : delegation_enable(controller->root, name, err);
+    if (r < 0)
+        return r;
+    fd = fcntl(controller->task_fd, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? error_sys(err, errno, "cannot open the task's cgroup") : fd;
+}
+
+int controller_apply(const struct controller *controller, uint64_t value, struct error *err)
+{
+    enum limit_kind kind = controller->kind;
+    bool is_v1 = controller->is_v1;
+    AUTO_CLOSE int fd = prepare(controller, err);
 
     if (fd < 0)
         return fd;

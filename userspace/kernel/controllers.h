@@ -1,6 +1,9 @@
 /* The cgroup controllers behind the limits on memory, CPU and processes, in v2 or in v1. */
 #pragma once
 
+#include <limits.h>
+#include <sys/types.h>
+
 #include "userspace/base/error.h"
 #include "userspace/policy/policy.h"
 
@@ -16,7 +19,31 @@ const char *controller_name(enum limit_kind kind);
 /* Says why each could not be applied beneath `root`, the cgroup of all tasks; or else nothing. */
 void controllers_check(const char *root, struct error problems[CONTROLLER_COUNT]);
 
-/* Limits the cgroup `task` in `root`. Its processes must still join its companion, if it has one.
+/* One controller of one task. */
+struct controller {
+    enum limit_kind kind;
+    /* The cgroup of all tasks, and the task's name in it. */
+    const char *root, *task;
+    int task_fd;
+    /* The cgroup beneath which the task is, or its companion will be; negative where it is hidden.
+     */
+    int parent_fd;
+    bool is_v1;
+    char v1_parent[PATH_MAX];
+};
+
+/*
+ * Borrows the three arguments that describe the task. A companion will be beneath the v1 cgroup of
+ * the process `neighbour`.
  */
-int controller_apply(const char *root, const char *task, enum limit_kind kind, uint64_t value,
-                     struct error *err);
+void controller_open(struct controller *controller, enum limit_kind kind, const char *root,
+                     const char *task, int task_fd, pid_t neighbour);
+void controller_close(struct controller *controller);
+
+/* The least limit on memory or processes of the cgroups around the task, or else UINT64_MAX. */
+uint64_t controller_enclosing_limit(const struct controller *controller);
+
+/* The task's processes must still join its companion, if it has one. */
+int controller_apply(const struct controller *controller, uint64_t value, struct error *err);
+/* From that: the limit on memory is set, but the task could go on in swap. */
+#define CONTROLLER_SWAP_UNCOUNTED EMEDIUMTYPE

@@ -16,6 +16,7 @@
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/delegation.h"
 #include "userspace/kernel/loader.h"
+#include "userspace/kernel/ownership.h"
 
 #define TASKS_SIZE (TT_MAX_TASKS * sizeof(struct tt_task))
 
@@ -34,6 +35,23 @@ static void *map_pin(const struct kernel *kernel, const char *name, size_t size)
         fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
     return memory == MAP_FAILED ? NULL : memory;
+}
+
+int kernel_open_pinned_cgroup(const char *state_dir)
+{
+    char pins[PATH_MAX];
+    struct error ignored;
+
+    snprintf(pins, sizeof(pins), "%s/" STATE_PINS, state_dir);
+
+    struct tt_control *control =
+        map_pin(&(struct kernel){.pins = pins}, "control", sizeof(*control));
+    if (!control)
+        return -ENOENT;
+
+    int fd = *control->cgroup_root ? cgroup_open(control->cgroup_root, &ignored) : -ENOENT;
+    munmap(control, sizeof(*control));
+    return fd;
 }
 
 static void close_maps(struct kernel *kernel)
@@ -219,6 +237,9 @@ int kernel_open(const char *state_dir, const char *cgroup_parent, struct kernel 
         r = load(kernel, cgroup_parent, err);
     if (r < 0)
         return r;
+    r = ownership_claim(kernel->cgroup_fd, state_dir);
+    if (r < 0)
+        return error_sys(err, r, "cannot mark the cgroup %s", kernel->control->cgroup_root);
     *out = TAKE(kernel);
     return 0;
 }

@@ -35,6 +35,10 @@ DEFINE_CLEANUP(struct kernel *, kernel_close)
 /* Removes the programs, their mount and the cgroups. kernel_close() must still follow. */
 int kernel_unload(struct kernel *kernel, struct error *err);
 
+/* Opens the cgroup that holds a state folder's tasks, as its pins name it. It needs no collector.
+ */
+int kernel_open_pinned_cgroup(const char *state_dir);
+
 bool kernel_has_tasks(const struct kernel *kernel);
 
 /* Opens a pinned map, program or link. */

@@ -167,6 +167,7 @@ static int close_run(struct journal_stream *stream)
     block->stream_id = stream->info.id;
     block->summary = TAKE_VALUE(stream->run_summary, (struct summary){0});
     block->size = size;
+    stream->bytes += size;
     memcpy(block->data, journal->scratch.data, size);
     DL_APPEND(journal->blocks, block);
     buf_reset(&stream->run);
@@ -366,7 +367,7 @@ int journal_commit(struct journal *journal, const struct ring_mark *mark, struct
     if (r < 0)
         return sql_fail(journal->sql, r, "write the journal", err);
     journal->mark = *mark;
-    buf_reset(&journal->cuts);
+    journal_forget_cuts(journal);
     forget_blocks(journal);
     for (struct journal_stream *stream = journal->streams, *next; stream; stream = next) {
         next = stream->next;

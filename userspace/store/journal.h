@@ -99,6 +99,11 @@ int journal_replay(struct journal_stream *stream, uint64_t kinds,
 /* The bytes in use. Pruning frees them for new events, and does not shrink the file. */
 int journal_size(struct journal *journal, uint64_t *bytes);
 
+/* The bytes that pruning has freed inside the file; 0 where that cannot be told. */
+uint64_t journal_reusable_bytes(struct journal *journal);
+/* The bytes of a stream's blocks, as they are stored. */
+uint64_t journal_stream_bytes(struct journal_stream *stream);
+
 /* The oldest events go: those before `before_time`, and more until about `bytes` are free. */
 struct prune_plan {
     uint64_t before_time;

@@ -21,6 +21,7 @@ static int load_open_stream(struct journal *journal, int64_t id, struct journal_
         return r;
     stream->journal = journal;
     stream->stored = true;
+    stream->has_stale_bytes = true;
     stream->stored_events = stream->info.summary.events;
     stream->progress = stream->stored_progress = (struct stream_progress){
         .ring_bytes = sqlite3_column_int64(row, STREAM_COLUMN_COUNT),

@@ -22,6 +22,9 @@ struct journal_stream {
     struct stream_progress progress, stored_progress;
     struct chains chains;
     uint64_t stored_events;
+    /* Of its blocks. After an adoption or a pruning that must be summed anew. */
+    uint64_t bytes;
+    bool has_stale_bytes;
     /* Whether it has its row; until then `resume` is kept here. */
     bool stored;
     bool ended;
@@ -60,3 +63,5 @@ int journal_compress(struct journal *journal, ProtobufCBinaryData run);
 
 /* Inside a commit's transaction. */
 int journal_store_cuts(struct journal *journal);
+/* Once that has succeeded. */
+void journal_forget_cuts(struct journal *journal);

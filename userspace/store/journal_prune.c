@@ -19,6 +19,39 @@ int journal_size(struct journal *journal, uint64_t *bytes)
     return r < 0 ? r : 0;
 }
 
+uint64_t journal_reusable_bytes(struct journal *journal)
+{
+    int64_t size = 0;
+
+    sql_number(journal->sql, &size,
+               "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size",
+               NULL);
+    return size;
+}
+
+uint64_t journal_stream_bytes(struct journal_stream *stream)
+{
+    int64_t size = 0;
+
+    if (TAKE_VALUE(stream->has_stale_bytes, false) &&
+        sql_number(stream->journal->sql, &size,
+                   "SELECT sum(length(data)) FROM block WHERE stream_id = ?",
+                   SQL_VALUES(SQL_INT(stream->info.id))) >= 0)
+        stream->bytes = size;
+    return stream->bytes;
+}
+
+void journal_forget_cuts(struct journal *journal)
+{
+    const struct cut *cuts = (const struct cut *)journal->cuts.data;
+
+    for (size_t i = 0; i < journal->cuts.size / sizeof(*cuts); i++) {
+        for (struct journal_stream *stream = journal->streams; stream; stream = stream->next)
+            stream->has_stale_bytes |= stream->info.id == cuts[i].stream_id;
+    }
+    buf_reset(&journal->cuts);
+}
+
 /* The oldest blocks that a round looks at. */
 struct window {
     /* It ends after this many, or once they are young enough and hold this many bytes. */

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "userspace/base/io.h"
 #include "userspace/base/wire.h"
 #include "userspace/kernel/cgroup.h"
+#include "userspace/kernel/ownership.h"
 #include "userspace/kernel/slot.h"
 #include "userspace/task/brake.h"
 
@@ -17,18 +19,20 @@ struct lookup {
     struct whereabouts *whereabouts;
 };
 
+static void describe_whereabouts(const Tt__TaskStart *start, struct whereabouts *out)
+{
+    buf_add(&out->workdir, start->cwd.data, start->cwd.len);
+    out->is_opaque = !strcmp(start->isolation, "gvisor");
+}
+
 static int on_task(void *context, const struct reader_task *task, struct error *err)
 {
     struct lookup *lookup = context;
 
     (void)err;
     lookup->found = true;
-    if (!lookup->whereabouts || !task->start)
-        return 0;
-
-    const Tt__TaskStart *start = task->start->task_start;
-    buf_add(&lookup->whereabouts->workdir, start->cwd.data, start->cwd.len);
-    lookup->whereabouts->is_opaque = !strcmp(start->isolation, "gvisor");
+    if (lookup->whereabouts && task->start)
+        describe_whereabouts(task->start->task_start, lookup->whereabouts);
     return 0;
 }
 
@@ -52,55 +56,125 @@ static bool is_named(char *const *ids, const char *id)
     return *ids;
 }
 
-static int is_chosen(const struct targets *targets, const char *id, char *const *ids,
-                     const struct filter *filter, struct error *err)
+static void target_free(struct target *target)
 {
+    free(target->id);
+    wire_freep(&target->start);
+    cleanup_close(&target->cgroup_fd);
+    cleanup_close(&target->gateway_fd);
+}
+
+struct search {
+    struct targets *targets;
+    char *const *ids;
+    const struct filter *filter;
+};
+
+/* Only a filter on a task's events needs the journal. */
+static int is_chosen(const struct search *search, const struct target *target, struct error *err)
+{
+    const struct filter *filter = search->filter;
+    const Tt__Event *start = target->start;
     struct lookup lookup = {0};
 
-    if (*ids || !filter)
-        return !*ids || is_named(ids, id);
+    if (*search->ids || !filter)
+        return !*search->ids || is_named(search->ids, target->id);
+    if (start && !filter_picks_events(filter) &&
+        start->task_start->n_labels >= filter->counts[FILTER_LABEL]) {
+        struct stream_info identity = {
+            .user = start->user, .agent = start->agent, .host = start->host};
 
-    struct reader_query query = {.state_dir = targets->state_dir, .task = id, .filter = *filter};
+        return filter_match_identity(filter, &identity) &&
+               filter_match_labels(filter, start->task_start) &&
+               filter_match_period(filter, start->time, UINT64_MAX);
+    }
+
+    struct reader_query query = {
+        .state_dir = search->targets->state_dir, .task = target->id, .filter = *filter};
     int r = look_up(&query, &lookup, err);
     return r < 0 ? r : lookup.found;
 }
 
-/* -ENOENT where they are gone. */
-static int open_cgroups(const Ctl__Adoptable *stored, struct target *target, struct error *err)
+/* An earlier release noted no ID on a task's cgroup. Returns null where the journal has none. */
+static char *find_id(const char *state_dir, uint32_t serial)
 {
-    AUTO_CLOSE int root_fd = cgroup_open(stored->cgroup_root, err);
-    char name[32];
+    CLEANUP(sql_closep) struct sql *sql = NULL;
+    AUTO_ROW sqlite3_stmt *row = NULL;
+    struct error ignored;
 
-    if (root_fd < 0)
-        return root_fd;
-    snprintf(name, sizeof(name), SLOT_TASK_NAME, stored->serial);
+    if (tables_open_reader(state_dir, &sql, &ignored) < 0)
+        return NULL;
+    for (int r = sql_query(sql, &row, OPEN_TASKS, NULL); r > 0; r = sql_next(sql, row)) {
+        const uint8_t *resume = sqlite3_column_blob(row, 1);
+        AUTO_MESSAGE Ctl__Adoptable *stored =
+            ctl__adoptable__unpack(NULL, sqlite3_column_bytes(row, 1), resume);
+
+        if (stored && stored->serial == serial)
+            return strdup(stored->task);
+    }
+    return NULL;
+}
+
+/* -ENOENT where the cgroup is no task's, or has gone. */
+static int open_target(const char *state_dir, int root_fd, const char *name, struct target *target)
+{
+    const char *dash = strchr(name, '-');
+    uint32_t serial = dash ? strtoul(dash + 1, NULL, 10) : 0;
+    char expected[32];
+
+    snprintf(expected, sizeof(expected), SLOT_TASK_NAME, serial);
+    if (strcmp(name, expected) != 0)
+        return -ENOENT;
     target->cgroup_fd = openat(root_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (target->cgroup_fd < 0)
-        return error_sys(err, errno, "cannot open the cgroup %s/%s", stored->cgroup_root, name);
-    snprintf(name, sizeof(name), SLOT_GATEWAY_NAME, stored->serial);
-    target->gateway_fd = openat(root_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        return -errno;
+    snprintf(expected, sizeof(expected), SLOT_GATEWAY_NAME, serial);
+    target->gateway_fd = openat(root_fd, expected, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    target->start = ownership_read_task(target->cgroup_fd);
+    target->id = target->start ? strdup(target->start->task) : find_id(state_dir, serial);
+    /* The collector is still making this one. */
+    if (!target->id && !target->start && !brake_has_processes(target->cgroup_fd))
+        return -ENOENT;
+    if (!target->id)
+        target->id = strdup(name);
+    return target->id ? 0 : -ENOMEM;
+}
+
+static int add_target(struct targets *targets, struct target *target, struct error *err)
+{
+    struct target *list = reallocarray(targets->list, targets->count + 1, sizeof(*list));
+
+    if (!list)
+        return error_sys(err, ENOMEM, "cannot list it");
+    targets->list = list;
+    list[targets->count++] = *target;
+    *target = (struct target){.cgroup_fd = -1, .gateway_fd = -1};
     return 0;
 }
 
-static int add_target(struct targets *targets, sqlite3_stmt *row, struct error *err)
+/* One task that cannot be reached does not spare the others. */
+static int add_if_chosen(int root_fd, const char *name, void *context)
 {
-    const uint8_t *resume = sqlite3_column_blob(row, 1);
-    AUTO_MESSAGE Ctl__Adoptable *stored =
-        ctl__adoptable__unpack(NULL, sqlite3_column_bytes(row, 1), resume);
-    struct target *list = reallocarray(targets->list, targets->count + 1, sizeof(*list));
-    AUTO_FREE char *id = strdup(sql_text(row, 0));
+    CLEANUP(target_free) struct target target = {.cgroup_fd = -1, .gateway_fd = -1};
+    const struct search *search = context;
+    struct error err;
+    int r = open_target(search->targets->state_dir, root_fd, name, &target);
 
-    targets->list = list ?: targets->list;
-    if (!list || !id)
-        return error_sys(err, ENOMEM, "cannot list it");
-    if (!stored)
-        return error_set(err, EBADMSG, "its entry in the journal is damaged");
-    list[targets->count] = (struct target){0};
+    if (r == -ENOENT)
+        return 0;
+    r = r < 0 ? error_sys(&err, r, "cannot open its cgroup") : is_chosen(search, &target, &err);
+    if (r > 0)
+        r = add_target(search->targets, &target, &err);
+    if (r < 0) {
+        report("task %s is left as it is: %s", target.id ?: name, err.text);
+        search->targets->are_incomplete = true;
+    }
+    return 0;
+}
 
-    int r = open_cgroups(stored, &list[targets->count], err);
-    if (r == 0)
-        list[targets->count++].id = TAKE(id);
-    return r == -ENOENT ? 0 : r;
+static int search_root(int root_fd, void *search)
+{
+    return cgroup_each_child(root_fd, add_if_chosen, search);
 }
 
 static bool has_target(const struct targets *targets, const char *id, bool must_be_changed)
@@ -112,34 +186,14 @@ static bool has_target(const struct targets *targets, const char *id, bool must_
     return false;
 }
 
-/* One task that cannot be reached does not spare the others. */
-static int add_chosen(struct targets *targets, struct sql *sql, char *const *ids,
-                      const struct filter *filter, struct error *err)
-{
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int r;
-
-    for (r = sql_query(sql, &row, OPEN_TASKS, NULL); r > 0; r = sql_next(sql, row)) {
-        int chosen = is_chosen(targets, sql_text(row, 0), ids, filter, err);
-
-        if (chosen < 0 || (chosen && add_target(targets, row, err) < 0)) {
-            report("task %s is left as it is: %s", sql_text(row, 0), err->text);
-            targets->are_incomplete = true;
-        }
-    }
-    return r < 0 ? sql_fail(sql, r, "read the journal", err) : 0;
-}
-
 int targets_find(struct targets *targets, char *const *ids, const struct filter *filter,
                  struct error *err)
 {
-    CLEANUP(sql_closep) struct sql *sql = NULL;
-    int r = tables_open_reader(targets->state_dir, &sql, err);
+    int r = ownership_each_root(targets->state_dir, search_root,
+                                &(struct search){targets, ids, filter});
 
-    if (r == 0)
-        r = add_chosen(targets, sql, ids, filter, err);
     if (r < 0 && r != -ENOENT)
-        return r;
+        return error_sys(err, r, "cannot search the cgroups for tasks");
     for (; *ids; ids++) {
         if (!has_target(targets, *ids, false)) {
             report("no task %s is running in %s", *ids, targets->state_dir);
@@ -167,36 +221,32 @@ int targets_count_unsealed(const struct targets *targets, struct error *err)
     return r < 0 ? r : count_open(targets, sql, err);
 }
 
-static int count_frozen(struct sql *sql, struct error *err)
-{
-    AUTO_ROW sqlite3_stmt *row = NULL;
-    int count = 0, r;
-
-    for (r = sql_query(sql, &row, OPEN_TASKS, NULL); r > 0; r = sql_next(sql, row)) {
-        CLEANUP(targets_free) struct targets one = {0};
-
-        if ((r = add_target(&one, row, err)) < 0)
-            return r;
-        count += one.count && brake_is_frozen(one.list->cgroup_fd) &&
-                 !brake_is_condemned(one.list->cgroup_fd, NULL);
-    }
-    return r < 0 ? sql_fail(sql, r, "read the journal", err) : count;
-}
-
 int targets_count_frozen(const char *state_dir, struct error *err)
 {
-    CLEANUP(sql_closep) struct sql *sql = NULL;
-    int r = tables_open_reader(state_dir, &sql, err);
+    CLEANUP(targets_free) struct targets all = {.state_dir = state_dir};
 
-    return r < 0 ? r : count_frozen(sql, err);
+    io_raise_descriptor_limit();
+
+    int count = 0, r = targets_find(&all, (char *const[]){NULL}, NULL, err);
+
+    for (size_t i = 0; i < all.count; i++) {
+        int fd = all.list[i].cgroup_fd;
+
+        count += brake_is_frozen(fd) && !brake_is_condemned(fd, NULL);
+    }
+    return r < 0 ? r : count;
 }
 
 int targets_whereabouts(const struct targets *targets, const struct target *target,
                         struct whereabouts *out, struct error *err)
 {
     struct reader_query query = {.state_dir = targets->state_dir, .task = target->id};
-    int r = look_up(&query, &(struct lookup){.whereabouts = out}, err);
+    int r = 0;
 
+    if (target->start)
+        describe_whereabouts(target->start->task_start, out);
+    else
+        r = look_up(&query, &(struct lookup){.whereabouts = out}, err);
     if (r == 0 && (!out->workdir.size || out->workdir.data[0] != '/'))
         return error_set(err, ENOENT, "its history no longer names its working folder");
     return r;
@@ -204,10 +254,7 @@ int targets_whereabouts(const struct targets *targets, const struct target *targ
 
 void targets_free(struct targets *targets)
 {
-    for (size_t i = 0; i < targets->count; i++) {
-        free(targets->list[i].id);
-        cleanup_close(&targets->list[i].cgroup_fd);
-        cleanup_close(&targets->list[i].gateway_fd);
-    }
+    for (size_t i = 0; i < targets->count; i++)
+        target_free(&targets->list[i]);
     free(targets->list);
 }

@@ -1,10 +1,12 @@
-/* The running tasks that `freeze`, `thaw` or `kill` acts on, found without the collector. */
+/* The running tasks that `freeze`, `thaw` or `kill` acts on, found by their cgroups. */
 #pragma once
 
 #include "userspace/store/reader.h"
 
 struct target {
     char *id;
+    /* From ownership_read_task(). Null for a task that an earlier release began. */
+    Tt__Event *start;
     /* The task's and its gateway's. The second is negative where it has none. */
     int cgroup_fd;
     int gateway_fd;

@@ -8,11 +8,14 @@
 #include "userspace/base/cleanup.h"
 #include "userspace/base/clock.h"
 #include "userspace/base/io.h"
+#include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/tether.h"
 
 #define FREEZES "trusted.tasktrail.freezes"
 #define PAUSED "trusted.tasktrail.paused"
 #define KILLED "trusted.tasktrail.killed"
+#define DEADLINE "trusted.tasktrail.deadline"
+#define LIMIT "trusted.tasktrail.limit"
 /* Whoever holds the lock for longer has been stopped, and must not hold up an emergency. */
 #define LOCK_WAIT_MS 200
 
@@ -149,4 +152,56 @@ uint64_t brake_clock_ms(int cgroup_fd)
     struct freezes freezes = read_freezes(cgroup_fd);
 
     return (freezes.since_ms ?: now) - freezes.earlier_ms;
+}
+
+int brake_set_deadline(int cgroup_fd, uint64_t deadline_ms)
+{
+    return fsetxattr(cgroup_fd, DEADLINE, &deadline_ms, sizeof(deadline_ms), 0) < 0 ? -errno : 0;
+}
+
+int brake_time_left_ms(int cgroup_fd)
+{
+    uint64_t deadline;
+
+    if (fgetxattr(cgroup_fd, DEADLINE, &deadline, sizeof(deadline)) != sizeof(deadline))
+        return -1;
+
+    uint64_t now = brake_clock_ms(cgroup_fd);
+    return now >= deadline ? 0 : deadline - now > INT_MAX ? INT_MAX : (int)(deadline - now);
+}
+
+bool brake_has_processes(int cgroup_fd)
+{
+    AUTO_CLOSE int fd = tether_open(cgroup_fd);
+
+    return cgroup_is_populated(cgroup_fd, ".") || cgroup_is_populated(fd, ".");
+}
+
+struct limit_note {
+    uint64_t kind;
+    uint64_t at_ms;
+};
+
+void brake_stop_at_limit(int cgroup_fd, enum limit_kind kind)
+{
+    struct limit_note note = {kind, brake_clock_ms(cgroup_fd)};
+    AUTO_CLOSE int fd = tether_open(cgroup_fd);
+
+    if (!brake_has_processes(cgroup_fd))
+        return;
+    fsetxattr(cgroup_fd, LIMIT, &note, sizeof(note), XATTR_CREATE);
+    cgroup_kill_any(fd);
+    cgroup_kill_any(cgroup_fd);
+}
+
+enum limit_kind brake_limit(int cgroup_fd, uint64_t *at_ms)
+{
+    struct limit_note note;
+
+    if (fgetxattr(cgroup_fd, LIMIT, &note, sizeof(note)) != sizeof(note) ||
+        note.kind >= LIMIT_KINDS)
+        return LIMIT_KINDS;
+    if (at_ms)
+        *at_ms = note.at_ms;
+    return note.kind;
 }

@@ -37,7 +37,7 @@ int door_open(struct door *door, const char *state_dir, const char *task_id, str
     return 0;
 }
 
-int door_admit(const struct door *door, int terminals_fd, bool is_frozen)
+int door_admit(const struct door *door, int terminals_fd, int cgroup_fd, bool is_frozen)
 {
     AUTO_CLOSE int fd = accept4(door->fd, NULL, NULL, SOCK_CLOEXEC);
     struct ucred peer;
@@ -54,7 +54,10 @@ int door_admit(const struct door *door, int terminals_fd, bool is_frozen)
         return -EBUSY;
     }
 
-    int r = packet_send(fd, &door->welcome, sizeof(door->welcome), &terminals_fd, 1);
+    /* Not `cgroup_fd` itself, whose lock says that the supervisor lives. */
+    AUTO_CLOSE int unlocked_fd = openat(cgroup_fd, ".", O_PATH | O_CLOEXEC);
+    const int fds[DOOR_WELCOME_FDS] = {terminals_fd, unlocked_fd};
+    int r = packet_send(fd, &door->welcome, sizeof(door->welcome), fds, ARRAY_SIZE(fds));
     return r < 0 ? r : TAKE_FD(fd);
 }
 
@@ -82,14 +85,14 @@ static int connect_to(const char *path)
 }
 
 int door_knock(const char *state_dir, const char *task_id, struct door_welcome *welcome,
-               int *terminals_fd, struct error *err)
+               int fds[DOOR_WELCOME_FDS], struct error *err)
 {
     char path[PATH_MAX];
 
     snprintf(path, sizeof(path), "%s/" DOORS "/%s", state_dir, task_id);
 
     AUTO_CLOSE int fd = connect_to(path);
-    int r = fd < 0 ? fd : packet_receive(fd, welcome, sizeof(*welcome), terminals_fd, 1);
+    int r = fd < 0 ? fd : packet_receive(fd, welcome, sizeof(*welcome), fds, DOOR_WELCOME_FDS);
     /* Its supervisor was killed, and an ID is never used again. */
     if (r == -ECONNREFUSED)
         unlink(path);
@@ -100,7 +103,8 @@ int door_knock(const char *state_dir, const char *task_id, struct door_welcome *
             err, EBUSY,
             "task %s is frozen: `tasktrail thaw` lets it go on, and `tasktrail kill` ends it",
             task_id);
-    if (r == -EBADMSG || (r == 0 && welcome->version != DOOR_VERSION))
+    if (r == -EBADMSG || (r == 0 && welcome->version != DOOR_VERSION &&
+                          welcome->version != DOOR_VERSION_WITHOUT_CGROUP))
         return error_set(err, EPROTO, "task %s was started by another version of tasktrail",
                          task_id);
     return r < 0 ? error_sys(err, r, "cannot reach task %s", task_id) : TAKE_FD(fd);

@@ -3,10 +3,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/io.h"
 #include "userspace/base/wire.h"
 #include "userspace/task/command.h"
 #include "userspace/task/door.h"
@@ -30,7 +32,11 @@ struct family {
     struct pollfd watched[PLACES];
     /* Each guest's command, or 0. */
     pid_t pids[PLACES];
+    /* For each of those commands, its cgroup's `cgroup.kill`. */
+    int kill_fds[PLACES];
     size_t count;
+    /* What the task was given, before init raised its own. */
+    struct rlimit descriptors;
     uint64_t kill_at_ms;
     bool is_over;
     int status;
@@ -50,7 +56,10 @@ static void tell(int fd, int value)
 static void dismiss(struct family *family, size_t at)
 {
     close(family->watched[at].fd);
+    if (family->pids[at])
+        close(family->kill_fds[at]);
     family->count--;
+    family->kill_fds[at] = family->kill_fds[family->count];
     family->watched[at] = family->watched[family->count];
     family->pids[at] = family->pids[family->count];
 }
@@ -61,14 +70,20 @@ _Noreturn static void become_guest(const struct family *family, const int fds[DO
 {
     Ctl__Command *command = NULL;
 
-    for (int fd = 0; fd < DOOR_ENTER_FDS; fd++) {
+    int refusal = write(fds[DOOR_CGROUP_PROCS], "0", 1) < 0 ? errno : 0;
+    for (int fd = 0; fd <= DOOR_COMMAND; fd++) {
         if (dup2(fds[fd], fd) < 0)
             _exit(EXIT_OWN_FAILURE);
     }
-    if (close_range(DOOR_ENTER_FDS, ~0U, 0) < 0 ||
-        wire_receive(STREAM_COUNT, &ctl__command__descriptor, &command) < 0 || !command->n_argv)
+    if (close_range(DOOR_COMMAND + 1, ~0U, 0) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &family->descriptors) < 0 ||
+        wire_receive(DOOR_COMMAND, &ctl__command__descriptor, &command) < 0 || !command->n_argv)
         _exit(EXIT_OWN_FAILURE);
-    close(STREAM_COUNT);
+    close(DOOR_COMMAND);
+    if (refusal) {
+        report("cannot put the command into its cgroup: %s", strerror(refusal));
+        _exit(EXIT_OWN_FAILURE);
+    }
 
     char **argv = calloc(command->n_argv + 1, sizeof(*argv));
     if (!argv || (*command->term && setenv("TERM", command->term, 0) < 0))
@@ -83,7 +98,7 @@ _Noreturn static void become_guest(const struct family *family, const int fds[DO
     _exit(command_report(argv[0], family->spec->plan->workdir, code));
 }
 
-static void start_guest(struct family *family, size_t at, const int fds[DOOR_ENTER_FDS])
+static void start_guest(struct family *family, size_t at, int fds[DOOR_ENTER_FDS])
 {
     size_t commands = 0;
 
@@ -98,7 +113,18 @@ static void start_guest(struct family *family, size_t at, const int fds[DOOR_ENT
     if (pid == 0)
         become_guest(family, fds);
     tell(family->watched[at].fd, pid < 0 ? -errno : pid);
-    family->pids[at] = pid < 0 ? 0 : pid;
+    if (pid < 0)
+        return;
+    family->pids[at] = pid;
+    family->kill_fds[at] = TAKE_FD(fds[DOOR_CGROUP_KILL]);
+}
+
+/* The command's first process may not have entered its cgroup yet. */
+static void kill_guest(const struct family *family, size_t at)
+{
+    signal_group(family->pids[at], SIGKILL);
+    if (family->pids[at])
+        io_write_all(family->kill_fds[at], "1", 1);
 }
 
 static void end_task(struct family *family)
@@ -116,7 +142,7 @@ static void serve_guest(struct family *family, size_t at)
     int r = packet_receive(family->watched[at].fd, &word, sizeof(word), fds, ARRAY_SIZE(fds));
 
     if (r < 0) {
-        signal_group(family->pids[at], SIGKILL);
+        kill_guest(family, at);
         tell(family->watched[at].fd, r);
         dismiss(family, at);
     } else if (word == DOOR_END_TASK) {
@@ -195,6 +221,9 @@ int family_keep(const struct sandbox_spec *spec, pid_t command, int control_fd, 
                             .watched = {{control_fd, POLLIN, 0}, {signal_fd, POLLIN, 0}},
                             .count = FIRST_GUEST};
 
+    if (getrlimit(RLIMIT_NOFILE, &family.descriptors) < 0)
+        _exit(EXIT_OWN_FAILURE);
+    io_raise_descriptor_limit();
     while (!family.is_over) {
         if (TEMP_FAILURE_RETRY(poll(family.watched, family.count, check_grace(&family))) < 0)
             _exit(EXIT_OWN_FAILURE);

@@ -1,5 +1,6 @@
 #include "userspace/task/guest.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,7 +11,9 @@
 #include "userspace/base/clock.h"
 #include "userspace/base/event.h"
 #include "userspace/base/state.h"
+#include "userspace/kernel/cgroup.h"
 #include "userspace/task/command.h"
+#include "userspace/task/command_cgroup.h"
 #include "userspace/task/door.h"
 #include "userspace/task/packet.h"
 #include "userspace/task/signals.h"
@@ -19,25 +22,34 @@
 /* As long as `run` waits for a collector. */
 #define PATIENCE_MS 30000
 #define RETRY_US 20000
+/* For killed processes to go, unless they wait in the kernel for a disk or a server. */
+#define DEATH_MS 2000
 
 struct guest {
     const struct guest_order *order;
     struct door_welcome welcome;
-    int door_fd, terminals_fd, command_fd, signal_fd;
+    int task_fds[DOOR_WELCOME_FDS];
+    int door_fd, command_fd, cgroup_fd, signal_fd;
+    /* This process got a signal that is meant to end it, and has passed that on. */
+    bool is_interrupted;
     struct streams streams;
     struct guest_outcome outcome;
     uint64_t earlier_denials;
 };
-#define GUEST_INIT(given)                                                                       \
-    {                                                                                           \
-        .order = (given), .door_fd = -1, .terminals_fd = -1, .command_fd = -1, .signal_fd = -1, \
-        .streams = STREAMS_INIT                                                                 \
+#define GUEST_INIT(given)                                                                         \
+    {                                                                                             \
+        .order = (given), .door_fd = -1, .task_fds = {-1, -1}, .cgroup_fd = -1, .command_fd = -1, \
+        .signal_fd = -1, .streams = STREAMS_INIT                                                  \
     }
 
 static void guest_free(struct guest *guest)
 {
     cleanup_close(&guest->door_fd);
-    cleanup_close(&guest->terminals_fd);
+    if (guest->cgroup_fd >= 0)
+        command_cgroup_remove(guest->task_fds[DOOR_CGROUP]);
+    cleanup_close(&guest->cgroup_fd);
+    cleanup_close(&guest->task_fds[DOOR_TERMINALS]);
+    cleanup_close(&guest->task_fds[DOOR_CGROUP]);
     cleanup_close(&guest->command_fd);
     streams_cut_off(&guest->streams);
     streams_close(&guest->streams);
@@ -88,7 +100,7 @@ static int knock(struct guest *guest, struct error *err)
 {
     signal(SIGPIPE, SIG_IGN);
     guest->door_fd = door_knock(guest->order->state_dir, guest->order->task_id, &guest->welcome,
-                                &guest->terminals_fd, err);
+                                guest->task_fds, err);
     return guest->door_fd < 0 ? guest->door_fd : 0;
 }
 
@@ -114,13 +126,27 @@ static int have_forked(struct guest *guest, struct error *err)
     int fds[DOOR_ENTER_FDS], ends[2], word = DOOR_ENTER, r;
 
     if ((r = streams_open(&guest->streams, welcome->uid, welcome->gid, err)) < 0 ||
-        (r = streams_gather(&guest->streams, guest->terminals_fd, fds, err)) < 0)
+        (r = streams_gather(&guest->streams, guest->task_fds[DOOR_TERMINALS], fds, err)) < 0)
         return r;
+
+    bool has_cgroup = welcome->version != DOOR_VERSION_WITHOUT_CGROUP;
+    if (has_cgroup)
+        guest->cgroup_fd = command_cgroup_make(guest->task_fds[DOOR_CGROUP]);
+    if (guest->cgroup_fd == -ENOENT || guest->cgroup_fd == -ENODEV)
+        return hear_init(guest, err);
+    if (has_cgroup && guest->cgroup_fd < 0)
+        return error_sys(err, guest->cgroup_fd, "cannot make a cgroup for the command");
+
+    AUTO_CLOSE int procs_fd = openat(guest->cgroup_fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
+    AUTO_CLOSE int kill_fd = openat(guest->cgroup_fd, "cgroup.kill", O_WRONLY | O_CLOEXEC);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_sys(err, errno, "cannot start the command");
     guest->command_fd = ends[0];
-    fds[STREAM_COUNT] = ends[1];
-    r = packet_send(guest->door_fd, &word, sizeof(word), fds, ARRAY_SIZE(fds));
+    fds[DOOR_COMMAND] = ends[1];
+    fds[DOOR_CGROUP_PROCS] = procs_fd;
+    fds[DOOR_CGROUP_KILL] = kill_fd;
+    r = packet_send(guest->door_fd, &word, sizeof(word), fds,
+                    has_cgroup ? DOOR_ENTER_FDS : DOOR_CGROUP_PROCS);
     close(ends[1]);
     if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return error_sys(err, r, "cannot start the command");
@@ -170,7 +196,7 @@ static int send_command(struct guest *guest, struct error *err)
     return r < 0 && r != -EPIPE ? error_sys(err, r, "cannot start the command") : 0;
 }
 
-static int attend(const struct guest *guest, struct error *err)
+static int attend(struct guest *guest, struct error *err)
 {
     struct pollfd fds[] = {{guest->door_fd, POLLIN, 0}, {guest->signal_fd, POLLIN, 0}};
     struct signalfd_siginfo info;
@@ -181,6 +207,7 @@ static int attend(const struct guest *guest, struct error *err)
         while (read(guest->signal_fd, &info, sizeof(info)) == sizeof(info)) {
             int number = (int)info.ssi_signo;
 
+            guest->is_interrupted |= number != SIGWINCH && number != SIGUSR1 && number != SIGUSR2;
             if (number == SIGWINCH)
                 streams_resize(&guest->streams);
             else
@@ -188,6 +215,14 @@ static int attend(const struct guest *guest, struct error *err)
         }
     }
     return hear_init(guest, err);
+}
+
+static void kill_descendants(const struct guest *guest)
+{
+    uint64_t deadline = clock_ms() + DEATH_MS;
+
+    while (cgroup_kill_any(guest->cgroup_fd) && clock_ms() < deadline)
+        usleep(1000);
 }
 
 int guest_run(const struct guest_order *order, struct guest_outcome *outcome, struct error *err)
@@ -203,6 +238,8 @@ int guest_run(const struct guest_order *order, struct guest_outcome *outcome, st
         return r;
 
     int status = attend(&guest, err);
+    if (guest.is_interrupted)
+        kill_descendants(&guest);
     cleanup_close(&guest.door_fd);
     streams_cut_off(&guest.streams);
     streams_close(&guest.streams);

@@ -11,10 +11,14 @@
 #include "userspace/base/io.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/companion.h"
-#include "userspace/kernel/controllers.h"
+#include "userspace/policy/limits.h"
 
 /* The kernel holds each bound by itself. This is only how soon the task is ended for it. */
 #define LOOK_MS 50
+/* Every task has defaults, so an idle one should wake its supervisor less often. */
+#define DEFAULTS_LOOK_MS 250
+/* In the OOM killer's eyes this adds half of all memory to each process, and so spares the rest. */
+#define DEFAULT_OOM_SCORE 500
 /* Empty files take kernel memory but no space, so their number is bound as well. */
 #define BYTES_PER_FILE 4096
 #define MIN_FILES 256
@@ -23,64 +27,107 @@ int limits_refuse(const struct policy *policy, enum limit_kind kind, int code, s
 {
     const struct limit *limit = &policy->limits[kind];
 
+    if (!limit->value)
+        return error_set(err, code, "the default for limits.%s cannot be applied: %s",
+                         limit_key(kind), err->text);
     if (policy->file && limit->line)
         return error_set(err, code, "%s:%u: %s cannot be applied: %s", policy->file, limit->line,
                          limit->label, err->text);
     return error_set(err, code, "%s cannot be applied: %s", limit->label, err->text);
 }
 
-/* A task that inherits a shield from the OOM killer would stall at its limit. */
-static int expose_to_oom_killer(pid_t init)
+char *limits_reason(enum limit_kind kind)
 {
-    CLEANUP(buf_free) struct buf score = {0};
-    char path[64];
+    static char *const reasons[LIMIT_KINDS] = {
+        [LIMIT_MEMORY] = "memory_limit", [LIMIT_CPU] = "cpu_limit",   [LIMIT_PIDS] = "pids_limit",
+        [LIMIT_DISK] = "disk_limit",     [LIMIT_TIME] = "time_limit",
+    };
 
-    snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", init);
-
-    int r = io_read_file(AT_FDCWD, path, 64, &score);
-    return r < 0 || score.data[0] != '-' ? r : io_write_file(AT_FDCWD, path, "0");
+    return reasons[kind];
 }
 
-/* All else in the task descends from init, the commands of `exec` too. */
-static int join(struct limits *limits, enum limit_kind kind, int cgroup_fd, pid_t init)
+static bool is_written(const struct limits *limits, enum limit_kind kind)
 {
-    AUTO_CLOSE int fd = companion_open(cgroup_fd, controller_name(kind));
-    bool is_v1 = fd != -ENODATA;
-    char pid[16];
+    return limits->policy && limits->policy->limits[kind].value;
+}
 
-    if (!is_v1 && (fd = fcntl(cgroup_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+static uint64_t value_of(const struct limits *limits, enum limit_kind kind)
+{
+    return limits->policy->limits[kind].value ?: limits->defaults.values[kind];
+}
+
+static int open_controller(struct limits *limits, enum limit_kind kind, int cgroup_fd,
+                           pid_t collector)
+{
+    bool is_counted = kind == LIMIT_PIDS && limits->defaults.user_processes;
+    AUTO_CLOSE int fd =
+        is_counted ? -ENODATA : companion_open(cgroup_fd, controller_name(kind), collector);
+    bool is_v1 = fd != -ENODATA;
+
+    /* Not a duplicate, which would share the lock that says that the supervisor lives. */
+    if (!is_v1 && (fd = openat(cgroup_fd, ".", O_PATH | O_CLOEXEC)) < 0)
         return -errno;
     if (fd < 0)
         return fd;
-    snprintf(pid, sizeof(pid), "%d", init);
-
-    int r = is_v1 ? io_write_file(fd, "cgroup.procs", pid) : 0;
-    if (r < 0 || kind == LIMIT_CPU)
-        return r;
-    if (kind == LIMIT_PIDS) {
+    if (is_v1 && (limits->entry_fds[kind] = openat(fd, "tasks", O_WRONLY | O_CLOEXEC)) < 0)
+        return -errno;
+    if (kind == LIMIT_PIDS)
         limits->pids_fd = TAKE_FD(fd);
-        return 0;
+    if (kind == LIMIT_MEMORY) {
+        limits->memory_fd = TAKE_FD(fd);
+        limits->memory_is_v1 = is_v1;
     }
-    limits->memory_fd = TAKE_FD(fd);
-    limits->memory_is_v1 = is_v1;
-    return expose_to_oom_killer(init);
+    return 0;
+}
+
+int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd, pid_t collector,
+                struct error *err)
+{
+    limits->policy = policy;
+    limits->defaults = default_limits_read(cgroup_fd);
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
+        int r = value_of(limits, kind) ? open_controller(limits, kind, cgroup_fd, collector) : 0;
+
+        if (r < 0) {
+            error_sys(err, r, "cannot open the task's cgroup (is its hierarchy mounted here?)");
+            return limits_refuse(policy, kind, r, err);
+        }
+    }
+    return 0;
 }
 
 int limits_enter(const struct limits *limits, struct error *err)
 {
+    uint64_t most = limits->defaults.user_processes;
     struct rlimit processes;
 
-    for (size_t i = 0; limits && i < CONTROLLER_COUNT; i++) {
-        if (limits->entry_fds[i] >= 0 && write(limits->entry_fds[i], "0", 1) < 0)
-            return error_sys(err, errno, "cannot enter the task's %s cgroup", controller_name(i));
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
+        if (limits->entry_fds[kind] >= 0 && write(limits->entry_fds[kind], "0", 1) < 0)
+            return error_sys(err, errno, "cannot enter the task's %s cgroup",
+                             controller_name(kind));
     }
-    if (!limits || !limits->user_processes || getrlimit(RLIMIT_NPROC, &processes) < 0)
+    if (!most || getrlimit(RLIMIT_NPROC, &processes) < 0)
         return 0;
-    processes.rlim_cur = MIN(processes.rlim_cur, limits->user_processes);
-    processes.rlim_max = MIN(processes.rlim_max, limits->user_processes);
+    processes.rlim_cur = MIN(processes.rlim_cur, most);
+    processes.rlim_max = MIN(processes.rlim_max, most);
     if (setrlimit(RLIMIT_NPROC, &processes) < 0)
         return error_sys(err, errno, "cannot limit the task's processes");
     return 0;
+}
+
+/* A task that inherits a shield from the OOM killer would stall at its limit. */
+static int expose_to_oom_killer(pid_t init, int least)
+{
+    CLEANUP(buf_free) struct buf score = {0};
+    char path[64], text[16];
+
+    snprintf(path, sizeof(path), "/proc/%d/oom_score_adj", init);
+    snprintf(text, sizeof(text), "%d", least);
+
+    int r = io_read_file(AT_FDCWD, path, 64, &score);
+    if (r < 0 || strtol(score.data, NULL, 10) >= least)
+        return r;
+    return io_write_file(AT_FDCWD, path, text);
 }
 
 static uint64_t used_bytes(const struct statfs *fs)
@@ -113,28 +160,35 @@ static int bound_scratch(struct limits *limits, int scratch_fd, uint64_t bytes)
     return 0;
 }
 
-int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd,
-                const struct sandbox *sandbox, struct error *err)
+int limits_bind(struct limits *limits, const struct sandbox *sandbox, struct error *err)
 {
-    uint64_t disk = policy->limits[LIMIT_DISK].value;
-    int r;
+    bool has_default = limit_is_left_out(limits->policy, LIMIT_MEMORY);
+    uint64_t disk = value_of(limits, LIMIT_DISK);
+    int r = 0;
 
-    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
-        if (policy->limits[kind].value && (r = join(limits, kind, cgroup_fd, sandbox->init)) < 0) {
-            error_sys(err, r, "cannot enter the task's cgroup (is its hierarchy mounted here?)");
-            return limits_refuse(policy, kind, r, err);
-        }
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++)
+        cleanup_close(&limits->entry_fds[kind]);
+    if (has_default || is_written(limits, LIMIT_MEMORY))
+        r = expose_to_oom_killer(sandbox->init, has_default ? DEFAULT_OOM_SCORE : 0);
+    if (r < 0) {
+        error_sys(err, r, "cannot set the task's oom_score_adj");
+        return limits_refuse(limits->policy, LIMIT_MEMORY, r, err);
     }
     if (disk && (r = bound_scratch(limits, sandbox->scratch_fd, disk)) < 0) {
         error_sys(err, r, "cannot give the task's tmpfs that size");
-        return limits_refuse(policy, LIMIT_DISK, r, err);
+        return limits_refuse(limits->policy, LIMIT_DISK, r, err);
     }
     return 0;
 }
 
 int limits_timeout(const struct limits *limits)
 {
-    return limits->memory_fd >= 0 || limits->pids_fd >= 0 || limits->scratch_fd >= 0 ? LOOK_MS : -1;
+    if (is_written(limits, LIMIT_MEMORY) || is_written(limits, LIMIT_PIDS) ||
+        is_written(limits, LIMIT_DISK))
+        return LOOK_MS;
+    return limits->memory_fd >= 0 || limits->pids_fd >= 0 || limits->scratch_fd >= 0
+               ? DEFAULTS_LOOK_MS
+               : -1;
 }
 
 static bool has_counted(int fd, const char *file, const char *key)
@@ -155,6 +209,14 @@ static bool is_scratch_full(struct limits *limits)
     return !fs.f_bfree || !fs.f_ffree;
 }
 
+static bool has_too_many_processes(const struct limits *limits)
+{
+    if (!limits->defaults.user_processes)
+        return has_counted(limits->pids_fd, "pids.events", "max ");
+    return cgroup_count_threads(limits->pids_fd) >
+           limits->defaults.values[LIMIT_PIDS] + CONTROLLER_OWN_PIDS;
+}
+
 enum limit_kind limits_reached(struct limits *limits)
 {
     const char *memory_events = limits->memory_is_v1 ? "memory.oom_control" : "memory.events";
@@ -162,7 +224,7 @@ enum limit_kind limits_reached(struct limits *limits)
 
     if (has_counted(limits->memory_fd, memory_events, "oom_kill "))
         return LIMIT_MEMORY;
-    if (has_counted(limits->pids_fd, "pids.events", "max "))
+    if (has_too_many_processes(limits))
         return LIMIT_PIDS;
     return is_full ? LIMIT_DISK : LIMIT_KINDS;
 }
@@ -172,17 +234,17 @@ void limits_describe(const struct limits *limits, Tt__Usage *usage)
     const char *memory_peak = limits->memory_is_v1 ? "memory.max_usage_in_bytes" : "memory.peak";
     uint64_t peak;
 
-    if (limits->memory_fd >= 0 &&
+    if (is_written(limits, LIMIT_MEMORY) &&
         cgroup_read_number(limits->memory_fd, memory_peak, "", &peak) == 0) {
         usage->memory_case = TT__USAGE__MEMORY_PEAK_MEMORY_BYTES;
         usage->peak_memory_bytes = peak;
     }
-    if (limits->pids_fd >= 0 && cgroup_read_number(limits->pids_fd, "pids.peak", "", &peak) == 0 &&
-        peak) {
+    if (is_written(limits, LIMIT_PIDS) &&
+        cgroup_read_number(limits->pids_fd, "pids.peak", "", &peak) == 0 && peak) {
         usage->pids_case = TT__USAGE__PIDS_PEAK_PIDS;
         usage->peak_pids = peak - CONTROLLER_OWN_PIDS;
     }
-    if (limits->scratch_fd >= 0) {
+    if (is_written(limits, LIMIT_DISK) && limits->scratch_fd >= 0) {
         usage->disk_case = TT__USAGE__DISK_DISK_BYTES;
         usage->disk_bytes = limits->peak_disk_bytes;
     }
@@ -190,6 +252,8 @@ void limits_describe(const struct limits *limits, Tt__Usage *usage)
 
 void limits_close(struct limits *limits)
 {
+    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++)
+        cleanup_close(&limits->entry_fds[kind]);
     cleanup_close(&limits->memory_fd);
     cleanup_close(&limits->pids_fd);
     cleanup_close(&limits->scratch_fd);

@@ -4,13 +4,19 @@
 #include "userspace/base/event.h"
 #include "userspace/base/wire.h"
 #include "userspace/kernel/controllers.h"
+#include "userspace/kernel/default_limits.h"
 #include "userspace/task/sandbox.h"
 
 struct limits {
-    /* For limits_enter(): each v1 companion's `tasks` file or -1, and RLIMIT_NPROC or 0. */
+    /* Borrowed. Null until limits_open(), which an attached task does not get. */
+    const struct policy *policy;
+    struct default_limits defaults;
+    /* For limits_enter(): each v1 companion's `tasks` file, or -1. */
     int entry_fds[CONTROLLER_COUNT];
-    uint64_t user_processes;
-    /* The cgroup with each controller's files, and the scratch space; -1 without that limit. */
+    /*
+     * The cgroup with each controller's files, and the scratch space; -1 without that limit. Where
+     * no controller counts the processes, `pids_fd` is the task's own cgroup.
+     */
     int memory_fd;
     int pids_fd;
     int scratch_fd;
@@ -24,15 +30,18 @@ struct limits {
         .entry_fds = {-1, -1, -1}, .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
     }
 
+/* Before the sandbox starts: opens the cgroups that the process `collector` has made. */
+int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd, pid_t collector,
+                struct error *err);
+
 /*
  * For init, from which all else in the task descends. A thread that moves itself does not wait
- * for the kernel's lock on all forks, which can take milliseconds. `limits` may be null.
+ * for the kernel's lock on all forks, which can take milliseconds.
  */
 int limits_enter(const struct limits *limits, struct error *err);
 
-/* Puts a sandbox under its limits, before its command starts. The collector made the cgroups. */
-int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd,
-                const struct sandbox *sandbox, struct error *err);
+/* Applies the rest, once the sandbox stands and before its command starts. */
+int limits_bind(struct limits *limits, const struct sandbox *sandbox, struct error *err);
 
 /* Puts the limit's place and name before the words in `err`. Returns `code`. */
 int limits_refuse(const struct policy *policy, enum limit_kind kind, int code, struct error *err);
@@ -43,7 +52,10 @@ int limits_timeout(const struct limits *limits);
 /* The limit that the task has run into, or LIMIT_KINDS. It still answers after the task's end. */
 enum limit_kind limits_reached(struct limits *limits);
 
-/* After the task's end: fills in what it used. */
+/* As `task_end.reason` names a limit. */
+char *limits_reason(enum limit_kind kind);
+
+/* After the task's end: fills in what it used of the policy's own limits. */
 void limits_describe(const struct limits *limits, Tt__Usage *usage);
 
 void limits_close(struct limits *limits);

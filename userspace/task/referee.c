@@ -1,87 +1,91 @@
 #include "userspace/task/referee.h"
 
-#include <signal.h>
-
-#include "userspace/base/io.h"
+#include "userspace/base/clock.h"
+#include "userspace/policy/limits.h"
 #include "userspace/task/brake.h"
 #include "userspace/task/watch.h"
+#include "userspace/task/watchdog.h"
 
-/* Nothing tells a supervisor of a thaw. */
-#define FROZEN_CHECK_MS 100
-
-static char *const reasons[LIMIT_KINDS] = {
-    [LIMIT_MEMORY] = "memory_limit", [LIMIT_CPU] = "cpu_limit",   [LIMIT_PIDS] = "pids_limit",
-    [LIMIT_DISK] = "disk_limit",     [LIMIT_TIME] = "time_limit",
-};
-
-void referee_start(struct watch *watch)
+/* The defaults need no watchdog, whose fork would slow each start: the kernel holds their bounds.
+ */
+static bool needs_watchdog(const struct policy *policy)
 {
-    watch->referee.started_ms = brake_clock_ms(watch->cgroup_fd);
+    for (enum limit_kind kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (kind != LIMIT_CPU && policy->limits[kind].value)
+            return true;
+    }
+    return false;
 }
 
-static bool is_judging(const struct watch *watch)
+int referee_start(struct watch *watch, struct error *err)
 {
-    return watch->sandbox.init && !*watch->end.reason;
+    struct referee *referee = &watch->referee;
+    uint64_t allowed_ms = watch->policy->limits[LIMIT_TIME].value;
+
+    referee->looked_ms = clock_ms();
+    referee->started_ms = brake_clock_ms(watch->cgroup_fd);
+
+    int r = allowed_ms ? brake_set_deadline(watch->cgroup_fd, referee->started_ms + allowed_ms) : 0;
+    if (r == 0 && needs_watchdog(watch->policy))
+        r = watchdog_start(watch->cgroup_fd, &watch->limits);
+    if (r < 0)
+        return error_sys(err, r, "cannot watch the task's limits");
+    referee->watchdog = r;
+    return 0;
 }
 
-/* A thaw in the middle of a reading can set the clock back a little. */
-static uint64_t used_ms(const struct watch *watch)
+void referee_close(struct referee *referee)
 {
-    uint64_t now = brake_clock_ms(watch->cgroup_fd);
-
-    return now > watch->referee.started_ms ? now - watch->referee.started_ms : 0;
-}
-
-/* -1 where there is no time limit. */
-static int time_left_ms(const struct watch *watch)
-{
-    uint64_t allowed = watch->policy->limits[LIMIT_TIME].value;
-
-    if (!allowed)
-        return -1;
-
-    uint64_t used = used_ms(watch);
-    return used >= allowed ? 0 : allowed - used > INT_MAX ? INT_MAX : (int)(allowed - used);
+    watchdog_stop(TAKE_VALUE(referee->watchdog, 0));
 }
 
 int referee_timeout(const struct watch *watch)
 {
-    if (!is_judging(watch))
+    int period_ms = watch->sandbox.init ? limits_timeout(&watch->limits) : -1;
+    uint64_t passed_ms = clock_ms() - watch->referee.looked_ms;
+
+    if (period_ms < 0)
         return -1;
-
-    int left_ms = time_left_ms(watch);
-    if (left_ms > 0 && left_ms < FROZEN_CHECK_MS && brake_is_frozen(watch->cgroup_fd))
-        left_ms = FROZEN_CHECK_MS;
-    return watch_sooner(left_ms, limits_timeout(&watch->limits));
-}
-
-static void blame(struct watch *watch, enum limit_kind kind)
-{
-    watch->end.reason = reasons[kind];
-    report("the task was stopped at its limit (%s)",
-           watch->policy->limits[kind].label ?: reasons[kind]);
+    return passed_ms < (uint64_t)period_ms ? period_ms - (int)passed_ms : 0;
 }
 
 void referee_check(struct watch *watch)
 {
-    if (!is_judging(watch))
+    if (referee_timeout(watch) != 0)
         return;
+    watch->referee.looked_ms = clock_ms();
+    watchdog_enforce(watch->cgroup_fd, &watch->limits);
+}
 
-    enum limit_kind kind = limits_reached(&watch->limits);
-    if (kind == LIMIT_KINDS && time_left_ms(watch) == 0)
-        kind = LIMIT_TIME;
-    if (kind == LIMIT_KINDS)
+static void blame(struct watch *watch, enum limit_kind kind)
+{
+    CLEANUP(buf_free) struct buf value = {0};
+
+    watch->end.reason = limits_reason(kind);
+    if (watch->policy->limits[kind].value) {
+        report("the task was stopped at its limit (%s)", watch->policy->limits[kind].label);
         return;
-    if (io_write_file(watch->cgroup_fd, "cgroup.kill", "1") < 0)
-        kill(watch->sandbox.init, SIGKILL);
-    blame(watch, kind);
+    }
+    default_limits_format(kind, watch->limits.defaults.values[kind], &value);
+    report(
+        "the task was stopped at a default limit (limits.%s: %s). A policy can raise it, or lift "
+        "it with `limits: {%s: none}`",
+        limit_key(kind), value.data ?: "", limit_key(kind));
 }
 
 void referee_finish(struct watch *watch)
 {
-    enum limit_kind kind = limits_reached(&watch->limits);
+    struct referee *referee = &watch->referee;
+    uint64_t ended_ms = brake_clock_ms(watch->cgroup_fd);
 
-    watch->referee.wall_ms = used_ms(watch);
+    referee_close(referee);
+
+    enum limit_kind reached = limits_reached(&watch->limits);
+    enum limit_kind kind = brake_limit(watch->cgroup_fd, &ended_ms);
+    if (kind == LIMIT_KINDS)
+        kind = reached;
+    /* A thaw in the middle of a reading can set the clock back a little. */
+    referee->wall_ms = ended_ms > referee->started_ms ? ended_ms - referee->started_ms : 0;
     if (kind != LIMIT_KINDS && !*watch->end.reason)
         blame(watch, kind);
 }
@@ -90,7 +94,8 @@ void referee_note_kill(struct watch *watch)
 {
     char words[BRAKE_WORDS_SIZE];
 
-    if (*watch->end.reason || !brake_is_condemned(watch->cgroup_fd, words))
+    if (*watch->end.reason || brake_limit(watch->cgroup_fd, NULL) != LIMIT_KINDS ||
+        !brake_is_condemned(watch->cgroup_fd, words))
         return;
     watch->end.reason = "killed";
     report("the task was killed %s", words);

@@ -2,16 +2,25 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
+
+#include "userspace/base/error.h"
 
 struct watch;
 
 struct referee {
     uint64_t started_ms;
+    /* When the supervisor last looked at the limits. */
+    uint64_t looked_ms;
     /* How long the task ran, once it has ended. */
     uint64_t wall_ms;
+    /* 0 for none. */
+    pid_t watchdog;
 };
 
-void referee_start(struct watch *watch);
+/* Before the command starts. */
+int referee_start(struct watch *watch, struct error *err);
+void referee_close(struct referee *referee);
 
 /* How long the supervisor may sleep before referee_check(); -1 is for ever. */
 int referee_timeout(const struct watch *watch);

@@ -71,16 +71,19 @@ static int start_own(struct supervisor *supervisor, const struct sandbox_spec *s
     int r;
 
     watch->streams.is_detached = supervisor->order->detach;
+    r = limits_open(&watch->limits, plan->policy, supervisor->cgroup_fd,
+                    (pid_t)supervisor->hello->collector->pid, err);
+    if (r < 0)
+        return r;
     if ((r = streams_open(&watch->streams, plan->uid, plan->gid, err)) < 0 ||
         (r = sandbox_start(&watch->sandbox, spec, err)) < 0 ||
         (r = open_door(supervisor, err)) < 0 || (r = start_pause(supervisor, err)) < 0 ||
         (r = sandbox_await(&watch->sandbox, &watch->streams, err)) < 0 ||
-        (r = limits_open(&watch->limits, plan->policy, supervisor->cgroup_fd, &watch->sandbox,
-                         err)) < 0 ||
+        (r = limits_bind(&watch->limits, &watch->sandbox, err)) < 0 ||
         (porter && porter->bring && (r = porter->bring(porter, watch, plan, err)) < 0) ||
         (r = streams_start(&watch->streams, err)) < 0)
         return r;
-    return release_task(supervisor, err);
+    return referee_start(watch, err) ?: release_task(supervisor, err);
 }
 
 /* The hold is looked at again, since until now the kill switch could not reach the cgroup. */
@@ -100,7 +103,7 @@ static int start_attached(struct supervisor *supervisor, const struct sandbox_sp
         (r = state_ask(supervisor->watch.uplink.fd, &request, NULL, err)) < 0 ||
         (r = hold_check(order->state_dir, err)) < 0)
         return r;
-    return detach_complete(order->detach, err);
+    return referee_start(&supervisor->watch, err) ?: detach_complete(order->detach, err);
 }
 
 static int start_task(struct supervisor *supervisor, struct error *err)
@@ -161,6 +164,7 @@ int supervisor_run(const struct task_order *order, bool *had_denials, struct err
     if (r == 0)
         r = start_task(&supervisor, err);
     if (r < 0) {
+        referee_close(&supervisor.watch.referee);
         sandbox_close(&supervisor.watch.sandbox);
         watch_finish(&supervisor.watch, OWN_FAILURE_STATUS, true, &ignored);
         return r;

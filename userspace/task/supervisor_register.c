@@ -133,25 +133,6 @@ static int open_registered(struct supervisor *supervisor, struct error *err)
     return 0;
 }
 
-/* Names the first limit, where the collector is too old for it. Otherwise returns `r`. */
-static int check_limits_are_known(const struct supervisor *supervisor, int r, struct error *err)
-{
-    const struct policy *policy = supervisor->order->policy;
-    bool is_old =
-        r < 0 ? r == -EPROTONOSUPPORT : !supervisor->registration->registered->applies_limits;
-
-    for (enum limit_kind kind = 0; is_old && kind < LIMIT_KINDS; kind++) {
-        if (!policy->limits[kind].value)
-            continue;
-        error_set(err, ENOTSUP,
-                  "the running collector (%s) is too old for this policy: restart it, or run "
-                  "`tasktrail stop`",
-                  supervisor->hello->collector->version);
-        return limits_refuse(policy, kind, -ENOTSUP, err);
-    }
-    return r;
-}
-
 static int make_plan(struct supervisor *supervisor, bool is_lsm, struct error *err)
 {
     const struct task_order *order = supervisor->order;
@@ -185,8 +166,10 @@ int supervisor_register(struct supervisor *supervisor, struct error *err)
         if (r == 0)
             r = open_registered(supervisor, err);
     }
-    if (r == -EPROTONOSUPPORT && order->attached)
-        return error_set(err, r, "the running collector (%s) is too old to attach: restart it",
+    if (r == -EPROTONOSUPPORT)
+        return error_set(err, r,
+                         "the running collector (%s) is from an earlier release, and cannot start "
+                         "this task: restart it. Its tasks run on",
                          supervisor->hello->collector->version);
-    return check_limits_are_known(supervisor, r, err);
+    return r;
 }

@@ -109,8 +109,8 @@ static void watch_listeners(const struct watch *watch, bool is_wanted, struct po
 
 static void admit_guest(const struct watch *watch)
 {
-    AUTO_CLOSE int fd =
-        door_admit(&watch->door, watch->sandbox.terminals_fd, brake_is_frozen(watch->cgroup_fd));
+    AUTO_CLOSE int fd = door_admit(&watch->door, watch->sandbox.terminals_fd, watch->cgroup_fd,
+                                   brake_is_frozen(watch->cgroup_fd));
 
     if (fd >= 0)
         sandbox_pass_guest(&watch->sandbox, fd);
@@ -181,7 +181,6 @@ int watch_task(struct watch *watch, struct error *err)
     struct turn turn = {0};
     int r = 0;
 
-    referee_start(watch);
     while (r == 0 && !turn.command_ended) {
         referee_check(watch);
         r = take_turn(watch, referee_timeout(watch), &turn, err);
@@ -259,6 +258,7 @@ void watch_close(struct watch *watch)
 {
     door_close(&watch->door);
     sandbox_close(&watch->sandbox);
+    referee_close(&watch->referee);
     limits_close(&watch->limits);
     warden_close(&watch->warden);
     streams_close(&watch->streams);

@@ -1,0 +1,22 @@
+/*
+ * Whose a cgroup is, in attributes of the cgroup itself, so that no journal is needed to tell. A
+ * state folder is known by its inode, which a copy of the folder does not share.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "userspace/base/event.h"
+
+/* Notes the state folder on the cgroup that holds its tasks. */
+int ownership_claim(int root_fd, const char *state_dir);
+bool ownership_is_ours(int root_fd, const char *state_dir);
+
+/* Calls back for each such cgroup of a state folder, until a result is not 0. */
+int ownership_each_root(const char *state_dir, int (*visit)(int root_fd, void *context),
+                        void *context);
+
+/* Notes a task's identity, labels, working folder and isolation on its cgroup. */
+int ownership_note_task(int task_fd, const Tt__Event *start);
+/* Returns a `task_start` event with just those, to be freed, or null. */
+Tt__Event *ownership_read_task(int task_fd);
