@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "userspace/base/cleanup.h"
 #include "userspace/base/clock.h"
@@ -55,23 +57,47 @@ static int open_in_mount(const char *process, const char *line, const char *path
     return fd < 0 ? -errno : fd;
 }
 
-static int open_as_seen_by(const char *process, const char *controller, const char *path)
+static int open_in_mounts(const char *process, const struct buf *mounts, const char *controller,
+                          const char *path)
 {
-    CLEANUP(buf_free) struct buf mounts = {0};
-    char name[64], *rest = NULL;
+    AUTO_FREE char *lines = mounts->size ? strdup(mounts->data) : NULL;
     int fd = -ENODEV;
 
-    snprintf(name, sizeof(name), "%s/mountinfo", process);
-    if (io_read_file(AT_FDCWD, name, PROC_FILE_LIMIT, &mounts) < 0)
-        return fd;
-    for (char *line = strtok_r(mounts.data, "\n", &rest); line && fd < 0;
-         line = strtok_r(NULL, "\n", &rest)) {
+    for (char *rest = lines, *line; fd < 0 && (line = strsep(&rest, "\n"));) {
         int r = mounts_hierarchy(line, controller) ? open_in_mount(process, line, path) : -ENODEV;
 
         if (r != -ENODEV)
             fd = r;
     }
     return fd;
+}
+
+static bool is_cgroup(int fd)
+{
+    struct statfs fs;
+
+    return fstatfs(fd, &fs) == 0 &&
+           (fs.f_type == CGROUP_SUPER_MAGIC || fs.f_type == CGROUP2_SUPER_MAGIC);
+}
+
+/* Listing the mounts takes longer than making a cgroup, so the last list serves while it works. */
+static int open_as_seen_by(const char *process, const char *controller, const char *path)
+{
+    static _Thread_local struct buf mounts;
+    static _Thread_local char listed[64];
+    char name[sizeof(listed)];
+
+    snprintf(name, sizeof(name), "%s/mountinfo", process);
+
+    AUTO_CLOSE int fd =
+        strcmp(name, listed) ? -1 : open_in_mounts(process, &mounts, controller, path);
+    if (fd >= 0 && is_cgroup(fd))
+        return TAKE_FD(fd);
+    memcpy(listed, name, sizeof(listed));
+    buf_reset(&mounts);
+    if (io_read_file(AT_FDCWD, name, PROC_FILE_LIMIT, &mounts) < 0)
+        return -ENODEV;
+    return open_in_mounts(process, &mounts, controller, path);
 }
 
 int cgroup_open_in(const char *controller, const char *path)
@@ -91,6 +117,8 @@ int cgroup_open_through(pid_t pid, const char *controller, const char *path)
 {
     char process[32];
 
+    if (pid == getpid())
+        return cgroup_open_in(controller, path);
     snprintf(process, sizeof(process), "/proc/%d", pid);
 
     int fd = open_as_seen_by(process, controller, path);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include "userspace/base/cleanup.h"
@@ -12,21 +13,14 @@
 #define NOTE_PREFIX "trusted.tasktrail.v1."
 #define NOTE_SIZE 64
 
-int companion_make(int task_fd, const char *controller, int parent_fd, const char *parent,
-                   const char *name)
+int companion_note(int task_fd, const char *controller, const char *parent, const char *name)
 {
     char path[PATH_MAX], note[NOTE_SIZE];
 
     if (snprintf(path, sizeof(path), "%s/%s", parent[1] ? parent : "", name) >= (int)sizeof(path))
         return -ENAMETOOLONG;
     snprintf(note, sizeof(note), NOTE_PREFIX "%s", controller);
-    /* Noted before it exists, so that whenever we die, the next collector can remove it. */
-    if (fsetxattr(task_fd, note, path, strlen(path), 0) < 0)
-        return -errno;
-
-    int fd = cgroup_make(parent_fd, name);
-    /* Controllers may share a hierarchy. */
-    return fd == -EEXIST ? cgroup_open_in(controller, path) : fd;
+    return fsetxattr(task_fd, note, path, strlen(path), 0) < 0 ? -errno : 0;
 }
 
 static int read_note(int task_fd, const char *controller, char path[PATH_MAX])
@@ -42,27 +36,44 @@ static int read_note(int task_fd, const char *controller, char path[PATH_MAX])
     return 0;
 }
 
-int companion_open(int task_fd, const char *controller, pid_t maker)
+/* Returns the cgroup above the companion, and leaves the companion's own name in *name. */
+static int open_parent(int task_fd, const char *controller, pid_t collector, char path[PATH_MAX],
+                       const char **name)
 {
-    char path[PATH_MAX];
     int r = read_note(task_fd, controller, path);
-
-    return r < 0 ? r : cgroup_open_through(maker, controller, path);
-}
-
-static int remove_one(int task_fd, const char *controller)
-{
-    char path[PATH_MAX];
-    char *slash = read_note(task_fd, controller, path) < 0 ? NULL : strrchr(path, '/');
+    char *slash = r < 0 ? NULL : strrchr(path, '/');
 
     if (!slash)
-        return 0;
+        return r ?: -ENODATA;
     *slash = '\0';
+    *name = slash + 1;
+    return cgroup_open_through(collector, controller, *path ? path : "/");
+}
 
-    AUTO_CLOSE int parent_fd = cgroup_open_in(controller, *path ? path : "/");
+int companion_open(int task_fd, const char *controller, pid_t collector)
+{
+    char path[PATH_MAX];
+    const char *name = "";
+    AUTO_CLOSE int parent_fd = open_parent(task_fd, controller, collector, path, &name);
+
     if (parent_fd < 0)
-        return parent_fd == -ENOENT ? 0 : parent_fd;
-    return unlinkat(parent_fd, slash + 1, AT_REMOVEDIR) < 0 && errno == EBUSY ? -EBUSY : 0;
+        return parent_fd;
+    if (mkdirat(parent_fd, name, 0755) < 0 && errno != EEXIST)
+        return -errno;
+
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+int companion_remove(int task_fd, const char *controller, pid_t collector)
+{
+    char path[PATH_MAX];
+    const char *name = "";
+    AUTO_CLOSE int parent_fd = open_parent(task_fd, controller, collector, path, &name);
+
+    if (parent_fd < 0)
+        return parent_fd == -ENOENT || parent_fd == -ENODATA ? 0 : parent_fd;
+    return unlinkat(parent_fd, name, AT_REMOVEDIR) < 0 && errno == EBUSY ? -EBUSY : 0;
 }
 
 int companions_remove(int task_fd)
@@ -73,7 +84,7 @@ int companions_remove(int task_fd)
 
     for (ssize_t at = 0; r == 0 && at < size; at += (ssize_t)strlen(notes + at) + 1) {
         if (strncmp(notes + at, NOTE_PREFIX, strlen(NOTE_PREFIX)) == 0)
-            r = remove_one(task_fd, notes + at + strlen(NOTE_PREFIX));
+            r = companion_remove(task_fd, notes + at + strlen(NOTE_PREFIX), getpid());
     }
     return r;
 }

@@ -6,12 +6,15 @@
 
 #include <sys/types.h>
 
-/* Makes one in the open cgroup `parent_fd`, whose path is `parent`, and returns it open. */
-int companion_make(int task_fd, const char *controller, int parent_fd, const char *parent,
-                   const char *name);
+/* Chooses its place first, so that whoever dies while making it, a collector can remove it. */
+int companion_note(int task_fd, const char *controller, const char *parent, const char *name);
 
-/* -ENODATA where the task has none for this controller. `maker` has the hierarchy mounted. */
-int companion_open(int task_fd, const char *controller, pid_t maker);
+/*
+ * Makes it where it is missing, and returns it open; -ENODATA where none is noted for this
+ * controller. The process `collector` has the hierarchy mounted.
+ */
+int companion_open(int task_fd, const char *controller, pid_t collector);
 
 /* -EBUSY while one holds a process. */
+int companion_remove(int task_fd, const char *controller, pid_t collector);
 int companions_remove(int task_fd);

@@ -141,37 +141,55 @@ uint64_t controller_enclosing_limit(const struct controller *controller)
                               controller->kind == LIMIT_MEMORY ? memory : "pids.max");
 }
 
-/* Returns the cgroup that has the controller's files. */
-static int prepare(const struct controller *controller, struct error *err)
+static int enable_v2(const struct controller *controller, struct error *err)
 {
     const char *name = controller_name(controller->kind);
-    char text[NAME_MAX];
+    char file[32];
+
+    snprintf(file, sizeof(file), "%s.max", name);
+    if (faccessat(controller->task_fd, file, F_OK, 0) == 0)
+        return 0;
+    return delegation_enable(controller->root, name, err);
+}
+
+int controller_plan_companion(const struct controller *controller, struct error *err)
+{
+    const char *name = controller_name(controller->kind);
+    char companion[NAME_MAX];
     int fd = controller->parent_fd;
 
-    if (controller->is_v1) {
-        snprintf(text, sizeof(text), "%s-%s", basename(controller->root), controller->task);
-        if (fd >= 0)
-            fd = companion_make(controller->task_fd, name, fd, controller->v1_parent, text);
-        return fd < 0 ? refuse_v1(name, fd, err) : fd;
-    }
-    snprintf(text, sizeof(text), "%s.max", name);
+    if (fd < 0 || faccessat(fd, ".", W_OK, 0) < 0)
+        return refuse_v1(name, fd < 0 ? fd : errno, err);
+    snprintf(companion, sizeof(companion), "%s-%s", basename(controller->root), controller->task);
 
-    bool is_enabled = faccessat(controller->task_fd, text, F_OK, 0) == 0;
-    int r = is_enabled ? 0 : delegation_enable(controller->root, name, err);
+    int r = companion_note(controller->task_fd, name, controller->v1_parent, companion);
     if (r < 0)
-        return r;
-    fd = fcntl(controller->task_fd, F_DUPFD_CLOEXEC, 0);
-    return fd < 0 ? error_sys(err, errno, "cannot open the task's cgroup") : fd;
+        return refuse_v1(name, r, err);
+    if (controller->kind == LIMIT_MEMORY &&
+        faccessat(fd, "memory.memsw.limit_in_bytes", F_OK, 0) < 0)
+        return need_no_swap(err);
+    return 0;
 }
 
 int controller_apply(const struct controller *controller, uint64_t value, struct error *err)
 {
-    enum limit_kind kind = controller->kind;
-    bool is_v1 = controller->is_v1;
-    AUTO_CLOSE int fd = prepare(controller, err);
+    const char *name = controller_name(controller->kind);
+    int r =
+        controller->is_v1 ? controller_plan_companion(controller, err) : enable_v2(controller, err);
 
+    if (r < 0)
+        return r;
+    if (!controller->is_v1)
+        return controller_set(controller->task_fd, controller->kind, false, value, err);
+
+    AUTO_CLOSE int fd = companion_open(controller->task_fd, name, getpid());
     if (fd < 0)
-        return fd;
+        return refuse_v1(name, fd, err);
+    return controller_set(fd, controller->kind, true, value, err);
+}
+
+int controller_set(int fd, enum limit_kind kind, bool is_v1, uint64_t value, struct error *err)
+{
     if (kind == LIMIT_MEMORY)
         return limit_memory(fd, is_v1, value, err);
     if (kind == LIMIT_CPU)

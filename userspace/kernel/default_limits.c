@@ -31,21 +31,30 @@ static uint64_t read_or(const char *file, const char *key, uint64_t otherwise)
     return otherwise;
 }
 
+/* The supervisor makes a companion later, while it would otherwise wait for the sandbox. */
+static int apply(const struct controller *controller, uint64_t value)
+{
+    struct error ignored;
+
+    return controller->is_v1 ? controller_plan_companion(controller, &ignored)
+                             : controller_apply(controller, value, &ignored);
+}
+
 /* Scratch space counts as memory, so a policy that asks for more of it gets that on top. */
 static void limit_memory(struct default_limits *defaults, const struct policy *policy,
                          const struct controller *controller)
 {
-    uint64_t capacity = MIN(host_memory(), controller_enclosing_limit(controller));
+    uint64_t host = host_memory(), enclosing = controller_enclosing_limit(controller);
+    uint64_t capacity = MIN(host, enclosing);
     uint64_t quarter = MAX(capacity / 4 / MIB * MIB, LEAST_QUARTER);
     uint64_t memory = quarter + MAX(quarter, roundup(policy->limits[LIMIT_DISK].value, MIB));
-    struct error ignored;
 
     if (limit_is_left_out(policy, LIMIT_DISK))
         defaults->values[LIMIT_DISK] = quarter;
     if (!limit_is_left_out(policy, LIMIT_MEMORY))
         return;
 
-    int r = controller_apply(controller, memory, &ignored);
+    int r = apply(controller, memory);
     defaults->lacks_swap_accounting = r == -CONTROLLER_SWAP_UNCOUNTED;
     defaults->lacks_memory_controller = r < 0 && !defaults->lacks_swap_accounting;
     defaults->values[LIMIT_MEMORY] = defaults->lacks_memory_controller ? 0 : memory;
@@ -57,14 +66,17 @@ static void limit_memory(struct default_limits *defaults, const struct policy *p
  */
 static void limit_pids(struct default_limits *defaults, const struct controller *controller)
 {
-    uint64_t host = MIN(read_or("/proc/sys/kernel/pid_max", "", USUAL_HOST_PIDS),
-                        read_or("/proc/sys/kernel/threads-max", "", UINT64_MAX));
-    uint64_t pids = MAX(MIN(host / 8, controller_enclosing_limit(controller) / 2), LEAST_PIDS);
-    struct error ignored;
+    uint64_t pid_max = read_or("/proc/sys/kernel/pid_max", "", USUAL_HOST_PIDS);
+    uint64_t threads_max = read_or("/proc/sys/kernel/threads-max", "", UINT64_MAX);
+    uint64_t host = MIN(pid_max, threads_max), enclosing = controller_enclosing_limit(controller);
+    uint64_t pids = MAX(MIN(host / 8, enclosing / 2), LEAST_PIDS);
 
     defaults->values[LIMIT_PIDS] = pids;
-    if (controller_apply(controller, pids, &ignored) < 0)
-        defaults->user_processes = MAX(host / 4, read_or("/proc/loadavg", "/", 0) + pids);
+    if (apply(controller, pids) == 0)
+        return;
+
+    uint64_t running = read_or("/proc/loadavg", "/", 0);
+    defaults->user_processes = MAX(host / 4, running + pids);
 }
 
 int default_limits_apply(struct default_limits *defaults, const struct policy *policy,

@@ -1,6 +1,6 @@
 /*
  * The limits of a task whose policy leaves them out: shares of the host and of the cgroups around
- * the task. The collector applies them, and notes them on the task's cgroup for its supervisor.
+ * the task. The collector chooses them, and notes them on the task's cgroup for its supervisor.
  */
 #pragma once
 

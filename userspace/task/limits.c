@@ -6,12 +6,14 @@
 #include <sys/mount.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/vfs.h>
 
 #include "userspace/base/io.h"
 #include "userspace/kernel/cgroup.h"
 #include "userspace/kernel/companion.h"
 #include "userspace/policy/limits.h"
+#include "userspace/task/packet.h"
 
 /* The kernel holds each bound by itself. This is only how soon the task is ended for it. */
 #define LOOK_MS 50
@@ -56,21 +58,25 @@ static uint64_t value_of(const struct limits *limits, enum limit_kind kind)
     return limits->policy->limits[kind].value ?: limits->defaults.values[kind];
 }
 
+/* Where the controller is in v1, *entry_fd is the way into its companion. */
 static int open_controller(struct limits *limits, enum limit_kind kind, int cgroup_fd,
-                           pid_t collector)
+                           int *entry_fd, struct error *err)
 {
     bool is_counted = kind == LIMIT_PIDS && limits->defaults.user_processes;
     AUTO_CLOSE int fd =
-        is_counted ? -ENODATA : companion_open(cgroup_fd, controller_name(kind), collector);
+        is_counted ? -ENODATA : companion_open(cgroup_fd, controller_name(kind), limits->collector);
     bool is_v1 = fd != -ENODATA;
 
     /* Not a duplicate, which would share the lock that says that the supervisor lives. */
     if (!is_v1 && (fd = openat(cgroup_fd, ".", O_PATH | O_CLOEXEC)) < 0)
-        return -errno;
-    if (fd < 0)
-        return fd;
-    if (is_v1 && (limits->entry_fds[kind] = openat(fd, "tasks", O_WRONLY | O_CLOEXEC)) < 0)
-        return -errno;
+        fd = -errno;
+    if (fd < 0 || (is_v1 && (*entry_fd = openat(fd, "tasks", O_WRONLY | O_CLOEXEC)) < 0))
+        return error_sys(err, fd < 0 ? fd : errno, "cannot open the task's cgroup");
+
+    uint64_t unset = is_v1 ? limits->defaults.values[kind] : 0;
+    int r = unset ? controller_set(fd, kind, true, unset, err) : 0;
+    if (r < 0 && r != -CONTROLLER_SWAP_UNCOUNTED)
+        return r;
     if (kind == LIMIT_PIDS)
         limits->pids_fd = TAKE_FD(fd);
     if (kind == LIMIT_MEMORY) {
@@ -83,29 +89,66 @@ static int open_controller(struct limits *limits, enum limit_kind kind, int cgro
 int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd, pid_t collector,
                 struct error *err)
 {
-    limits->policy = policy;
-    limits->defaults = default_limits_read(cgroup_fd);
-    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
-        int r = value_of(limits, kind) ? open_controller(limits, kind, cgroup_fd, collector) : 0;
+    int ends[2];
 
-        if (r < 0) {
-            error_sys(err, r, "cannot open the task's cgroup (is its hierarchy mounted here?)");
-            return limits_refuse(policy, kind, r, err);
-        }
-    }
+    limits->policy = policy;
+    limits->collector = collector;
+    limits->defaults = default_limits_read(cgroup_fd);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, errno, "cannot start the sandbox");
+    limits->supervisor_end = ends[0];
+    limits->init_end = ends[1];
     return 0;
+}
+
+int limits_prepare(struct limits *limits, int cgroup_fd, struct error *err)
+{
+    int entry_fds[CONTROLLER_COUNT], r = 0;
+    size_t count = 0;
+
+    for (enum limit_kind kind = 0; r == 0 && kind < CONTROLLER_COUNT; kind++) {
+        int fd = -1;
+
+        r = value_of(limits, kind) ? open_controller(limits, kind, cgroup_fd, &fd, err) : 0;
+        if (fd >= 0)
+            entry_fds[count++] = fd;
+        if (r < 0)
+            limits_refuse(limits->policy, kind, r, err);
+    }
+    if (r == 0 && (r = packet_send(limits->supervisor_end, "", 1, entry_fds, count)) < 0)
+        error_sys(err, r, "cannot hand the sandbox its cgroups");
+    while (count)
+        close(entry_fds[--count]);
+    cleanup_close(&limits->supervisor_end);
+    cleanup_close(&limits->init_end);
+    return r;
+}
+
+static int enter_companions(const struct limits *limits)
+{
+    int entry_fds[CONTROLLER_COUNT];
+    char ignored;
+
+    /* Without this copy, the supervisor's death ends the wait. */
+    close(limits->supervisor_end);
+
+    int r = packet_receive(limits->init_end, &ignored, 1, entry_fds, ARRAY_SIZE(entry_fds));
+    for (size_t i = 0; i < ARRAY_SIZE(entry_fds); i++) {
+        if (entry_fds[i] >= 0 && write(entry_fds[i], "0", 1) < 0)
+            r = -errno;
+        cleanup_close(&entry_fds[i]);
+    }
+    return r;
 }
 
 int limits_enter(const struct limits *limits, struct error *err)
 {
     uint64_t most = limits->defaults.user_processes;
     struct rlimit processes;
+    int r = enter_companions(limits);
 
-    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
-        if (limits->entry_fds[kind] >= 0 && write(limits->entry_fds[kind], "0", 1) < 0)
-            return error_sys(err, errno, "cannot enter the task's %s cgroup",
-                             controller_name(kind));
-    }
+    if (r < 0)
+        return error_sys(err, r, "cannot enter the cgroups of the task's limits");
     if (!most || getrlimit(RLIMIT_NPROC, &processes) < 0)
         return 0;
     processes.rlim_cur = MIN(processes.rlim_cur, most);
@@ -166,8 +209,6 @@ int limits_bind(struct limits *limits, const struct sandbox *sandbox, struct err
     uint64_t disk = value_of(limits, LIMIT_DISK);
     int r = 0;
 
-    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++)
-        cleanup_close(&limits->entry_fds[kind]);
     if (has_default || is_written(limits, LIMIT_MEMORY))
         r = expose_to_oom_killer(sandbox->init, has_default ? DEFAULT_OOM_SCORE : 0);
     if (r < 0) {
@@ -250,10 +291,16 @@ void limits_describe(const struct limits *limits, Tt__Usage *usage)
     }
 }
 
+void limits_remove(const struct limits *limits, int cgroup_fd)
+{
+    for (enum limit_kind kind = 0; limits->policy && kind < CONTROLLER_COUNT; kind++)
+        companion_remove(cgroup_fd, controller_name(kind), limits->collector);
+}
+
 void limits_close(struct limits *limits)
 {
-    for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++)
-        cleanup_close(&limits->entry_fds[kind]);
+    cleanup_close(&limits->supervisor_end);
+    cleanup_close(&limits->init_end);
     cleanup_close(&limits->memory_fd);
     cleanup_close(&limits->pids_fd);
     cleanup_close(&limits->scratch_fd);

@@ -11,8 +11,9 @@ struct limits {
     /* Borrowed. Null until limits_open(), which an attached task does not get. */
     const struct policy *policy;
     struct default_limits defaults;
-    /* For limits_enter(): each v1 companion's `tasks` file, or -1. */
-    int entry_fds[CONTROLLER_COUNT];
+    pid_t collector;
+    /* A pair of sockets, on which init gets each v1 companion's `tasks` file. */
+    int supervisor_end, init_end;
     /*
      * The cgroup with each controller's files, and the scratch space; -1 without that limit. Where
      * no controller counts the processes, `pids_fd` is the task's own cgroup.
@@ -25,14 +26,17 @@ struct limits {
     uint64_t own_disk_bytes;
     uint64_t peak_disk_bytes;
 };
-#define LIMITS_INIT                                                                 \
-    {                                                                               \
-        .entry_fds = {-1, -1, -1}, .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
+#define LIMITS_INIT                                                                            \
+    {                                                                                          \
+        .supervisor_end = -1, .init_end = -1, .memory_fd = -1, .pids_fd = -1, .scratch_fd = -1 \
     }
 
-/* Before the sandbox starts: opens the cgroups that the process `collector` has made. */
+/* Before the sandbox starts. */
 int limits_open(struct limits *limits, const struct policy *policy, int cgroup_fd, pid_t collector,
                 struct error *err);
+
+/* While init builds the sandbox: opens the cgroups, makes those of v1, and hands these to init. */
+int limits_prepare(struct limits *limits, int cgroup_fd, struct error *err);
 
 /*
  * For init, from which all else in the task descends. A thread that moves itself does not wait
@@ -57,5 +61,8 @@ char *limits_reason(enum limit_kind kind);
 
 /* After the task's end: fills in what it used of the policy's own limits. */
 void limits_describe(const struct limits *limits, Tt__Usage *usage);
+
+/* After that: removes the v1 companions, as the collector would after its last commit. */
+void limits_remove(const struct limits *limits, int cgroup_fd);
 
 void limits_close(struct limits *limits);

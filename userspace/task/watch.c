@@ -237,6 +237,9 @@ int watch_finish(struct watch *watch, int status, bool setup_failed, struct erro
     request.kind_case = CTL__REQUEST__KIND_FINISH;
     request.finish = &finish;
     uplink_send(&watch->uplink, &request);
+    r = relay_replies(watch, &turn, err);
+    /* Now that the request has left, since this process would only wait for the disk. */
+    limits_remove(&watch->limits, watch->cgroup_fd);
     while (r == 0 && !turn.finish_answered) {
         /* A signal that was meant for the task does not cut short the usual, brief wait. */
         turn.interrupted = turn.interrupted && !ms_until(patience);
