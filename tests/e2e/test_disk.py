@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -146,6 +147,23 @@ def test_starting_on_a_full_disk_says_why_no_task_can(disk, is_new):
     disk.free()
     wait_for(lambda: trail.cli("run", "--", "true", check=False).returncode == 0, "a task to run")
     assert_verdict(trail, None, "complete")
+
+
+def test_one_history_cannot_fill_the_disk(disk, stage):
+    trail = disk.trail
+    noise = trail.dir.with_name("noise")
+    noise.write_text(lines_of_noise(1500))
+    script = 'tasktrail emit <"$0"; echo refused; read line; echo "$line" | tasktrail emit'
+    task, run = stage.start(trail, "sh", "-c", script, noise, policy={"files": {"read": [noise]}})
+    assert run.stdout.readline() == "refused\n"
+    assert f"history of task {task} takes" in trail.status()["journal_problem"]
+    assert shutil.disk_usage(trail.dir).free > 2 << 20
+    assert_verdict(trail, trail.run("true").id, "complete")
+
+    subprocess.run(["mount", "-o", "remount,size=96m", trail.dir], check=True)
+    wait_for(lambda: "journal_problem" not in trail.status(), "room for the task")
+    run.communicate(json.dumps({"kind": "message", "text": "again"}) + "\n")
+    assert run.returncode == 0 and trail.events(task, "--kind", "gap")
 
 
 def damage_blob(journal, block, data):

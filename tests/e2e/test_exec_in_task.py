@@ -111,7 +111,8 @@ def test_a_command_that_ignores_the_end_is_killed(trail):
 
 def test_a_command_gets_what_the_first_has(trail):
     probe = (
-        "id; env | sort; pwd; umask; readlink /proc/self/ns/*; cat /proc/self/cgroup;"
+        "id; env | sort; pwd; umask; readlink /proc/self/ns/*; ulimit -a;"
+        "sed s/command-.*// /proc/self/cgroup;"
         "grep -E '^(Cap|NoNew|Seccomp|SigBlk|SigIgn)' /proc/self/status; ls /proc/self/fd; echo ."
     )
     task, run = trail.start("sh", "-c", f"echo kept >/tmp/a; {probe}; read _; true")
@@ -162,6 +163,22 @@ def test_signals_go_to_the_command_which_dies_with_its_client(trail, task):
         process.kill()
     killed = {"kind": "exit", "call_id": "orphan", "signal": signal.SIGKILL}
     wait_for(lambda: len(select(trail.events(task), **killed)) == 2, "both to be killed")
+
+
+@pytest.mark.kernel
+def test_ending_exec_ends_all_that_its_command_started(trail):
+    task = detach(trail)
+    strays = "timeout 600 sleep 601 & setsid sleep 602 & (setsid sh -c 'sleep 603 &' &)"
+    count = "cat /proc/[0-9]*/comm | grep -c ^sleep"
+    assert shell(trail, task, "sleep 604 >/dev/null 2>&1 &").returncode == 0
+    for number in signal.SIGKILL, signal.SIGTERM:
+        with start(trail, task, f"{strays}; echo up; wait") as process:
+            wait_for(lambda: shell(trail, task, count).stdout == "4\n", "the children")
+            process.send_signal(number)
+        wait_for(lambda: shell(trail, task, count).stdout == "1\n", "the children's end")
+    # The first command's cgroup stays with its child, and the last is this command's own.
+    assert shell(trail, task, "ls -d /sys/fs/cgroup/command-* | wc -l").stdout == "2\n"
+    end(trail, task)
 
 
 def test_exec_says_when_the_task_ends_first(trail):

@@ -1,5 +1,6 @@
 """`limits`: each one stops its task, and only that one, and leaves no cgroup behind."""
 
+import functools
 import json
 import os
 import signal
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import pytest
 from containers import top_cgroup
-from harness import Trail, end_of, wait_for
+from harness import TASKTRAIL, Trail, end_of, wait_for
 from host import cgroup_mount, cgroup_of, has_ended
+from stress import children, wait_for_end
 
+pytest_plugins = ["stage"]
+
+OWN_OOM_SCORE = Path("/proc/self/oom_score_adj").read_text()
 MIB = 1 << 20
 CONTROLLERS = ("memory", "cpu", "pids")
 LIMITS = {"memory": "48MiB", "cpu": 1, "pids": 12, "disk": "2MiB"}
@@ -139,11 +144,140 @@ def test_cpu_is_throttled_and_swap_is_closed(limited):
     assert not cpu.exists() and not memory.exists()
 
 
-def test_a_task_without_limits_gets_no_cgroup_of_v1(limited):
-    task, run, init = start(limited, "true")
+def test_none_lifts_each_default(limited):
+    task, run, init = start(limited, "true", memory="none", pids="none", disk="none", time="none")
     assert [v1_cgroup(init, c) for c in CONTROLLERS] == [v1_cgroup("self", c) for c in CONTROLLERS]
+    assert Path(f"/proc/{init}/oom_score_adj").read_text() == OWN_OOM_SCORE
     run.communicate("\n")
+    begun = limited.events(task, "--kind", "task_start")[0]
+    assert not defaults_of(begun) and '"pids": "none"' in json.dumps(begun["policy"])
     assert "peak_memory_bytes" not in limited.end(task)["usage"]
+
+
+def defaults_of(begun):
+    return "".join(text for text in begun["coverage"]["limits"] if "default limits" in text)
+
+
+@pytest.fixture
+def small(home, new_trail):
+    """A state folder whose collector and tasks share 400 MiB and 120 processes, and a launcher."""
+    name = f"{home.name}-small"
+    outer = home.with_name(name)
+    folders = [v1_cgroup("self", c) / name for c in ("memory", "pids")] if HYBRID else []
+    for folder in outer, *folders:
+        folder.mkdir()
+    memory, pids = folders or (outer, outer)
+    (memory / ("memory.limit_in_bytes" if HYBRID else "memory.max")).write_text("400M")
+    (pids / "pids.max").write_text("120")
+    (leaf := outer / "callers").mkdir()
+    own = new_trail(cgroup_parent=str(outer.relative_to(cgroup_mount())))
+    plain = own.argv
+    own.argv = lambda *words: functools.reduce(
+        lambda argv, cgroup: inside(cgroup, argv), [leaf, *folders], plain(*words)
+    )
+    yield own
+    own.cli("kill", "--all")
+    own.stop()
+    own.argv = plain
+    for folder in *folders, leaf, outer:
+        wait_for(lambda at=folder: not (at / "cgroup.procs").read_text(), "an empty cgroup")
+        folder.rmdir()
+
+
+@pytest.mark.kernel
+def test_by_default_a_careless_task_harms_only_itself(small):
+    quiet = [start(small, "echo fine")[1] for _ in range(2)]
+    collector = small.status()["pid"]
+    for script, key, value in (
+        ("head -c 800M /dev/zero >/tmp/big", "disk", "100MiB"),
+        ("dd if=/dev/zero of=/dev/null bs=500M count=1", "memory", "200MiB"),
+        ("(for i in $(seq 150); do sleep 600 & done)", "pids", "60"),
+    ):
+        task = shell(small, f"{script}; exec sleep 600", code=137)
+        assert task.end["reason"] == f"{key}_limit"
+        assert f"default limit (limits.{key}: {value})" in task.stderr
+    begun = task.one(kind="task_start")
+    assert defaults_of(begun) == "default limits hold: memory 200MiB, pids 60, disk 100MiB"
+    assert "limits" not in json.dumps(begun["policy"])
+    assert [run.communicate("\n")[0] for run in quiet] == ["fine\n"] * 2
+    assert small.status()["pid"] == collector
+    script = "set -e; head -c 110M /dev/zero >/tmp/big; for i in $(seq 65); do sleep 600 & done"
+    shell(small, script, code=0, disk="none", pids="none")
+
+
+@pytest.mark.kernel
+def test_defaults_hold_without_a_controller(small):
+    """Under v1 the hierarchies are read-only. Under v2 the collector shares its cgroup."""
+    if HYBRID:
+        script = (
+            'for c in memory pids; do mount -o remount,bind,ro /sys/fs/cgroup/$c; done; exec "$@"'
+        )
+        launch = small.argv
+
+        def argv(*words):
+            launcher = launch(*words)
+            at = launcher.index(TASKTRAIL)
+            return [*launcher[:at], "unshare", "--mount", "sh", "-c", script, "sh", *launcher[at:]]
+
+        small.argv = argv
+    else:
+        small.configure()
+    script = "cat /proc/self/oom_score_adj; grep processes /proc/self/limits"
+    task = shell(small, f"{script}; for i in $(seq 70); do sleep 600 & done; wait", code=137)
+    assert task.end["reason"] == "pids_limit"
+    score, _, _, soft, hard, _ = task.stdout.split()
+    said = defaults_of(task.one(kind="task_start"))
+    assert (score, soft) == ("500", hard) and f"RLIMIT_NPROC of {hard} " in said
+    assert "pids 60, disk 100MiB; without a memory controller" in said
+
+
+@pytest.mark.parametrize("key", ["time", "disk"])
+def test_a_limit_stops_the_task_while_run_and_the_collector_are_stopped(limited, stage, key):
+    limit = {"time": {"time": "2s"}, "disk": {"disk": "2MiB"}}[key]
+    task, run, init = start(limited, f"{FILLER}; sleep 600", **limit)
+    with stage.stopped(run.pid), stage.stopped(limited.status()["pid"]):
+        print(file=run.stdin, flush=True)
+        wait_for(lambda: has_ended(init), "the task's end")
+    assert run.wait() == {"time": 124, "disk": 137}[key]
+    assert limited.end(task)["reason"] == f"{key}_limit"
+
+
+def test_the_collector_keeps_the_time_where_the_watchdog_is_stopped_too(limited, stage):
+    task, run, init = start(limited, "true", time="2s")
+    (watchdog,) = (pid for pid in children(run.pid) if comm(pid) == "tasktrail-watch")
+    with stage.stopped(run.pid), stage.stopped(watchdog):
+        wait_for(lambda: has_ended(init), "the task's end")
+        run.kill()
+    run.wait()
+    assert wait_for_end(limited, task)["reason"] == "time_limit"
+
+
+def comm(pid):
+    return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
+def test_a_task_that_ended_in_time_is_not_blamed_when_run_continues(limited, stage):
+    task, run = limited.start("sh", "-c", "echo up; sleep 0.5", policy={"limits": {"time": "3s"}})
+    assert run.stdout.readline() == "up\n"
+    with stage.stopped(run.pid):
+        shell(limited, "sleep 600", code=124, time="3s")
+    assert run.wait() == 0 and limited.end(task)["reason"] == "exited"
+
+
+def test_an_attached_task_runs_out_of_time_without_supervisor_and_collector(
+    service, new_trail, stage
+):
+    own = new_trail()
+    worker = stage.adopt(subprocess.Popen(inside(service, ["sleep", "600"])))
+    wait_for(lambda: (service / "cgroup.procs").read_text(), "the worker")
+    policy = own.dir.with_name("policy.yaml")
+    policy.write_text("limits: {time: 3s}")
+    own.cli("attach", "--task", "late", "--cgroup", service, "--policy", policy)
+    supervisor = own.events("late", "--kind", "task_start")[0]["caller"]["pid"]
+    with stage.stopped(own.status()["pid"]):
+        os.kill(supervisor, signal.SIGKILL)
+        assert worker.wait() == -signal.SIGKILL
+    assert wait_for_end(own, "late")["reason"] == "time_limit"
 
 
 def test_a_command_of_exec_is_inside_the_limits(limited):

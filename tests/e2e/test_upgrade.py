@@ -1,5 +1,6 @@
 """A package is installed over a running task, which keeps its policy and its history."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -125,25 +126,47 @@ def restart_collector(machine):
     return wait_for(new_status, "the next collector")[0]
 
 
-def upgrade_under_tasks(machine, deb):
+def refusal(machine):
+    done = machine.cli("run", "--", "echo", "ran", check=False)
+    assert (done.returncode, done.stdout) == (125, "")
+    return done.stderr
+
+
+def upgrade_under_tasks(machine, deb, is_old=False):
     """Returns two tasks from before the upgrade. The second has a gateway from after it."""
     kept, mixed = Agent(machine), Agent(machine)
     for agent in (kept, mixed):
         agent.step("before")
     machine.dpkg("--install", deb)
     mixed.replace_gateway()
-    for agent in (kept, mixed, fresh := Agent(machine)):
+    if is_old:
+        assert "earlier release, and cannot start this task: restart it" in refusal(machine)
+    newer = [] if is_old else [Agent(machine)]
+    for agent in (kept, mixed, *newer):
         agent.step("old-collector")
 
     status = restart_collector(machine)
     assert os.readlink(f"/proc/{status['pid']}/exe") == "/usr/bin/tasktrail-full"
-    assert (status["version"], status["tasks"]) == (VERSION, 3)
-    for agent in (kept, mixed, fresh, later := Agent(machine)):
+    assert (status["version"], status["tasks"]) == (VERSION, 2 + len(newer))
+    if is_old and needs_guard(machine.events(kept.id)[0]):
+        assert "programs of an earlier release still run" in refusal(machine)
+    else:
+        newer.append(Agent(machine))
+    for agent in (kept, mixed, *newer):
         agent.step("new-collector")
-    fresh.finish()
-    later.finish()
+    for agent in newer:
+        limits = agent.finish()[0]["coverage"]["limits"]
+        assert any("an earlier release" in text for text in limits) == is_old
     assert machine.cli("exec", kept.id, "--", "cat", "/etc/passwd", check=False).returncode == 1
+    assert machine.cli("freeze", kept.id).stdout == f"frozen {kept.id}\n"
+    machine.cli("thaw", kept.id)
     return kept, mixed
+
+
+def needs_guard(begun):
+    landlock_create_ruleset, ask_version = 444, 1
+    abi = ctypes.CDLL(None).syscall(landlock_create_ruleset, None, 0, ask_version)
+    return begun["engine"] == "landlock" and abi < 9
 
 
 def test_a_newer_package_over_running_tasks(machine, ground):
@@ -174,7 +197,7 @@ def cgroup():
 def test_this_package_over_running_tasks_of_the_first_release(cgroup, machine, ground, released):
     machine.sh(f"cp {released}/* /usr/bin")
     assert machine.cli("--version").stdout == "tasktrail 0.1.0\n"
-    kept, mixed = upgrade_under_tasks(machine, package(ground))
+    kept, mixed = upgrade_under_tasks(machine, package(ground), is_old=True)
 
     attach = ["attach", "--task", "attached", "--cgroup", cgroup]
     refused = machine.cli(*attach, check=False)
