@@ -328,7 +328,7 @@ def test_the_policy_holds_for_a_command_from_outside(trail, engine, place):
 
 def test_the_recipe_in_the_docs(new_trail):
     trail = new_trail()
-    page = (ROOT / "docs/reference/tasks.md").read_text()
+    page = (ROOT / "docs/reference/exec.md").read_text()
     (recipe,) = re.findall(r"```sh\n(.*?)```", page, re.S)
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "TASKTRAIL_DIR": str(trail.dir)}
     done = subprocess.run(["sh", "-ec", recipe], env=env, capture_output=True, text=True)

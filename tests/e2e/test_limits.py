@@ -209,7 +209,7 @@ def test_by_default_a_careless_task_harms_only_itself(small):
 def test_defaults_hold_without_a_controller(small):
     """Under v1 the hierarchies are read-only. Under v2 the collector shares its cgroup."""
     if HYBRID:
-        script = (
+        remount = (
             'for c in memory pids; do mount -o remount,bind,ro /sys/fs/cgroup/$c; done; exec "$@"'
         )
         launch = small.argv
@@ -217,7 +217,7 @@ def test_defaults_hold_without_a_controller(small):
         def argv(*words):
             launcher = launch(*words)
             at = launcher.index(TASKTRAIL)
-            return [*launcher[:at], "unshare", "--mount", "sh", "-c", script, "sh", *launcher[at:]]
+            return [*launcher[:at], "unshare", "--mount", "sh", "-c", remount, "sh", *launcher[at:]]
 
         small.argv = argv
     else:
@@ -234,9 +234,13 @@ def test_defaults_hold_without_a_controller(small):
 @pytest.mark.parametrize("key", ["time", "disk"])
 def test_a_limit_stops_the_task_while_run_and_the_collector_are_stopped(limited, stage, key):
     limit = {"time": {"time": "2s"}, "disk": {"disk": "2MiB"}}[key]
-    task, run, init = start(limited, f"{FILLER}; sleep 600", **limit)
+    script = f"echo up; until [ -e /tmp/go ]; do sleep 0.1; done; {FILLER}; sleep 600"
+    task, run = stage.start(limited, "sh", "-c", script, policy={"limits": limit})
+    assert run.stdout.readline() == "up\n"
+    init = children(run.pid)[0]
     with stage.stopped(run.pid), stage.stopped(limited.status()["pid"]):
-        print(file=run.stdin, flush=True)
+        if key == "disk":
+            Path(f"/proc/{init}/root/tmp/go").touch()
         wait_for(lambda: has_ended(init), "the task's end")
     assert run.wait() == {"time": 124, "disk": 137}[key]
     assert limited.end(task)["reason"] == f"{key}_limit"

@@ -43,9 +43,9 @@ def test_the_kill_switch_needs_no_journal(new_trail, stage, place, trouble):
             argv = ["unshare", "--mount", "sh", "-c", script, trail.dir / "bpf", *argv]
 
         def pull(*words):
-            return subprocess.run(
-                [*argv, *words], capture_output=True, text=True, check=True
-            ).stdout
+            done = subprocess.run([*argv, *words], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            return done.stdout
 
         keep = ["--keep", place / "kept"]
         assert pull("kill", "--user", "ann", "--label", "job=7", *keep) == f"killed {first}\n"

@@ -366,8 +366,8 @@ def test_kill_all_ends_200_busy_tasks_and_leaves_nothing(own, parent):
     runs = dict(start(own, "sh", "-c", BUSY) for _ in range(200))
     for run in runs.values():
         print(file=run.stdin, flush=True)
+    wait_for(lambda: len(processes(parent)) >= 400, "the busy children")
     pids = processes(parent)
-    assert len(pids) >= 400
 
     done = own.cli("kill", "--all")
     assert (done.stdout.split()[1::2], done.stderr) == (list(runs), "")

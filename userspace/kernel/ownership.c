@@ -92,6 +92,7 @@ int ownership_note_task(int task_fd, const Tt__Event *start)
 {
     CLEANUP(buf_free) struct buf packed = {0};
     Tt__TaskStart kept = TT__TASK_START__INIT;
+    Tt__Event__TruncatedEntry cut = TT__EVENT__TRUNCATED_ENTRY__INIT, *cuts = &cut;
     Tt__Event event = *start;
 
     kept.labels = start->task_start->labels;
@@ -99,9 +100,13 @@ int ownership_note_task(int task_fd, const Tt__Event *start)
     kept.cwd = start->task_start->cwd;
     kept.isolation = start->task_start->isolation;
     event.task_start = &kept;
-    /* Without its labels the task can still be found by all else. */
-    if (tt__event__get_packed_size(&event) > XATTR_SIZE_MAX)
+    event.n_truncated = 0;
+    if (tt__event__get_packed_size(&event) > XATTR_SIZE_MAX) {
         kept.n_labels = 0;
+        cut.key = "labels";
+        event.truncated = &cuts;
+        event.n_truncated = 1;
+    }
     if (wire_encode(&packed, &event.base) < 0)
         return -ENOMEM;
     return fsetxattr(task_fd, TASK, packed.data, packed.size, 0) < 0 ? -errno : 0;

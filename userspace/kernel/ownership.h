@@ -18,5 +18,5 @@ int ownership_each_root(const char *state_dir, int (*visit)(int root_fd, void *c
 
 /* Notes a task's identity, labels, working folder and isolation on its cgroup. */
 int ownership_note_task(int task_fd, const Tt__Event *start);
-/* Returns a `task_start` event with just those, to be freed, or null. */
+/* Returns a `task_start` with just those, to be freed, or null. Too many labels are `truncated`. */
 Tt__Event *ownership_read_task(int task_fd);

@@ -79,8 +79,7 @@ static int is_chosen(const struct search *search, const struct target *target, s
 
     if (*search->ids || !filter)
         return !*search->ids || is_named(search->ids, target->id);
-    if (start && !filter_picks_events(filter) &&
-        start->task_start->n_labels >= filter->counts[FILTER_LABEL]) {
+    if (start && !start->n_truncated && !filter_picks_events(filter)) {
         struct stream_info identity = {
             .user = start->user, .agent = start->agent, .host = start->host};
 
