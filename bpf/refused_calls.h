@@ -26,7 +26,7 @@
     ALWAYS(delete_module, HOST) ALWAYS(kexec_load, HOST) ALWAYS(kexec_file_load, HOST)             \
     ALWAYS(reboot, HOST) ALWAYS(swapon, HOST) ALWAYS(swapoff, HOST) ALWAYS(acct, HOST)             \
     ALWAYS(quotactl, HOST) ALWAYS(quotactl_fd, HOST) ALWAYS(iopl, HOST) ALWAYS(ioperm, HOST)       \
-    ALWAYS(vhangup, HOST)
+    ALWAYS(vhangup, HOST) SOMETIMES(seccomp, LISTENER)
 
 /* The flags of clone() and unshare(). */
 #define TT_REFUSED_NAMESPACES(X)                                                                   \

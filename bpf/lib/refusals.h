@@ -4,6 +4,7 @@
 #include <asm/ioctls.h>
 #include <asm/socket.h>
 #include <linux/sched.h>
+#include <linux/seccomp.h>
 
 #include "bpf/lib/calls.h"
 #include "bpf/lib/record.h"
@@ -53,6 +54,8 @@ TT_INLINE bool filter_refuses(const struct tt_task *task, __u8 call, const struc
         /* Linux makes no pairs of IP sockets, so portable programs try that and do without. */
         argument->value = call_first_arg(regs);
         return ret == -EAFNOSUPPORT && argument->value != AF_INET && argument->value != AF_INET6;
+    case TT_CALL_seccomp:
+        return ret == -EBUSY && (call_second_arg(regs) & SECCOMP_FILTER_FLAG_NEW_LISTENER);
     default:
         return true;
     }
@@ -64,7 +67,7 @@ TT_INLINE __u8 refused_call_of(const struct pt_regs *regs, long ret)
     if (call_was_rolled_back(regs, ret))
         return was_killed_by_seccomp() && call_has_foreign_abi(regs) ? TT_CALL_FOREIGN
                                                                      : TT_CALL_NONE;
-    if (ret != -EPERM && ret != -EAFNOSUPPORT)
+    if (ret != -EPERM && ret != -EAFNOSUPPORT && ret != -EBUSY)
         return TT_CALL_NONE;
     return refused_calls[masked(call_number(regs) < MAX_CALL ? call_number(regs) : 0,
                                 MAX_CALL - 1)];

@@ -16,6 +16,7 @@
 #define REASON_HOST "the call administers the host"
 #define REASON_TERMINAL "a task cannot inject input into a terminal"
 #define REASON_OPTION "in the host's network, this option would get round the network rules"
+#define REASON_LISTENER "a task cannot have a seccomp listener of its own"
 #define REASON_FAMILY "only unix sockets come in pairs"
 
 #define CALL_ROW(call, reason) [TT_CALL_##call] = {#call, "sandbox: " REASON_##reason},
