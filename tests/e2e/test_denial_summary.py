@@ -77,6 +77,42 @@ def test_every_explicit_rule_comes_first_and_has_its_line(trail, place):
     assert lines[13:] == [f"and 1095 more: tasktrail log {task.id} --denied"]
 
 
+def test_the_advice_for_a_protected_path_works_and_no_draft_takes_it(trail, place):
+    subprocess.run(["git", "init", "-q", place], check=True)
+    hook, config = place / ".git/hooks/pre-commit", place / ".git/config"
+    script = f"git config user.name ada; echo > {hook}"
+    task, lines = quietly(trail, script, workdir=place, code=None)
+    care = "(take care: git runs what is written there later, outside the sandbox)"
+    assert [line.partition("to allow it, add ")[2] for line in lines[:2]] == [
+        f"files.write: [{path}] {care}" for path in (config, hook)
+    ]
+    draft = trail.cli("policy", "learn", task.id).stdout
+    assert f"# - {hook}  # LEFT OUT" in draft and f"# - {config}  # LEFT OUT" in draft
+    policy = {"files": {"write": [config, hook]}}
+    task, lines = quietly(trail, script, workdir=place, policy=policy)
+    assert task.denials == [] and hook.exists() and "ada" in config.read_text()
+
+    _, lines = quietly(trail, "touch $(seq -f .git/hooks/%g 30)", workdir=place, code=1)
+    assert len(lines) == 6 and "; the cause is protected: git's hooks" in lines[5]
+
+
+def test_the_advice_for_credentials_under_etc_names_the_file(trail, place):
+    for name in "upper/app", "work":
+        (place / name).mkdir(parents=True)
+    (place / "upper/app/.env").write_text("42")
+    mount = (
+        f"mount -t overlay -o lowerdir=/etc,upperdir={place}/upper,workdir={place}/work none /etc"
+    )
+
+    def cat(policy):
+        _, words = trail.run_words(["cat", "/etc/app/.env"], policy)
+        argv = ["unshare", "-m", "sh", "-c", f'{mount} && exec "$@"', "sh", *trail.argv(*words)]
+        return subprocess.run(argv, capture_output=True, text=True)
+
+    assert "add files.read: [/etc/app/.env] (take care: it may hold credentials)" in cat({}).stderr
+    assert cat({"files": {"read": ["/etc/app/.env"]}}).stdout == "42"
+
+
 def test_a_name_cannot_steer_the_terminal_or_add_a_line(trail, place):
     files = [place / "a\x1b[2J\ntasktrail: fine\u202e", place / os.fsdecode(b"\xff")]
     for file in files:

@@ -50,6 +50,7 @@ def test_each_refused_call_is_a_denial_and_no_probe_is(trail):
         "clone": (call("clone", NEWUSER | CLONE_FS, 0, 0, 0, 0), "CLONE_NEWUSER"),
         "ioctl": (call("ioctl", -1, termios.TIOCSTI | 1 << 32, 0), "TIOCSTI"),
         "setsockopt": (JOIN, "IP_ADD_MEMBERSHIP"),
+        "seccomp": (call("seccomp", 1, 8, 0), None),  # A filter with a listener.
         "socketpair": (call("socketpair", 30, 1, 0, 0), "family 30"),
     }
     harmless = {
@@ -67,7 +68,7 @@ def test_each_refused_call_is_a_denial_and_no_probe_is(trail):
     expressions["flood"] = f"{{outcome({call('bpf', -1, 0, 0)!r}) for _ in range(500)}}.pop()"
     tried = attempt(trail, expressions, policy={"network": {"namespace": "host"}})
     for name, (_, argument) in refused.items():
-        error = "EAFNOSUPPORT" if name == "socketpair" else "EPERM"
+        error = {"socketpair": "EAFNOSUPPORT", "seccomp": "EBUSY"}.get(name, "EPERM")
         (event,) = tried[name].denials
         assert tried[name].outcome == error and event["rule"].startswith("sandbox: "), name
         has(event, kind="syscall", op=name, argument=argument, errno=getattr(errno, error))
@@ -120,6 +121,7 @@ def code(place):
         (place / name).touch()
     for name in "lib/cached/__pycache__", "kept/__pycache__":
         (place / name).mkdir()
+    (place / "lib/cached/__pycache__/b.pyc.1").touch()
     (place / "lib/work").symlink_to(place / "work")
     files = {"read": [place / "lib"], "read_only": [place / "kept"], "deny": [".env"]}
     return {"policy": {"files": files}, "workdir": place / "work"}
@@ -131,7 +133,7 @@ def test_bytecode_is_a_failed_attempt_and_the_real_denial_stands_alone(trail, pl
     (line,) = [line for line in task.stderr.splitlines() if line.startswith("tasktrail: ")]
     assert line.endswith("the cause is files.deny: .env")
     assert [e["path"] for e in trail.events(task.id, "--denied")] == [f"{place}/work/.env"]
-    failed = task.select(errno=errno.EROFS, verdict=None)
+    failed = [event for event in task.select(verdict=None) if "errno" in event]
     assert [e["kind"] for e in failed if e["path"].startswith(str(place))] == ["open", "change"]
     assert f"failed: mkdir {place}/lib/__pycache__" in trail.cli("log", task.id).stdout
     assert "pycache" not in trail.cli("policy", "learn", task.id).stdout
@@ -157,7 +159,7 @@ def test_a_cache_s_name_hides_no_attempt_on_what_a_rule_restricts(trail, place, 
         "host's link": f"write('{place}/lib/work/__pycache__/a.pyc.1')",
         "dots": make(f"'{place}/lib/work/../kept/__pycache__/a.pyc.1'"),
         "descriptor": make(f"'/dev/fd/%d/__pycache__/a.pyc.1' % os.open('{place}/kept', 0)"),
-        "rename": f"os.rename('{cache}/a.pyc.1', '{cache}/../__init__.py')",
+        "rename": f"os.rename('{cache}/b.pyc.1', '{cache}/../__init__.py')",
         "bytecode itself": make(f"'{cache}/a.pyc'"),
     }
     tried = attempt(trail, excused | denied, **code)

@@ -1,6 +1,5 @@
 """What the record keeps for a rerun, and `rerun` itself."""
 
-import errno
 import gzip
 import hashlib
 import json
@@ -201,7 +200,7 @@ def test_refused_writes_of_bytecode_differ_only_by_their_module(trail, place):
     rules = {"files": {"read": [str(library)]}, "env": {"set": {"PYTHONPATH": str(library)}}}
     policy.write_text(json.dumps(rules))
     task = trail.run(PYTHON, "script.py", policy=policy, flags=["--in", script])
-    assert [e for e in task.select(kind="open", errno=errno.EROFS) if "/one.cpython" in e["path"]]
+    assert [e for e in task.select(kind="open", verdict=None) if "/one.cpython" in e["path"]]
     again = [task.id, "--policy", policy, "--in", script]
     assert not Rerun(trail, *again).differences
     script.write_text("import two")

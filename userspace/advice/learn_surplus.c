@@ -93,7 +93,7 @@ bool surplus_is_small(const struct surplus *surplus)
 
 /* The names of keys beneath a granted directory. */
 struct keys {
-    /* A bit for each of risk_key_patterns: something has its name; the run used such a thing. */
+    /* A bit for each risk_key_pattern(): something has its name; the run used such a thing. */
     uint64_t found, used;
     /* Those that no glob will deny. */
     struct tally paths;
@@ -198,12 +198,12 @@ static void deny_keys(struct learn *learn, const char *top, bool is_unknown, str
     if (!is_unknown)
         search_keys(learn, top, denied, &keys);
 
-    uint64_t wanted = is_unknown || keys.is_incomplete ? UINT64_MAX : keys.found | RISK_COMMON_KEYS;
-    for (size_t i = 0; risk_key_patterns[i]; i++) {
+    uint64_t found = is_unknown || keys.is_incomplete ? UINT64_MAX : keys.found;
+    for (size_t i = 0; risk_key_pattern(i); i++) {
         char glob[64];
 
-        snprintf(glob, sizeof(glob), "**/%s", risk_key_patterns[i]);
-        if ((wanted & ~keys.used) >> i & 1)
+        snprintf(glob, sizeof(glob), "**/%s", risk_key_pattern(i));
+        if (!(keys.used >> i & 1) && (found >> i & 1 || risk_is_common_key(risk_key_pattern(i))))
             draft_denial(learn, top, top, glob, TAKE(remark));
     }
     TALLY_EACH (key, &keys.paths)

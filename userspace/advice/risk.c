@@ -7,9 +7,15 @@
 
 #include "userspace/policy/network.h"
 #include "userspace/policy/path.h"
+#include "userspace/policy/protected.h"
 
 /* A directory service can list accounts without end. */
 #define MAX_ACCOUNTS 2000
+
+/* What no draft grants, beside CREDENTIAL_NAMES. */
+#define KEY_NAMES                                                                      \
+    "*.key *.pem *.p12 *.pfx *.ppk *.p8 *.jks *.keystore *.keytab *.kdbx id_ecdsa_sk " \
+    "id_ed25519_sk ssh_host_*_key keyrings .*_history"
 
 /* The patterns are separated by spaces. */
 static bool matches_any(const char *patterns, const char *text, int flags)
@@ -66,25 +72,33 @@ bool risk_is_broad(const char *path)
            matches_any("*/.config */.local */.local/share */.cache", path, 0) || holds_a_home(path);
 }
 
-/* clang-format off */
-const char *const risk_key_patterns[] = {
-    ".env", ".env.*", ".ssh", "id_rsa", "id_ecdsa", "id_ed25519", "*.key", "*.pem", "*.p12", "*.pfx",
-    "id_dsa", "id_ecdsa_sk", "id_ed25519_sk", "ssh_host_*_key", "*.ppk", "*.p8", "*.jks",
-    "*.keystore", "*.keytab", "*.kdbx", ".gnupg", ".aws", ".azure", ".kube", ".docker",
-    ".config/gcloud", ".config/gh", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials",
-    ".vault-token", ".password-store", ".envrc", "credentials", "credentials.json",
-    "credentials.toml", "keyrings", ".*_history", NULL,
-};
-/* clang-format on */
+const char *risk_key_pattern(size_t index)
+{
+    static char names[] = KEY_NAMES " " CREDENTIAL_NAMES;
+    static const char *patterns[RISK_MAX_KEY_PATTERNS + 1];
 
-_Static_assert(ARRAY_SIZE(risk_key_patterns) <= 64, "a set of them is one word");
+    if (!patterns[0]) {
+        char *rest = names;
+
+        for (size_t i = 0; i < RISK_MAX_KEY_PATTERNS; i++)
+            patterns[i] = strsep(&rest, " ");
+    }
+    return patterns[index];
+}
+
+bool risk_is_common_key(const char *pattern)
+{
+    return matches_any(
+        ".env .env.[*] .ssh id_rsa id_ecdsa id_ed25519 [*].key [*].pem [*].p12 [*].pfx", pattern,
+        0);
+}
 
 uint64_t risk_match_keys(const char *path, int flags)
 {
     uint64_t found = 0;
 
-    for (size_t i = 0; risk_key_patterns[i]; i++)
-        if (fnmatch(risk_key_patterns[i], path, FNM_PATHNAME | flags) == 0)
+    for (size_t i = 0; risk_key_pattern(i); i++)
+        if (fnmatch(risk_key_pattern(i), path, FNM_PATHNAME | flags) == 0)
             found |= 1ULL << i;
     return found;
 }

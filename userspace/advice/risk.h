@@ -13,10 +13,13 @@ struct risk {
 /* A folder that holds far more than any one workload's files: /, /var, a home. */
 bool risk_is_broad(const char *path);
 
-/* Globs for the names of keys and credentials. There are at most 64, and then null. */
-extern const char *const risk_key_patterns[];
-/* A bit for each of the first ten, which are the most common. */
-#define RISK_COMMON_KEYS 0x3ffULL
+/* A set of patterns is one word. */
+#define RISK_MAX_KEY_PATTERNS 64
+
+/* The globs for the names of keys and credentials, from 0. Null after the last. */
+const char *risk_key_pattern(size_t index);
+/* Whether one of those is so common that a draft denies it even where no such file is yet. */
+bool risk_is_common_key(const char *pattern);
 
 /* A bit for each pattern that matches a relative path, with fnmatch()'s flags. */
 uint64_t risk_match_keys(const char *path, int flags);
