@@ -258,8 +258,8 @@ def test_connecting_by_sending_is_judged_too(tried, refusal):
 
 
 @kernel
-def test_a_far_end_that_refuses_shows_as_a_reset(tried):
-    assert tried["closed port"].outcome in ("ECONNRESET", "EPIPE")
+def test_a_far_end_that_refuses_fails_the_connect(tried):
+    assert tried["closed port"].outcome == "ECONNREFUSED"
 
 
 @kernel

@@ -15,6 +15,7 @@
 #include "userspace/base/address.h"
 #include "userspace/base/cleanup.h"
 #include "userspace/base/layout.h"
+#include "userspace/policy/policy.h"
 
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 #define LOOPBACK_INDEX 1
@@ -70,7 +71,7 @@ static int listen_on_port(struct tt_address address, uint16_t port, int type, in
 
 static int listen_for_agent(enum listeners_network network, int fds[LISTENER_COUNT])
 {
-    bool is_own = network == LISTENERS_PRIVATE;
+    bool is_own = network == LISTENERS_PRIVATE || network == LISTENERS_CLOSED;
     int r = listen_on_port(tt_address_v4(htonl(is_own ? TT_GATEWAY_V4 : TT_OTLP_DIRECT_V4)),
                            is_own ? TT_OTLP_PORT : 0, SOCK_STREAM, &fds[LISTENER_OTLP]);
 
@@ -181,10 +182,21 @@ static int hold_handshakes6(int fds[LISTENER_COUNT])
     return r < 0 ? r : hide_syns(fds[LISTENER_RELAY6]);
 }
 
+enum listeners_network listeners_network_of(const struct policy *policy)
+{
+    bool may_relay = policy->audit;
+
+    if (policy->host_network)
+        return LISTENERS_HOST;
+    for (size_t i = 0; i < policy->rule_count; i++)
+        may_relay |= policy->rules[i].kind == RULE_NETWORK_ALLOW;
+    return may_relay ? LISTENERS_PRIVATE : LISTENERS_CLOSED;
+}
+
 int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], struct error *err)
 {
     const struct sockaddr_un emit = {AF_UNIX, TASK_EMIT_SOCKET};
-    bool is_direct = network != LISTENERS_PRIVATE;
+    bool is_direct = network == LISTENERS_HOST || network == LISTENERS_ATTACHED;
     int r = is_direct ? 0 : raise_loopback();
 
     if (r < 0)
@@ -203,7 +215,9 @@ int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], stru
                               &fds[LISTENER_DNS_UDP6]);
     if (r < 0 && !(fds[LISTENER_DNS_TCP4] >= 0 && (r == -EAFNOSUPPORT || r == -EADDRNOTAVAIL)))
         return error_sys(err, r, "cannot open the gateway's listeners");
-    r = is_direct ? 0 : hold_handshakes4(fds);
+    if (network != LISTENERS_PRIVATE)
+        return 0;
+    r = hold_handshakes4(fds);
     if (r == 0 && fds[LISTENER_RELAY6] >= 0)
         r = hold_handshakes6(fds);
     return r < 0 ? error_sys(err, r, "cannot open the relay's raw sockets") : 0;

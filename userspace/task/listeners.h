@@ -28,11 +28,18 @@ enum listener {
 
 enum listeners_network {
     LISTENERS_PRIVATE,
+    /* The same, where no rule leads to the relay, which is spared its raw sockets. */
+    LISTENERS_CLOSED,
     /* No relay and no brokers. */
     LISTENERS_HOST,
     /* No relay, and no file tree of ours for the emit socket. */
     LISTENERS_ATTACHED,
 };
+
+struct policy;
+
+/* For a task that `run` starts. */
+enum listeners_network listeners_network_of(const struct policy *policy);
 
 /* Inside the task's namespaces and file tree, as root. */
 int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], struct error *err);
