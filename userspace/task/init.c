@@ -57,8 +57,7 @@ static int set_up(const struct sandbox_spec *spec, int fds[INIT_FD_COUNT], struc
     if (setsid() < 0 || sethostname(TASK_HOSTNAME, strlen(TASK_HOSTNAME)) < 0)
         return error_sys(err, errno, "cannot name the task's host");
     if ((r = tree_enter(plan, &fds[INIT_SCRATCH], err)) < 0 ||
-        (r = listeners_open(plan->policy->host_network ? LISTENERS_HOST : LISTENERS_PRIVATE, fds,
-                            err)) < 0)
+        (r = listeners_open(listeners_network_of(plan->policy), fds, err)) < 0)
         return r;
     if ((fds[INIT_TERMINALS] = open("/dev/pts", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot open the task's /dev/pts");
