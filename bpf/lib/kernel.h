@@ -84,7 +84,13 @@ struct vfsmount {
     struct dentry *mnt_root;
 };
 
+struct list_head {
+    struct list_head *next;
+};
+
 struct mount {
+    struct list_head mnt_mounts;
+    struct list_head mnt_child;
     struct mount *mnt_parent;
     struct dentry *mnt_mountpoint;
     struct vfsmount mnt;
@@ -165,8 +171,15 @@ struct sched_entity {
     __u64 sum_exec_runtime;
 };
 
+struct ns_common {
+    /* From Linux 6.18, in place of mnt_namespace's `seq`. */
+    __u64 ns_id;
+};
+
 struct mnt_namespace {
+    struct ns_common ns;
     struct mount *root;
+    __u64 seq;
 };
 
 struct nsproxy {

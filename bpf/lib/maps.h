@@ -21,11 +21,18 @@ struct scratch {
     struct {
         struct vfsmount *start;
         struct task_struct *thread;
-        /* Paths start at the mount namespace's root, since the process may be able to chroot. */
+        /* The process may be able to change its root, so its paths are those of mounts.h. */
         __u64 is_attached;
         struct dentry *dentry, *root_dentry;
         struct mount *mount, *root_mount;
     } walk;
+    /* For mounts_search(). */
+    struct {
+        struct dentry *target, *ancestor;
+        struct mount *cursor, *best;
+        __u32 distance, best_distance;
+        __u64 is_climbing;
+    } search;
     /* The path is path[path_start] up to path[TT_PATH_JUDGED]. */
     __u32 path_start;
     __u32 path_full_size;
@@ -63,6 +70,8 @@ MAP(control, BPF_MAP_TYPE_ARRAY, 1, BPF_F_MMAPABLE, __u32, struct tt_control);
 MAP(tasks, BPF_MAP_TYPE_ARRAY, TT_MAX_TASKS, BPF_F_MMAPABLE, __u32, struct tt_task);
 MAP(members, BPF_MAP_TYPE_HASH, 3 * TT_MAX_TASKS, 0, __u64, struct tt_member);
 MAP(residents, BPF_MAP_TYPE_HASH, TT_MAX_RESIDENTS, BPF_F_NO_PREALLOC, __u32, struct tt_resident);
+/* By slot: the address of a container's mount namespace, which its supervisor keeps alive. */
+MAP(container_mounts, BPF_MAP_TYPE_ARRAY, TT_MAX_TASKS, 0, __u32, __u64);
 MAP(pages, BPF_MAP_TYPE_HASH, 1 << 16, BPF_F_NO_PREALLOC, struct tt_page_key, struct tt_page);
 MAP(ranges, BPF_MAP_TYPE_LPM_TRIE, 1 << 24, BPF_F_NO_PREALLOC, struct tt_range_key,
     struct tt_range);

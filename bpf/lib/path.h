@@ -1,7 +1,7 @@
 /* From a kernel object to the absolute path that the task sees, and from that to its rights. */
 #pragma once
 
-#include "bpf/lib/record.h"
+#include "bpf/lib/mounts.h"
 
 #define NAME_MAX 255
 #define PATH_MASK (TT_PATH_JUDGED - 1)
@@ -15,6 +15,8 @@ enum path_outcome {
     PATH_TOO_LONG,
     /* It does not lie beneath the task's root. */
     PATH_OUTSIDE,
+    /* It has a path only by a mount that the task did not begin with. */
+    PATH_FOREIGN,
     /* A pipe or a memory file. */
     PATH_NO_FILE,
 };
@@ -23,11 +25,6 @@ struct path_loop {
     struct scratch *s;
     struct tt_task *task;
 };
-
-TT_INLINE struct mount *mount_of(struct vfsmount *mnt)
-{
-    return (struct mount *)((char *)mnt - bpf_core_field_offset(struct mount, mnt));
-}
 
 TT_INLINE bool mount_is_internal(struct vfsmount *mnt)
 {
@@ -92,21 +89,52 @@ TT_INLINE void path_name_object(struct scratch *s, struct dentry *dentry)
     bpf_probe_read_kernel(s->path + masked(s->path_start, PATH_MASK), size, spare);
 }
 
+TT_INLINE void path_set_root(struct scratch *s, struct mount *root)
+{
+    s->walk.root_mount = root;
+    s->walk.root_dentry = BPF_CORE_READ(root, mnt.mnt_root);
+}
+
 TT_INLINE void path_find_root(struct scratch *s)
 {
-    struct task_struct *thread = s->walk.thread;
-
     if (s->walk.is_attached) {
-        struct mount *root = BPF_CORE_READ(thread, nsproxy, mnt_ns, root);
-
-        s->walk.root_mount = root;
-        s->walk.root_dentry = BPF_CORE_READ(root, mnt.mnt_root);
+        path_set_root(s, mounts_find_root(s));
     } else {
+        struct task_struct *thread = s->walk.thread;
         struct fs_struct *fs = PEEK(task_struct, thread, fs);
 
         s->walk.root_mount = mount_of(PEEK(fs_struct, fs, root.mnt));
         s->walk.root_dentry = PEEK(fs_struct, fs, root.dentry);
     }
+}
+
+TT_INLINE void path_reset(struct scratch *s)
+{
+    s->path_start = TT_PATH_JUDGED;
+    s->path_full_size = 0;
+    s->path_outcome = PATH_WHOLE;
+}
+
+/*
+ * For an attached task's file that was reached from another root: by a detached mount, another
+ * namespace, /proc/PID/root or a handle. Walks again, from where the task's own mounts show it.
+ */
+TT_INLINE void path_walk_foreign(struct scratch *s, struct path_loop *loop)
+{
+    mounts_search(s);
+
+    bool is_found = s->search.best;
+    path_reset(s);
+    s->walk.dentry = s->search.target;
+    s->walk.mount = is_found ? s->search.best : mount_of(s->walk.start);
+    if (!is_found) {
+        struct mnt_namespace *present = namespace_of(s->walk.thread);
+
+        path_set_root(s, BPF_CORE_READ(present, root));
+    }
+    bpf_loop(WALK_STEPS, path_step, loop, 0);
+    if (!s->search.best && s->path_outcome == PATH_WHOLE)
+        s->path_outcome = PATH_FOREIGN;
 }
 
 /* Global, like the others here, so that each program's verification passes through it once. */
@@ -116,9 +144,7 @@ __noinline int path_walk(struct scratch *s)
 
     if (!s)
         return 0;
-    s->path_start = TT_PATH_JUDGED;
-    s->path_full_size = 0;
-    s->path_outcome = PATH_WHOLE;
+    path_reset(s);
 
     struct vfsmount *mnt = s->walk.start;
     if (mount_is_internal(mnt)) {
@@ -126,8 +152,12 @@ __noinline int path_walk(struct scratch *s)
         return 0;
     }
     s->walk.mount = mount_of(mnt);
+    s->search.target = s->walk.dentry;
     path_find_root(s);
     bpf_loop(WALK_STEPS, path_step, &loop, 0);
+    /* A unix socket goes by the path that its server has. */
+    if (s->path_outcome == PATH_OUTSIDE && s->walk.is_attached && s->record.kind != TT_CONNECT)
+        path_walk_foreign(s, &loop);
     if (!s->path_full_size) {
         s->path[TT_PATH_JUDGED - 1] = '/';
         s->path_start = TT_PATH_JUDGED - 1;
@@ -227,6 +257,8 @@ __noinline int path_match(struct tt_task *task, struct scratch *s)
                   TT_RULE_NO_FILE);
     } else if (s->path_outcome == PATH_TOO_LONG) {
         state_set(&s->state, TT_FIXED, TT_RULE_PATH_TOO_LONG);
+    } else if (s->path_outcome == PATH_FOREIGN) {
+        state_set(&s->state, 0, TT_RULE_MOUNT);
     } else {
         state_set(&s->state, TT_FIXED, TT_RULE_NONE);
         s->match_at = s->path_start;

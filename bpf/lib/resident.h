@@ -29,11 +29,22 @@ TT_INLINE struct tt_resident *resident_of(const struct tt_task *task, __u32 pid)
     return resident && resident->serial == task->serial ? resident : NULL;
 }
 
-/* One that does not fit is judged and recorded all the same, but could leave unseen. */
-TT_INLINE void resident_add(struct tt_task *task, __u32 pid, bool is_runtime)
+/*
+ * Adds a process, which inherits the namespace of `parent` unless that is null or a runtime. One
+ * that does not fit is recorded and denied every file, but could leave unseen.
+ */
+TT_INLINE void resident_add(struct tt_task *task, struct task_struct *thread,
+                            const struct tt_resident *parent, bool is_runtime)
 {
     struct tt_resident resident = {.serial = task->serial, .is_runtime = is_runtime};
+    __u32 pid = thread->tgid;
 
+    if (parent && !parent->is_runtime) {
+        resident.namespace = parent->namespace;
+        resident.namespace_id = parent->namespace_id;
+    } else {
+        resident_set_namespace(&resident, namespace_of(thread));
+    }
     if (map_update(&residents, &pid, &resident, BPF_ANY) < 0)
         record_count_loss(task);
 }
@@ -56,7 +67,7 @@ static __noinline void resident_enter(struct tt_task *task, struct task_struct *
 
     if ((task->flags & TT_TASK_CONTAINER) && !(mover && mover->slot == task->serial % TT_MAX_TASKS))
         entry = TT_ENTRY_RUNTIME;
-    resident_add(task, thread->tgid, entry == TT_ENTRY_RUNTIME);
+    resident_add(task, thread, NULL, entry == TT_ENTRY_RUNTIME);
 
     struct scratch *s = record_begin_for(task, thread, TT_ENTER);
     struct tt_parent parent = {0};
@@ -89,7 +100,7 @@ TT_INLINE void resident_forked(struct task_struct *parent, struct task_struct *c
         const struct tt_resident *elder = resident_of(from, parent->tgid);
 
         /* What a runtime starts before the container's own program is a hook, and arms nothing. */
-        resident_add(to, child->tgid, elder && elder->is_runtime && to->armed);
+        resident_add(to, child, elder, elder && elder->is_runtime && to->armed);
         return;
     }
     if (from && from->armed)

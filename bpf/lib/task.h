@@ -113,6 +113,32 @@ TT_INLINE bool is_being_moved_in(const struct tt_task *task)
     return !task->lost && !(parents && parents->slot == task->serial % TT_MAX_TASKS);
 }
 
+TT_INLINE struct mnt_namespace *namespace_of(struct task_struct *thread)
+{
+    return BPF_CORE_READ(thread, nsproxy, mnt_ns);
+}
+
+/* Unlike a namespace's address and inode number, this is never used again. */
+TT_INLINE __u64 namespace_id(struct mnt_namespace *ns)
+{
+    if (bpf_core_field_exists(ns->seq))
+        return BPF_CORE_READ(ns, seq);
+    return BPF_CORE_READ(ns, ns.ns_id);
+}
+
+TT_INLINE void resident_set_namespace(struct tt_resident *resident, struct mnt_namespace *ns)
+{
+    resident->namespace_id = namespace_id(ns);
+    resident->namespace = (__u64)ns;
+}
+
+TT_INLINE __u64 *container_mounts_of(__u32 serial)
+{
+    __u32 slot = serial % TT_MAX_TASKS;
+
+    return bpf_map_lookup_elem(&container_mounts, &slot);
+}
+
 /* Whether the current process of an attached task is the task's own, and no runtime's. */
 __noinline int attached_is_armed(struct tt_task *task, int is_exec)
 {
@@ -129,6 +155,13 @@ __noinline int attached_is_armed(struct tt_task *task, int is_exec)
     if (resident->is_runtime) {
         if (!is_exec)
             return false;
+
+        struct mnt_namespace *ns = namespace_of(bpf_get_current_task_btf());
+        __u64 *containers = container_mounts_of(task->serial);
+
+        if (containers && !task->armed)
+            *containers = (__u64)ns;
+        resident_set_namespace(resident, ns);
         resident->is_runtime = false;
         task->armed = 1;
     }
