@@ -17,9 +17,10 @@ static const char help[] =
     "Usage: tasktrail doctor [--format text|json]\n"
     "\n"
     "Says what this host can enforce, by having each engine deny something real. It also\n"
-    "says which limits a policy can set here, and whether hooks.d has a hook for\n"
-    "containers. It leaves nothing behind.\n"
-    "It ends with a verdict, and exits 1 where no task could run.\n"
+    "says which limits a policy can set here, and whether Podman and CRI-O would run\n"
+    "the hook in hooks.d. It leaves nothing behind.\n"
+    "It ends with a verdict, and exits 1 where no task could run, or where a hook\n"
+    "is installed that does not take effect.\n"
     "\n"
     "Example:\n"
     "  sudo tasktrail doctor\n";
@@ -130,8 +131,10 @@ static void add_limits(struct facts *facts, const struct error problems[LIMIT_KI
     }
 }
 
-static const char *verdict_of(bool has_lsm, bool has_engine)
+static const char *verdict_of(bool has_lsm, bool has_engine, bool hooks_work)
 {
+    if (has_engine && !hooks_work)
+        return "containers would run unrecorded: see oci_hook_problems";
     if (has_lsm)
         return "tasks can run here, on the lsm engine";
     if (has_engine)
@@ -169,7 +172,8 @@ int cmd_doctor(int argc, char **argv)
         add_coverage(&facts, has_lsm, landlock_abi);
         add_host_coverage(&facts, has_lsm, landlock_abi);
     }
-    doctor_add_hooks(&facts);
-    facts_text(&facts, "verdict", verdict_of(has_lsm, has_engine));
-    return facts_print(&facts, has_engine ? EXIT_OK : EXIT_FAILED);
+
+    bool hooks_work = doctor_add_hooks(&facts);
+    facts_text(&facts, "verdict", verdict_of(has_lsm, has_engine, hooks_work));
+    return facts_print(&facts, has_engine && hooks_work ? EXIT_OK : EXIT_FAILED);
 }

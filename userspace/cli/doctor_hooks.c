@@ -8,30 +8,62 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "userspace/base/cleanup.h"
+#include "userspace/container/hook_dirs.h"
+#include "userspace/policy/strings.h"
 
-#define OVERRIDES "/etc/containers/oci/hooks.d"
-#define DEFAULTS "/usr/share/containers/oci/hooks.d"
+#define READERS 2
 
-static bool is_ours(const json_t *hook)
+struct survey {
+    struct hook_reader readers[READERS];
+    /* Where the settings of a reader could not be read, why. */
+    struct error errors[READERS];
+    char **dirs, **hooks, **problems;
+    bool failed;
+};
+
+static void survey_free(struct survey *survey)
 {
-    const json_t *args = json_object_get(hook, "args");
-    const char *path = json_string_value(json_object_get(hook, "path")) ?: "";
-    const char *name = json_string_value(json_array_get(args, 0)) ?: "";
+    for (size_t i = 0; i < READERS; i++)
+        hook_reader_free(&survey->readers[i]);
+    strings_free(survey->dirs);
+    strings_free(survey->hooks);
+    strings_free(survey->problems);
+}
 
-    for (size_t i = 1; i < json_array_size(args); i++) {
-        if (!strcmp(json_string_value(json_array_get(args, i)) ?: "", "oci-hook"))
-            return strstr(path, "tasktrail") || strstr(name, "tasktrail");
+static bool has_text(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        if (!strcmp(json_string_value(json_array_get(array, i)) ?: "", text))
+            return true;
     }
     return false;
 }
 
-static bool is_overridden(const char *file)
+static bool is_ours(const json_t *settings)
 {
-    char other[PATH_MAX];
+    const json_t *hook = json_object_get(settings, "hook"), *args = json_object_get(hook, "args");
+    const char *path = json_string_value(json_object_get(hook, "path")) ?: "";
+    const char *name = json_string_value(json_array_get(args, 0)) ?: "";
 
-    snprintf(other, sizeof(other), OVERRIDES "%s", strrchr(file, '/'));
-    return strcmp(file, other) != 0 && access(other, F_OK) == 0;
+    return has_text(args, "oci-hook") && (strstr(path, "tasktrail") || strstr(name, "tasktrail"));
+}
+
+static bool is_same_dir(const char *one, const char *other)
+{
+    struct stat a, b;
+
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* The last entry of a list that is this directory, or null. */
+static char *const *find_dir(char *const *dirs, const char *dir)
+{
+    char *const *found = NULL;
+
+    for (; dirs && *dirs; dirs++)
+        found = is_same_dir(*dirs, dir) ? dirs : found;
+    return found;
 }
 
 /* Null where it can be run. */
@@ -46,52 +78,138 @@ static const char *program_problem(const char *path)
     return S_ISREG(status.st_mode) && access(path, X_OK) == 0 ? NULL : "is no executable file";
 }
 
+static bool can_match(const json_t *when)
+{
+    const json_t *always = json_object_get(when, "always");
+
+    return !json_is_false(always) && !json_is_false(json_object_get(when, "hasBindMounts")) &&
+           (json_is_true(always) || json_is_true(json_object_get(when, "hasBindMounts")) ||
+            json_object_size(json_object_get(when, "annotations")) ||
+            json_array_size(json_object_get(when, "commands")));
+}
+
+static void examine_content(const char *file, const json_t *settings, struct buf *problem)
+{
+    const json_t *stages = json_object_get(settings, "stages");
+    const char *path =
+        json_string_value(json_object_get(json_object_get(settings, "hook"), "path")) ?: "";
+    const char *why = program_problem(path);
+
+    if (why)
+        buf_printf(problem, "%s: its path %s %s: name the installed tasktrail", file, path, why);
+    else if (strcmp(json_string_value(json_object_get(settings, "version")) ?: "", "1.0.0") != 0)
+        buf_printf(problem, "%s: its version must be \"1.0.0\"", file);
+    else if (!has_text(stages, "createRuntime") && !has_text(stages, "prestart"))
+        buf_printf(problem, "%s: its stages must include \"createRuntime\"", file);
+    else if (!can_match(json_object_get(settings, "when")))
+        buf_printf(problem, "%s: its `when` fits no container: write {\"always\": true}", file);
+}
+
+static void add_unread(const struct hook_reader *reader, const char *dir, const char *file,
+                       struct buf *problem)
+{
+    buf_printf(problem,
+               "%s: %s does not read this directory, so its containers run unrecorded: ", file,
+               reader->name);
+    buf_printf(problem, "under [%s] in %s, set hooks_dir = [", reader->table,
+               reader->source ?: reader->drop_in);
+    for (char **other = reader->dirs; other && *other; other++)
+        buf_printf(problem, "\"%s\", ", *other);
+    buf_printf(problem, "\"%s\"]", dir);
+}
+
+/* Returns whether the reader runs this file. A hook in a usual directory is meant for each reader.
+ */
+static bool examine_reader(const struct hook_reader *reader, const char *dir, const char *file,
+                           struct buf *problem)
+{
+    char *const *entry = find_dir(reader->dirs, dir);
+    char other[PATH_MAX];
+
+    if (!entry) {
+        if (is_same_dir(dir, HOOKS_ADMIN_DIR) || is_same_dir(dir, HOOKS_DEFAULT_DIR))
+            add_unread(reader, dir, file, problem);
+        return false;
+    }
+    while (*++entry) {
+        snprintf(other, sizeof(other), "%s/%s", *entry, basename(file));
+        if (access(other, F_OK) < 0)
+            continue;
+
+        json_auto_t *settings = json_load_file(other, 0, NULL);
+        if (!is_ours(settings))
+            buf_printf(problem, "%s: %s replaces it: rename one of them", file, other);
+        return false;
+    }
+    return true;
+}
+
 /* Returns whether the file is a hook that works. One of ours that does not leaves a `problem`. */
-static bool examine(const char *file, struct buf *problem)
+static bool examine(const struct survey *survey, const char *dir, const char *file,
+                    struct buf *problem)
 {
     json_error_t error;
     json_auto_t *settings = json_load_file(file, 0, &error);
-    const json_t *hook = json_object_get(settings, "hook");
+    bool is_run = false;
 
-    if (!settings && strstr(file, "tasktrail"))
+    if (!settings && strstr(basename(file), "tasktrail"))
         buf_printf(problem, "%s:%d: %s", file, error.line, error.text);
-    if (!is_ours(hook))
+    if (!is_ours(settings))
         return false;
-
-    const char *path = json_string_value(json_object_get(hook, "path")) ?: "";
-    const char *why = program_problem(path);
-    if (is_overridden(file))
-        buf_printf(problem, "%s: a file of that name in " OVERRIDES " replaces it", file);
-    else if (why)
-        buf_printf(problem, "%s: its path %s %s", file, path, why);
-    return !problem->size;
+    for (size_t i = 0; i < READERS && !problem->size; i++) {
+        if (*survey->errors[i].text)
+            buf_printf(problem, "%s: cannot tell whether %s reads it: %s", file,
+                       survey->readers[i].name, survey->errors[i].text);
+        else if (survey->readers[i].name)
+            is_run |= examine_reader(&survey->readers[i], dir, file, problem);
+    }
+    if (is_run && !problem->size)
+        examine_content(file, settings, problem);
+    return is_run && !problem->size;
 }
 
-void doctor_add_hooks(struct facts *facts)
+static void survey_dir(struct survey *survey, const char *dir)
 {
     CLEANUP(globfree) glob_t files = {0};
-    size_t hook_count = 0, problem_count = 0;
+    char pattern[PATH_MAX];
 
-    glob("{" OVERRIDES "," DEFAULTS "}/*.json", GLOB_BRACE, NULL, &files);
-
-    AUTO_FREE char **hooks = calloc(files.gl_pathc + 1, sizeof(*hooks));
-    AUTO_FREE char **problems = calloc(files.gl_pathc + 1, sizeof(*problems));
-    facts->out.failed |= !hooks || !problems;
-    if (!hooks || !problems)
+    if (find_dir(survey->dirs, dir))
         return;
+    survey->failed |= strings_add(&survey->dirs, dir) < 0;
+    snprintf(pattern, sizeof(pattern), "%s/*.json", dir);
+    glob(pattern, GLOB_PERIOD, NULL, &files);
     for (size_t i = 0; i < files.gl_pathc; i++) {
-        struct buf problem = {0};
+        CLEANUP(buf_free) struct buf problem = {0};
 
-        if (examine(files.gl_pathv[i], &problem))
-            hooks[hook_count++] = files.gl_pathv[i];
-        if (problem.data)
-            problems[problem_count++] = problem.data;
-        facts->out.failed |= problem.failed;
+        if (examine(survey, dir, files.gl_pathv[i], &problem))
+            survey->failed |= strings_add(&survey->hooks, files.gl_pathv[i]) < 0;
+        if (problem.size)
+            survey->failed |= strings_add(&survey->problems, problem.data) < 0;
+        survey->failed |= problem.failed;
     }
-    facts_list(facts, "oci_hooks", hooks, hook_count);
-    if (!hook_count && !facts->json)
-        facts_text(facts, "oci_hooks", "none that works in " OVERRIDES " or " DEFAULTS);
-    facts_list(facts, "oci_hook_problems", problems, problem_count);
-    while (problem_count)
-        free(problems[--problem_count]);
+}
+
+bool doctor_add_hooks(struct facts *facts)
+{
+    CLEANUP(survey_free) struct survey survey = {0};
+    struct hook_reader *podman = &survey.readers[0], *crio = &survey.readers[1];
+    struct error err;
+
+    if (hook_reader_crio(crio, &err) < 0)
+        survey.errors[1] = err;
+    if (hook_reader_podman(podman, !crio->name, &err) < 0)
+        survey.errors[0] = err;
+    survey_dir(&survey, HOOKS_ADMIN_DIR);
+    survey_dir(&survey, HOOKS_DEFAULT_DIR);
+    for (size_t i = 0; i < READERS; i++) {
+        for (char **dir = survey.readers[i].dirs; dir && *dir; dir++)
+            survey_dir(&survey, *dir);
+    }
+    facts->out.failed |= survey.failed;
+    facts_list(facts, "oci_hooks", survey.hooks, strings_count(survey.hooks));
+    if (!survey.hooks && !facts->json)
+        facts_text(facts, "oci_hooks",
+                   "none that works in " HOOKS_ADMIN_DIR " or " HOOKS_DEFAULT_DIR);
+    facts_list(facts, "oci_hook_problems", survey.problems, strings_count(survey.problems));
+    return !survey.problems;
 }

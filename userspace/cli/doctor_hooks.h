@@ -3,5 +3,8 @@
 
 #include "userspace/cli/facts.h"
 
-/* Adds `oci_hooks`, the files that would run `oci-hook`, and `oci_hook_problems`. Only reads. */
-void doctor_add_hooks(struct facts *facts);
+/*
+ * Adds `oci_hooks`, the files that would run `oci-hook`, and `oci_hook_problems`. Only reads.
+ * Returns whether every hook that is installed takes effect.
+ */
+bool doctor_add_hooks(struct facts *facts);
