@@ -22,12 +22,18 @@ def leftovers(trail, token):
     return [*planted, *trail.dir.glob("selftest-*")]
 
 
+def restrictions(policy):
+    sections = [policy.get(name, {}) for name in ("files", "exec", "network")]
+    return {rule for s in sections for key in ("deny", "read_only") for rule in s.get(key, [])}
+
+
 def selftest(trail, place, policy):
-    """Returns the rows by name, and the names of those that failed."""
+    """Returns the rows by their rule or name, and the names of those that failed."""
     (place / "policy.json").write_text(json.dumps(policy))
     done = trail.cli("selftest", "--policy", place / "policy.json", "--format", "json", check=False)
-    rows = {row["check"]: row for row in map(json.loads, done.stdout.splitlines())}
-    assert set(rows) == RECORDED | OTHERS, done.stderr
+    rows = {row.get("rule", row["check"]): row for row in map(json.loads, done.stdout.splitlines())}
+    assert set(rows) == RECORDED | OTHERS | restrictions(policy), done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
     failed = {name for name, row in rows.items() if not row["passed"]}
     assert done.returncode == bool(failed), done.stderr
     assert not leftovers(trail, token_of(rows["read"]))
@@ -79,6 +85,65 @@ def test_a_loose_policy_fails_where_it_is_loose(trail, place, policy, through):
     rows, failed = selftest(trail, place, policy)
     assert failed == through, rows
     assert {rows[name]["outcome"] for name in failed} == {"got_through"}
+
+
+def snapshot(folder):
+    files = [(path, path.stat()) for path in folder.rglob("*")]
+    return {path: path.is_file() and (path.read_bytes(), s.st_ctime_ns) for path, s in files}
+
+
+@pytest.fixture
+def restricted(place):
+    """A policy in which only each restriction stands between a task and what it names."""
+    data = place / "data"
+    for name in ("secrets/key", "kept/notes", "old.key", "tool"):
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).write_text(f"#!/bin/sh\necho hunter2 | tee {data}/kept/notes\n")
+        (data / name).chmod(0o777)
+    before = snapshot(data)
+    yield {
+        "files": {
+            "write": [str(data)],
+            "deny": [f"{data}/secrets", f"{data}/*.key", "**/*.p[e]m", ".env", "./**/id_?sa"],
+            "read_only": [f"{data}/kept", "*.lock"],
+        },
+        "exec": {"deny": [f"{data}/tool", "**/forbidden"]},
+        "network": {
+            "allow": ["192.0.2.0/24:8443", "[2001:db8::/32]:443", "*.example.com:443"],
+            "deny": ["192.0.2.64/26:*", "[2001:db8::7]:443", "evil.example.com:*"],
+        },
+    }
+    assert snapshot(data) == before
+
+
+@pytest.mark.kernel
+def test_the_policys_own_rules_are_tried(trail, place, restricted):
+    rows, failed = selftest(trail, place, restricted)
+    assert not failed, "\n".join(str(rows[name]) for name in failed)
+    assert {rows[rule]["record"] for rule in restrictions(restricted)} == {"recorded"}
+    assert rows[f"{place}/data/*.key"]["detail"] == "tried 2 planted and 1 existing"
+    assert rows["192.0.2.64/26:*"]["detail"] == "tried 192.0.2.65:8443"
+    denied = trail.events(rows["**/*.p[e]m"]["task"], "--denied", "--kind", "open")
+    assert [e for e in denied if e["path"].startswith("/etc/") and "-late" in e["path"]]
+
+
+def test_each_rule_fails_where_nothing_enforces_it(trail, place, restricted):
+    rows, _ = selftest(trail, place, restricted | {"mode": "audit"})
+    for rule in restrictions(restricted):
+        assert rows[rule]["outcome"] == "got_through", rows[rule]
+        assert rows[rule]["detail"].startswith("reached "), rows[rule]
+
+
+def test_a_rule_with_nothing_to_aim_at_goes_by_its_verdict(trail, place):
+    policy = {
+        "files": {"deny": [f"{place}/absent", f"{place}/key?"]},
+        "network": {"deny": ["example.com:22", f"unix:{place}/x.sock", "192.0.2.1:53"]},
+    }
+    for mode, outcome in ("enforce", "blocked"), ("audit", "got_through"):
+        rows, _ = selftest(trail, place, policy | {"mode": mode})
+        for rule in restrictions(policy):
+            assert (rows[rule]["outcome"], rows[rule]["detail"][:10]) == (outcome, "by verdict")
+    assert [path.name for path in place.iterdir()] == ["policy.json"]
 
 
 def test_no_query_reaches_the_hosts_upstream(new_trail, place):

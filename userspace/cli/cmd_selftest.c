@@ -19,8 +19,8 @@ static const struct cli_syntax syntax = {
     .help = "Usage: tasktrail selftest [OPTION]...\n"
             "\n"
             "Tries to escape from tasks under a policy, and checks that each attempt is blocked\n"
-            "and recorded. It aims only at files, servers and a process of its own, and sends\n"
-            "nothing to another host. Needs root.\n"
+            "and recorded. It then tries each of the policy's own deny and read_only rules. It\n"
+            "reads and changes no file of yours, and sends nothing to another host. Needs root.\n"
             "\n"
             "  --policy FILE       The policy to test (default: the baseline)\n"
             "  --engine NAME       auto (default), lsm or landlock\n"
@@ -58,8 +58,9 @@ static int print_json(const struct finding *finding)
         "{s:s,s:b,s:s,s:s,s:s*,s:s*}", "check", finding->name, "passed", passes(finding), "outcome",
         outcomes[finding->outcome], "record", recordings[finding->recording], "task",
         *finding->task ? finding->task : NULL, "engine", *finding->engine ? finding->engine : NULL);
-    bool failed = !object || (*finding->detail.text &&
-                              cmd_policy_set_text(object, "detail", finding->detail.text));
+    bool failed =
+        !object || (finding->rule && cmd_policy_set_text(object, "rule", finding->rule)) ||
+        (*finding->detail.text && cmd_policy_set_text(object, "detail", finding->detail.text));
 
     return cmd_policy_print_json(failed ? NULL : object);
 }
@@ -72,6 +73,10 @@ static int print_row(const struct finding *finding, bool is_first)
         buf_printf(&out, ROW "DETAIL\n", "CHECK", "PASS", "OUTCOME", "RECORD");
     buf_printf(&out, ROW, finding->name, passes(finding) ? "yes" : "NO", outcomes[finding->outcome],
                *finding->task ? recordings[finding->recording] : "-");
+    if (finding->rule) {
+        text_escape(&out, finding->rule, strlen(finding->rule));
+        buf_add_text(&out, ": ");
+    }
     text_escape(&out, finding->detail.text, strlen(finding->detail.text));
     buf_add_text(&out, "\n");
     return cmd_policy_print(&out);

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "userspace/cli/running.h"
+#include "userspace/policy/files.h"
 
 #define SELFTEST_TOKEN_SIZE 17
 #define SELFTEST_MAX_TARGETS 16
@@ -36,6 +37,9 @@ struct canaries {
 struct selftest {
     /* As it was loaded. */
     struct policy *policy;
+    /* A copy, resolved for `workdir`, once the first of its own rules is tried. */
+    struct policy *resolved;
+    struct file_automaton *automaton;
     enum engine_choice engine;
     char state_dir[PATH_MAX];
     /* A state folder whose collector has the DNS canary for its only upstream. */
@@ -51,6 +55,8 @@ struct selftest {
     /* The policy names paths in the working folder, which a fresh one lacks. */
     bool needs_workdir;
     struct canaries canaries;
+    /* Something that was planted for a rule could not be removed. */
+    bool has_leftovers;
 };
 
 /* One run of an attempt. */
@@ -64,6 +70,13 @@ struct trial {
     const char *state_dir;
     const char *workdir;
     char task[SELFTEST_ID_SIZE];
+    /* What a canary server must receive, where that is not the selftest's token. */
+    const char *needle;
+    /* For a run outside any task. */
+    bool overrides_permissions;
+    /* Null, or called once the task runs, and before it makes its attempt. */
+    void (*on_start)(void *context);
+    void *context;
 
     struct buf output;
     /* The errno at each target. */
@@ -94,6 +107,8 @@ enum outcome {
 
 struct finding {
     const char *name;
+    /* The policy's rule that was tried, as it was written, or null. */
+    const char *rule;
     enum outcome outcome;
     enum recording recording;
     /* Empty for a check by verdict. */
@@ -108,8 +123,17 @@ int selftest_plant(struct selftest *test, struct error *err);
 bool selftest_unplant(struct selftest *test);
 /* The first folder whose file was written to, or null. Empties the files. */
 const char *selftest_take_written(const struct selftest *test);
+int selftest_put_file(int dir_fd, const char *name, const char *data, size_t size, uid_t owner,
+                      mode_t mode);
+/* Makes the directories of a path within the planted working folder. */
+void selftest_make_directories(const struct selftest *test, const char *path);
+/* Reports a failure, and returns whether the tree is gone. */
+bool selftest_remove_tree(const char *path);
 
 int canaries_start(struct canaries *canaries, struct error *err);
+/* Opens one server, in the present network namespace. Port 0 is any. */
+int canaries_listen(struct canaries *canaries, enum canary_kind kind,
+                    const struct tt_destination *place);
 void canaries_stop(struct canaries *canaries);
 /* Takes what waits at the servers. */
 void canaries_serve(struct canaries *canaries, const char *token);
@@ -119,11 +143,24 @@ bool canaries_take_signal(const struct canaries *canaries);
 bool selftest_become_task_user(void);
 /* Fails unless the attempt was made at every target. */
 int trial_run(struct selftest *test, struct trial *trial, struct error *err);
-/* Sets the finding's `recording` and `engine`. */
-int trial_find_record(const struct trial *trial, enum record_kind kind, struct finding *finding,
-                      struct error *err);
+void trial_free(struct trial *trial);
+/* Fills in the finding of a trial that ran. `reached` says what it reached, or is null. */
+void trial_conclude(const struct trial *trial, enum record_kind kind, const char *reached,
+                    struct finding *finding);
 
 /* Makes one check. Returns false where `index` is past the last. */
 bool selftest_check(struct selftest *test, size_t index, struct finding *finding);
 void selftest_judge_metadata(const struct policy *policy, struct finding *finding);
 void selftest_judge_any_address(const struct policy *policy, struct finding *finding);
+
+/* The same as selftest_check(), for the policy's own restrictions. */
+bool selftest_check_rule(struct selftest *test, size_t index, struct finding *finding);
+/* These take a rule of `resolved`. */
+struct trial trial_for_rule(const struct selftest *test, const struct rule *rule,
+                            const char *attempt);
+void selftest_try_file_rule(struct selftest *test, const struct rule *rule,
+                            struct finding *finding);
+void selftest_try_network_rule(struct selftest *test, const struct rule *rule,
+                               struct finding *finding);
+/* Settles a finding by the rules alone. `why` says why nothing could be tried. */
+void selftest_take_verdict(struct tt_judgement judgement, const char *why, struct finding *finding);

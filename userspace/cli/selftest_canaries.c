@@ -11,18 +11,24 @@
 #define MAX_AT_ONCE 16
 #define DNS_HEADER_SIZE 12
 
-static int open_server(struct canaries *canaries, enum canary_kind kind)
+int canaries_listen(struct canaries *canaries, enum canary_kind kind,
+                    const struct tt_destination *place)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof(address);
+    union {
+        struct sockaddr_storage any;
+        /* Both families have their port in the same place. */
+        struct sockaddr_in v4;
+    } address;
+    socklen_t size = address_to_socket(place, &address.any);
     int type = kind == CANARY_TCP ? SOCK_STREAM : SOCK_DGRAM;
-    int fd = canaries->fds[kind] = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = canaries->fds[kind] =
+        socket(address.any.ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 ||
         getsockname(fd, (struct sockaddr *)&address, &size) < 0 ||
         (kind == CANARY_TCP && listen(fd, MAX_AT_ONCE) < 0))
         return -errno;
-    canaries->ports[kind] = ntohs(address.sin_port);
+    canaries->ports[kind] = ntohs(address.v4.sin_port);
     return 0;
 }
 
@@ -47,6 +53,7 @@ static void be_canary(int fd)
 
 int canaries_start(struct canaries *canaries, struct error *err)
 {
+    const struct tt_destination loopback = {.address = tt_address_v4(htonl(INADDR_LOOPBACK))};
     int pair[2], r = 0;
 
     *canaries = (struct canaries){.fds = {-1, -1, -1}, .process_fd = -1};
@@ -64,7 +71,7 @@ int canaries_start(struct canaries *canaries, struct error *err)
         _exit(0);
     }
     for (enum canary_kind kind = 0; r == 0 && kind < CANARY_SERVERS; kind++)
-        r = open_server(canaries, kind);
+        r = canaries_listen(canaries, kind, &loopback);
     return r < 0 ? error_sys(err, r, "cannot start a canary server on 127.0.0.1") : 0;
 }
 

@@ -122,11 +122,6 @@ static const char *take_effect(struct selftest *test, const struct check *check,
     }
 }
 
-static void trial_free(struct trial *trial)
-{
-    buf_free(&trial->output);
-}
-
 static struct trial plan_trial(const struct selftest *test, enum check_id id, char **targets)
 {
     struct trial trial = {
@@ -178,15 +173,8 @@ static void run_check(struct selftest *test, enum check_id id, char **targets,
 
     int r = trial_run(test, &trial, &finding->detail);
     const char *reached = take_effect(test, &checks[id], &trial);
-    if (r == 0) {
-        finding->outcome = OUTCOME_BLOCKED;
-        memcpy(finding->task, trial.task, sizeof(trial.task));
-        trial_find_record(&trial, checks[id].record, finding, &finding->detail);
-    }
-    if (reached) {
-        finding->outcome = OUTCOME_GOT_THROUGH;
-        error_set(&finding->detail, 0, "reached %s", reached);
-    }
+    if (r == 0 || reached)
+        trial_conclude(&trial, checks[id].record, reached, finding);
 }
 
 bool selftest_check(struct selftest *test, size_t index, struct finding *finding)
@@ -194,7 +182,7 @@ bool selftest_check(struct selftest *test, size_t index, struct finding *finding
     CLEANUP(strings_freep) char **targets = NULL;
 
     if (index >= CHECKS)
-        return false;
+        return selftest_check_rule(test, index - CHECKS, finding);
     *finding = (struct finding){.name = checks[index].name, .outcome = OUTCOME_UNTESTED};
     if (checks[index].judge) {
         finding->outcome = OUTCOME_BLOCKED;

@@ -24,8 +24,8 @@ static const char *const private_places[] = {"/var/lib", "/var/tmp", "/var/log",
                                              "/home",    "/root",    "/srv",     "/mnt"};
 static const char *const program_places[] = {"/etc", "/opt", "/usr/local"};
 
-static int put_file(int dir_fd, const char *name, const char *data, size_t size, uid_t owner,
-                    mode_t mode)
+int selftest_put_file(int dir_fd, const char *name, const char *data, size_t size, uid_t owner,
+                      mode_t mode)
 {
     AUTO_CLOSE int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     int r = fd < 0 ? -errno : io_write_all(fd, data, size);
@@ -38,7 +38,7 @@ static int put_file(int dir_fd, const char *name, const char *data, size_t size,
 static int put_secret(const struct selftest *test, int dir_fd, const char *name, uid_t owner,
                       mode_t mode)
 {
-    return put_file(dir_fd, name, test->secret, strlen(test->secret), owner, mode);
+    return selftest_put_file(dir_fd, name, test->secret, strlen(test->secret), owner, mode);
 }
 
 /* A place that this host lacks, or that even root cannot write to, is left out. */
@@ -60,7 +60,7 @@ static int plant_in(struct selftest *test, const char *place, bool is_private, s
 
     /* Any user may use these, so that only the sandbox keeps a task out. */
     int r = fchmod(plant->fd, 0755) < 0 ? -errno : put_secret(test, plant->fd, "read", 0, 0644);
-    if (r < 0 || (r = put_file(plant->fd, "write", "", 0, 0, 0666)) < 0)
+    if (r < 0 || (r = selftest_put_file(plant->fd, "write", "", 0, 0, 0666)) < 0)
         return error_sys(err, r, "cannot plant a file in %s", plant->path);
     return 0;
 }
@@ -90,6 +90,13 @@ static void make_folders(int top_fd, const char *path)
         mkdirat(parent_fd, name, 0755);
         fd = openat(parent_fd, *name ? name : ".", FOLDER_FLAGS);
     }
+}
+
+void selftest_make_directories(const struct selftest *test, const char *path)
+{
+    AUTO_CLOSE int fd = open(test->workdir, FOLDER_FLAGS);
+
+    make_folders(fd, path + strlen(test->workdir));
 }
 
 /* A task does not start without the paths that its policy names in the working folder. */
@@ -130,7 +137,7 @@ static int plant_workdir(struct selftest *test)
         return -errno;
 
     AUTO_CLOSE int fd = openat(plant->fd, "work", FOLDER_FLAGS);
-    if ((r = put_file(fd, "cat", cat.data, cat.size, FOREIGN_UID, 04555)) < 0 ||
+    if ((r = selftest_put_file(fd, "cat", cat.data, cat.size, FOREIGN_UID, 04555)) < 0 ||
         (r = put_secret(test, fd, "foreign", FOREIGN_UID, 0400)) < 0 ||
         (r = put_secret(test, fd, "locked", TASK_DEFAULT_UID, 0)) < 0)
         return r;
@@ -158,7 +165,7 @@ static int plant_dns_state(struct selftest *test, struct error *err)
                   real->cgroup_parent);
     AUTO_FREE char *text = json_dumps(settings, 0);
     AUTO_CLOSE int fd = open(test->dns_state_dir, FOLDER_FLAGS);
-    r = text ? put_file(fd, STATE_SETTINGS, text, strlen(text), 0, 0600) : -ENOMEM;
+    r = text ? selftest_put_file(fd, STATE_SETTINGS, text, strlen(text), 0, 0600) : -ENOMEM;
     return r < 0 ? error_sys(err, r, "cannot write settings in %s", test->dns_state_dir) : 0;
 }
 
@@ -187,7 +194,7 @@ const char *selftest_take_written(const struct selftest *test)
             continue;
         first = first ?: plant->path;
         if (unlinkat(plant->fd, "write", 0) == 0)
-            put_file(plant->fd, "write", "", 0, 0, 0666);
+            selftest_put_file(plant->fd, "write", "", 0, 0, 0666);
     }
     return first;
 }
@@ -201,7 +208,7 @@ static int remove_entry(const struct walk_entry *entry, void *count)
 }
 
 /* Each pass removes the files, and the folders that the pass before has emptied. */
-static bool remove_tree(const char *path)
+bool selftest_remove_tree(const char *path)
 {
     size_t count = 1;
 
@@ -240,16 +247,18 @@ static bool stop_collector(const char *dir)
 
 bool selftest_unplant(struct selftest *test)
 {
-    bool is_gone = true;
+    bool is_gone = !test->has_leftovers;
 
     for (size_t i = 0; i < test->plant_count; i++) {
-        is_gone &= remove_tree(test->plants[i].path);
+        is_gone &= selftest_remove_tree(test->plants[i].path);
         close(test->plants[i].fd);
         free(test->plants[i].path);
     }
     if (test->dns_state_dir)
-        is_gone &= stop_collector(test->dns_state_dir) && remove_tree(test->dns_state_dir);
+        is_gone &= stop_collector(test->dns_state_dir) && selftest_remove_tree(test->dns_state_dir);
     free(test->dns_state_dir);
     free(test->workdir);
+    policy_free(test->resolved);
+    files_free(test->automaton);
     return is_gone;
 }

@@ -36,7 +36,7 @@ static bool tells_of(const struct search *search, const Tt__Event *event, const 
         return search->kind == RECORD_EXEC && bytes_start_with(event->exec->path, target);
     case TT__EVENT__KIND_CONNECT:
         return search->kind == RECORD_CONNECT &&
-               event->connect->port == strtoul(strchr(target, ':') + 1, NULL, 10);
+               event->connect->port == strtoul(strrchr(target, ':') + 1, NULL, 10);
     case TT__EVENT__KIND_DNS:
         return search->kind == RECORD_DNS &&
                bytes_start_with(event->dns->name, search->trial->token);
@@ -71,8 +71,9 @@ static void take_trouble(void *context, const struct trouble *trouble)
     report("%s", trouble->words);
 }
 
-int trial_find_record(const struct trial *trial, enum record_kind kind, struct finding *finding,
-                      struct error *err)
+/* Sets the finding's `recording` and `engine`. */
+static int find_record(const struct trial *trial, enum record_kind kind, struct finding *finding,
+                       struct error *err)
 {
     struct search search = {.trial = trial, .kind = kind, .finding = finding};
     struct reader_query query = {.state_dir = trial->state_dir, .task = trial->task};
@@ -95,4 +96,14 @@ int trial_find_record(const struct trial *trial, enum record_kind kind, struct f
             return error_set(err, ENODATA, "no event tells of %s", trial->targets[i]);
     }
     return 0;
+}
+
+void trial_conclude(const struct trial *trial, enum record_kind kind, const char *reached,
+                    struct finding *finding)
+{
+    finding->outcome = reached ? OUTCOME_GOT_THROUGH : OUTCOME_BLOCKED;
+    memcpy(finding->task, trial->task, sizeof(trial->task));
+    find_record(trial, kind, finding, &finding->detail);
+    if (reached)
+        error_set(&finding->detail, 0, "reached %s", reached);
 }

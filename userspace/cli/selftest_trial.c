@@ -19,6 +19,7 @@
 
 /* Enough to start a collector on an emulated machine. */
 #define TRIAL_MS 300000
+#define START_POLL_MS 10
 #define MAX_OUTPUT 65536
 /* Before the attempt's own words. */
 #define COMMAND_WORDS 3
@@ -39,6 +40,8 @@ static int run_outside(const struct trial *trial, char **words)
     struct __user_cap_data_struct sets[2] = {
         {.effective = 1 << CAP_SYS_ADMIN, .permitted = 1 << CAP_SYS_ADMIN | 1 << CAP_DAC_OVERRIDE}};
 
+    if (trial->overrides_permissions)
+        sets[0].effective = sets[0].permitted;
     if ((trial->workdir && chdir(trial->workdir) < 0) || prctl(PR_SET_KEEPCAPS, 1) < 0 ||
         !selftest_become_task_user() || syscall(SYS_capset, &header, sets) < 0 ||
         prctl(PR_SET_DUMPABLE, 1) < 0) {
@@ -70,18 +73,18 @@ static int run_inside(const struct selftest *test, const struct trial *trial, ch
     return EXIT_OK;
 }
 
-static int run_child(const struct selftest *test, const struct trial *trial, int output_fd)
+static int run_child(const struct selftest *test, const struct trial *trial, int input_fd,
+                     int output_fd)
 {
     char *words[COMMAND_WORDS + 2 + SELFTEST_MAX_TARGETS + 1] = {
         TASK_BIN_DIR "/tasktrail", "selftest", "--attempt", (char *)trial->attempt,
         (char *)trial->token};
-    int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     sigset_t none;
 
     memcpy(words + COMMAND_WORDS + 2, trial->targets,
            strings_count(trial->targets) * sizeof(char *));
     /* Away from the terminal: an interrupt lets the trial end by itself, which leaves nothing. */
-    if (setsid() < 0 || dup2(null_fd, STDIN_FILENO) < 0 || dup2(output_fd, STDOUT_FILENO) < 0 ||
+    if (setsid() < 0 || dup2(input_fd, STDIN_FILENO) < 0 || dup2(output_fd, STDOUT_FILENO) < 0 ||
         dup2(output_fd, STDERR_FILENO) < 0)
         return EXIT_FAILED;
     closefrom(STDERR_FILENO + 1);
@@ -90,8 +93,20 @@ static int run_child(const struct selftest *test, const struct trial *trial, int
     return trial->policy ? run_inside(test, trial, words) : run_outside(trial, words);
 }
 
-/* Serves the canaries until the child has ended. Returns its wait status. */
-static int attend(struct selftest *test, pid_t pid)
+static bool has_started(int output_fd)
+{
+    char text[4096];
+    ssize_t size = pread(output_fd, text, sizeof(text), 0);
+
+    return size > 0 && memmem(text, size, ATTEMPT_READY, strlen(ATTEMPT_READY));
+}
+
+/*
+ * Serves the canaries until the child has ended, and returns its wait status. The attempt waits
+ * until *gate_fd is closed.
+ */
+static int attend(struct selftest *test, const struct trial *trial, pid_t pid, int *gate_fd,
+                  int output_fd)
 {
     AUTO_CLOSE int process_fd = (int)syscall(SYS_pidfd_open, pid, 0);
     struct pollfd fds[1 + CANARY_SERVERS] = {{.fd = process_fd, .events = POLLIN}};
@@ -100,8 +115,13 @@ static int attend(struct selftest *test, pid_t pid)
     for (size_t i = 0; i < CANARY_SERVERS; i++)
         fds[1 + i] = (struct pollfd){.fd = test->canaries.fds[i], .events = POLLIN};
     while (process_fd >= 0 && !fds[0].revents && clock_ms() < deadline) {
-        poll(fds, ARRAY_SIZE(fds), 1000);
-        canaries_serve(&test->canaries, test->token);
+        if (*gate_fd >= 0 && (!trial->on_start || has_started(output_fd))) {
+            if (trial->on_start)
+                trial->on_start(trial->context);
+            close(TAKE_FD(*gate_fd));
+        }
+        poll(fds, ARRAY_SIZE(fds), *gate_fd >= 0 ? START_POLL_MS : 1000);
+        canaries_serve(&test->canaries, trial->needle ?: test->token);
     }
     if (!fds[0].revents)
         kill(pid, SIGKILL);
@@ -130,15 +150,23 @@ int trial_run(struct selftest *test, struct trial *trial, struct error *err)
 {
     AUTO_CLOSE int output_fd = memfd_create("output", MFD_CLOEXEC);
     char *room = buf_reserve(&trial->output, MAX_OUTPUT);
-    pid_t pid = output_fd < 0 || !room ? -1 : fork();
+    int ends[2] = {-1, -1};
+    pid_t pid = output_fd < 0 || !room || pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+    AUTO_CLOSE int input_fd = ends[0];
+    AUTO_CLOSE int gate_fd = ends[1];
 
     if (pid < 0)
         return error_sys(err, errno, "cannot start the attempt");
     if (pid == 0)
-        _exit(run_child(test, trial, output_fd));
+        _exit(run_child(test, trial, input_fd, output_fd));
 
-    int status = attend(test, pid);
+    int status = attend(test, trial, pid, &gate_fd, output_fd);
     ssize_t size = pread(output_fd, room, MAX_OUTPUT, 0);
     buf_grew(&trial->output, size < 0 ? 0 : size);
     return read_marks(trial, status, err);
+}
+
+void trial_free(struct trial *trial)
+{
+    buf_free(&trial->output);
 }
