@@ -24,6 +24,11 @@ def unique(word):
     return f"tasktrail-{word}-{os.getpid()}-{next(_numbers)}"
 
 
+def portable(policy):
+    """The policy with `files.mode: audit`, without which `landlock` attaches nothing."""
+    return {**policy, "files": {"mode": "audit", **policy.get("files", {})}}
+
+
 def top_cgroup():
     return DELEGATED if DELEGATED.is_dir() else cgroup_of("self")
 
@@ -111,7 +116,13 @@ class Runtime:
         self.program = [*program, "--root", folder / "runtime"]
 
     def bundle(self, command, policy=None, notes=None, hook=(), network=None, capabilities=()):
-        """Returns a container's name, which is also its task's, and its bundle."""
+        """Returns a container's name, which is also its task's, and its bundle.
+
+        Under runc, the policy is made `portable`, unless the hook or a note chooses it.
+        """
+        is_chosen = "tasktrail.policy" in (notes or {}) or "--policy-dir" in hook
+        if self.program[0] == "runc" and not is_chosen:
+            policy = portable(policy or {})
         name = unique("container")
         bundle = self.folder / name
         bundle.mkdir()

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
-from containers import remove_cgroup, sealed, top_cgroup, unique
+from containers import portable, remove_cgroup, sealed, top_cgroup, unique
 from harness import PYTHON, end_of, select, wait_for
 from host import cgroup_mount, cgroup_of, has_ended
 from servers import Web, addresses
@@ -73,10 +73,9 @@ def make():
 
 def attach(trail, cgroup, *flags, policy=None):
     task = unique("task")
-    if policy:
-        file = trail.dir.with_name(f"{task}.json")
-        file.write_text(json.dumps(policy))
-        flags = (*flags, "--policy", file)
+    file = trail.dir.with_name(f"{task}.json")
+    file.write_text(json.dumps(portable(policy or {})))
+    flags = (*flags, "--policy", file)
     assert trail.cli("attach", "--cgroup", cgroup, "--task", task, *flags).stdout == f"{task}\n"
     return task
 
@@ -141,8 +140,12 @@ def test_file_rules_hold_or_are_refused(trail, engine, make, place):
         trail.cli("detach", task)
         assert worker.do("open('/tmp/key')") == "ok"
     else:
+        policy["files"]["mode"] = "enforce"
         with pytest.raises(AssertionError, match="files.read: .*: without BPF LSM"):
             attach(trail, cgroup, policy=policy)
+        done = trail.cli("attach", "--cgroup", cgroup, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "the baseline: without BPF LSM" in done.stderr and "files.mode: audit" in done.stderr
 
 
 @pytest.mark.kernel
@@ -242,7 +245,7 @@ def test_what_cannot_be_a_task_is_refused(trail, make, place):
         (cgroup / "inner", f"is a task already: {task}"),
         (cgroup / "inner/most", f"is a task already: {task}"),
     ]:
-        done = trail.cli("attach", "--cgroup", path, check=False)
+        done = trail.cli("attach", "--cgroup", path, "--audit", check=False)
         assert (done.returncode, done.stdout) == (1, "") and words in done.stderr
     wait_for(lambda: trail.cli("log", own, check=False).stdout, "the other task")
     assert "a sandbox of its own" in trail.cli("detach", own, check=False).stderr

@@ -56,7 +56,7 @@ def test_an_attach_that_its_collector_did_not_finish_leaves_nothing(new_trail, m
     worker = make(cgroup)
     trail.cli("detach", attach(trail, cgroup))
     with dying_at(trail, "read", "-P", "anon_inode:bpf_iter", when=census):
-        done = trail.cli("attach", "--cgroup", cgroup, "--task", task, check=False)
+        done = trail.cli("attach", "--cgroup", cgroup, "--task", task, "--audit", check=False)
     assert done.returncode == 1 and end_of(sealed(trail, task))["reason"] == "setup_failed"
     assert worker.do("fetch()") == "ok" and not list((trail.dir / "bpf").glob("attached-*"))
 

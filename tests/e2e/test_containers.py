@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,16 @@ from contextlib import closing
 
 import pytest
 from broker_upstream import Upstream, whole
-from containers import OUTSIDE, Runtime, image, linked_network, remove_cgroup, sealed, top_cgroup
+from containers import (
+    OUTSIDE,
+    Runtime,
+    image,
+    linked_network,
+    portable,
+    remove_cgroup,
+    sealed,
+    top_cgroup,
+)
 from harness import PYTHON, end_of, select, wait_for
 from host import cgroup_mount, cgroup_of
 from servers import Dns, Web
@@ -77,13 +85,24 @@ def test_files_go_by_the_containers_own_paths(runc, engine):
     assert task.one(kind="open", access="write")["path"] == "/app/made"
     assert task.select(kind="exec")[0]["path"] == "/usr/bin/busybox"
 
-    name, done = runc.launch("cat", KEY, policy={**policy, "mode": "enforce"})
+    name, done = runc.launch("cat", KEY, policy={"files": {"mode": "enforce", "deny": ["/keys"]}})
     assert done.returncode == 1 and not done.stdout
     if engine == "lsm":
         assert "open" in sealed(runc.trail, name)[0]["coverage"]["enforced"]
     else:
         assert "policy.json:5: files.deny: /keys: without BPF LSM" in done.stderr
-        assert "open" in runc.run("true").events[0]["coverage"]["observed"]
+        _, done = runc.launch("echo", "started", policy={"files": {"mode": "enforce"}})
+        assert not done.stdout and "the baseline: without BPF LSM" in done.stderr
+
+    # One policy serves both engines, and each enforces what it can.
+    task = runc.run("cat", KEY, policy={"files": {"mode": "audit", "deny": ["/keys"]}})
+    expected = ("", "denied", "enforced")
+    if engine != "lsm":
+        expected = ("hunter2\n", "would_deny", "observed")
+    assert (task.stdout, task.one(path=KEY)["verdict"]) == expected[:2]
+    coverage = task.events[0]["coverage"]
+    assert "open" in coverage[expected[2]] and "connect" in coverage["enforced"]
+    assert task.events[0]["policy"]["files"]["mode"] == "audit"
 
 
 @pytest.mark.kernel
@@ -219,8 +238,9 @@ def test_a_container_that_cannot_be_registered_does_not_start(runc, options, wor
 
 
 def test_a_policy_is_chosen_from_the_hosts_folder(runc, network, place):
-    (place / "web.yaml").write_text(f"network: {{allow: ['{OUTSIDE}:{PORT}']}}")
-    options = {"hook": ["--policy-dir", place], "network": network}
+    for name, policy in {"web": {"network": {"allow": [f"{OUTSIDE}:{PORT}"]}}, "rest": {}}.items():
+        (place / f"{name}.yaml").write_text(json.dumps(portable(policy)))
+    options = {"hook": ["--policy-dir", place, "--policy", place / "rest.yaml"], "network": network}
     assert runc.run(*FETCH, notes={"tasktrail.policy": "web.yaml"}, **options).code == 0
     assert runc.run(*FETCH, **options).code == 1
 
@@ -253,11 +273,8 @@ def test_a_draft_has_the_containers_paths_and_not_the_hosts(runc, place):
     notes = {"tasktrail.policy": str(place / "draft.yaml")}
     again = runc.run(*command, notes=notes)
     assert (again.code, again.stdout) == (0, task.stdout)
-    if task.events[0]["engine"] != "lsm":
-        assert "# LEFT OUT: the rules for files" in draft.split("version:")[0]
-        (place / "draft.yaml").write_text(re.sub(r"(?m)^( *)# (?=- |\w+:$)", r"\1", draft))
-        again = runc.run(*command, notes=notes, hook=["--audit"])
-    assert (again.code, again.denials) == (0, [])
+    assert again.denials == []
+    assert ("REVIEW: files.mode is audit" in draft) == (task.events[0]["engine"] != "lsm")
 
 
 def test_explain_resolves_paths_in_the_containers_root(runc, place):

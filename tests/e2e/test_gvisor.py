@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 from broker_upstream import Upstream, whole
-from containers import OUTSIDE, Runtime, image, linked_network, sealed
+from containers import OUTSIDE, Runtime, image, linked_network, portable, sealed
 from harness import end_of, select, wait_for
 from host import cgroup_mount
 from servers import Dns, Web
@@ -104,11 +105,17 @@ def test_execs_opens_and_a_blocked_connection_are_the_tasks(runsc, network):
 def test_file_rules_are_only_observed(runsc_with):
     runsc, policy = runsc_with("--network=none"), {"files": {"deny": [KEY]}}
     _, done = runsc.launch("cat", KEY, policy=policy)
-    assert done.stdout == "" and "mode: audit" in done.stderr
-    task = runsc.run("cat", "notes", "private/key", policy={**policy, "mode": "audit"})
+    assert done.stdout == "" and "files.mode: audit" in done.stderr
+    script = "cat notes private/key; echo >/usr/bin/new"
+    task = runsc.run("sh", "-c", script, policy=portable(policy))
     assert task.stdout == "public\nhunter2\n"
     assert [(e["path"], e["verdict"]) for e in task.denials] == [(KEY, "would_deny")]
     assert task.one(path="/app/notes")["verdict"] == "allowed"
+
+    (runsc.root / "etc/shadow").touch()
+    task = runsc.run("sh", "-c", "cat /etc/shadow; echo >/etc/tasktrail; echo >/outside")
+    assert (task.code, task.denials) == (0, [])
+    assert task.one(kind="open", path="/outside")["verdict"] == "allowed"
 
 
 def test_a_draft_is_accepted_as_it_is(runsc, network, place):
@@ -117,7 +124,11 @@ def test_a_draft_is_accepted_as_it_is(runsc, network, place):
     policy = {"mode": "audit", "network": {"deny": ["unix:/run/x.sock"]}, **rules}
     trial = runsc.run(*command, policy=policy, network=network)
     draft = runsc.trail.cli("policy", "learn", trial.id).stdout
-    assert "mode: enforce" in draft and "# - /keys" in draft
+    assert (
+        "mode: enforce" in draft
+        and re.search(r"\n  mode: .?audit", draft)
+        and "\n    - /keys" in draft
+    )
     (place / "draft.yaml").write_text(draft)
     notes = {"tasktrail.policy": str(place / "draft.yaml")}
     again = runsc.run(*command, notes=notes, network=network)

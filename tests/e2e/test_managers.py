@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from containers import Runtime, image, remove_cgroup, sealed, unique
+from containers import Runtime, image, portable, remove_cgroup, sealed, unique
 from harness import ROOT, TASKTRAIL, select
 from host import cgroup_of
 
@@ -16,15 +16,17 @@ FETCH = ("wget", "-qO-", "http://192.0.2.1:8433/")
 
 @pytest.fixture(scope="module")
 def folder(ground, trail):
-    """Has the shipped settings in hooks.d, with only the paths changed."""
+    """Has the shipped settings in hooks.d, with other paths and a policy for either engine."""
     made = ground / "managers"
     for name in ("hooks.d", "policies", "docker"):
         (made / name).mkdir(parents=True)
-    (made / "policies/web.yaml").write_text("network: {allow: ['192.0.2.1:8433']}")
+    for name, policy in {"web": {"network": {"allow": ["192.0.2.1:8433"]}}, "rest": {}}.items():
+        (made / f"policies/{name}.yaml").write_text(json.dumps(portable(policy)))
     text = (EXAMPLES / "tasktrail.json").read_text()
     settings = json.loads(text.replace("/etc/tasktrail", str(made)))
     settings["hook"]["path"] = str(TASKTRAIL)
     settings["hook"]["args"][1:1] = ["--dir", str(trail.dir)]
+    settings["hook"]["args"] += ["--policy", str(made / "policies/rest.yaml")]
     (made / "hooks.d/tasktrail.json").write_text(json.dumps(settings))
     return made
 

@@ -12,7 +12,16 @@ from pathlib import Path
 
 import pytest
 from broker_upstream import Upstream, whole
-from containers import OUTSIDE, Runtime, linked_network, remove_cgroup, sealed, top_cgroup, unique
+from containers import (
+    OUTSIDE,
+    Runtime,
+    linked_network,
+    portable,
+    remove_cgroup,
+    sealed,
+    top_cgroup,
+    unique,
+)
 from harness import PYTHON, ROOT, end_of, select
 from servers import Dns, Web
 
@@ -207,12 +216,12 @@ def check_rules(bench, cells, base):
     rows = rows_at(bench.place)
     in_audit = [name for name in rows if cells[name] == "audit only"]
     everything = merged(base, {"mode": "audit"}, *(row.rule for row in rows.values()))
-    strictest = merged(base, *(row.rule for name, row in rows.items() if name not in in_audit))
-    audited, enforced = bench.attempt(rows, everything), bench.attempt(rows, strictest)
+    strictest = merged(base, *(row.rule for row in rows.values()))
+    audited, enforced = bench.attempt(rows, everything), bench.attempt(rows, portable(strictest))
 
     for name, row in rows.items():
         word = cells[name]
-        worked, events = audited if name in in_audit else enforced
+        worked, events = enforced
         found = select(events, **row.event)
         # The sandbox of `run` allows no mount in any mode, and seccomp's refusal has no event.
         by_sandbox = name == "mounts" and "cgroup" not in events[0]
@@ -224,16 +233,15 @@ def check_rules(bench, cells, base):
         if row.fact:
             assert standings(events, row.fact) == [word.replace("audit only", "observed")], name
         if name in in_audit:
-            assert standings(enforced[1], row.fact) == ["observed"], name
-            with pytest.raises(Refused, match="BPF LSM|mode: audit"):
-                bench.attempt([], row.rule)
+            with pytest.raises(Refused, match="files.mode: audit"):
+                bench.attempt([], merged({"files": {"mode": "enforce"}}, row.rule))
     assert (cells["kill switch"], end_of(enforced[1])["reason"]) == ("enforced", "killed")
     assert cells.keys() == {*rows, "resources", "time limit", "kill switch"}
     return enforced[1][0]
 
 
 def check_limits(bench, cells):
-    _, events = bench.attempt([], {"limits": {"time": "2s"}}, kills=False)
+    _, events = bench.attempt([], portable({"limits": {"time": "2s"}}), kills=False)
     assert end_of(events)["reason"] == "time_limit"
     assert standings(events, ("limits.time",)) == [cells["time limit"]]
     if cells["resources"] == "refused":

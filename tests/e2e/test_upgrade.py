@@ -199,7 +199,7 @@ def test_this_package_over_running_tasks_of_the_first_release(cgroup, machine, g
     assert machine.cli("--version").stdout == "tasktrail 0.1.0\n"
     kept, mixed = upgrade_under_tasks(machine, package(ground), is_old=True)
 
-    attach = ["attach", "--task", "attached", "--cgroup", cgroup]
+    attach = ["attach", "--task", "attached", "--audit", "--cgroup", cgroup]
     refused = machine.cli(*attach, check=False)
     assert refused.returncode == 1 and "earlier" in refused.stderr, refused.stderr
     kept.finish()

@@ -60,6 +60,26 @@ static int describe_place(struct attach_order *order, struct error *err)
     return attached_open(&order->attached, fd, order->pid, path, err);
 }
 
+/* No default restriction applies under gVisor, and one could hide a rule of the policy's own. */
+static void drop_default_restrictions(struct policy *policy)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        struct rule *rule = &policy->rules[i];
+
+        if (rule->origin != ORIGIN_PROTECTED && rule->origin != ORIGIN_FIXED) {
+            policy->rules[count++] = *rule;
+            continue;
+        }
+        free(rule->text);
+        free(rule->label);
+        free(rule->path);
+        free(rule->glob);
+    }
+    policy->rule_count = count;
+}
+
 static int prepare(struct run *run, struct error *err)
 {
     struct attach_order *order = (struct attach_order *)run;
@@ -77,7 +97,10 @@ static int prepare(struct run *run, struct error *err)
     order->policy->audit |= run->order.audit;
 
     struct policy_places places = {task->workdir, task->state_dir, root, order->home};
-    return policy_resolve(order->policy, &places, err);
+    r = policy_resolve(order->policy, &places, err);
+    if (r == 0 && order->attached.attachment.is_opaque)
+        drop_default_restrictions(order->policy);
+    return r;
 }
 
 int attach_task(struct attach_order *order)

@@ -101,6 +101,11 @@ int cmd_policy_check(int argc, char **argv)
             warn_about_rule(request.policy, &request.policy->rules[i]);
     }
     warn_about_limits(request.policy);
+    if (request.policy->files_audit && !request.policy->audit)
+        report("%s: warning: files.mode: audit: rules for files, programs and unix sockets are "
+               "only observed under gVisor, and for an attached task without BPF LSM; elsewhere "
+               "they are enforced",
+               request.file);
     if (request.automaton->coarse)
         report("%s: warning: with this many paths and globs, every rule is enforced, but some "
                "events will say \"%s\" in place of the rule",

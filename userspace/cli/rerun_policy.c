@@ -21,7 +21,7 @@ static const char *const harmless_keys[] = {
     "version",         "limits",          "transfer",      "files.deny",
     "exec.deny",       "network.deny",    "env.set",       "network.max_bytes_out",
     "record.inputs",   "record.content",  "brokers.url",   "brokers.env",
-    "brokers.key_env", "brokers.methods", "brokers.paths",
+    "brokers.key_env", "brokers.methods", "brokers.paths", "files.mode",
 };
 
 struct sieve {

@@ -6,6 +6,14 @@
 #include "userspace/kernel/cgroup.h"
 #include "userspace/task/limits.h"
 
+#define WHY_OPAQUE                                                                           \
+    "the host's kernel cannot see this runtime's files: leave the rule out, or accept that " \
+    "it is only observed, with `files.mode: audit` (`files: {mode: audit}` in the policy)"
+#define WHY_LANDLOCK                                                                        \
+    "without BPF LSM, the files, programs and unix sockets of someone else's sandbox can "  \
+    "only be observed: use a kernel with BPF LSM, or accept that with `files.mode: audit` " \
+    "(`files: {mode: audit}` in the policy), under which network rules are still enforced"
+
 int attached_open(struct attached *attached, int cgroup_fd, pid_t pid, const char *root,
                   struct error *err)
 {
@@ -21,6 +29,10 @@ int attached_open(struct attached *attached, int cgroup_fd, pid_t pid, const cha
     snprintf(path, sizeof(path), "/proc/%d/ns/net", pid ?: getpid());
     if ((attached->network_fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot open %s", path);
+    snprintf(path, sizeof(path), "/proc/%d/ns/mnt", pid);
+    if (pid && !attached->attachment.is_opaque &&
+        (attached->mounts_fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+        return error_sys(err, errno, "cannot open %s", path);
     if ((attached->root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return error_sys(err, errno, "cannot open %s", root);
     return 0;
@@ -31,6 +43,7 @@ void attached_close(struct attached *attached)
     cleanup_close(&attached->cgroup_fd);
     cleanup_close(&attached->network_fd);
     cleanup_close(&attached->root_fd);
+    cleanup_close(&attached->mounts_fd);
     cleanup_close(&attached->trace_fd);
 }
 
@@ -43,12 +56,8 @@ static bool needs_hooks(const struct rule *rule)
 static int check_rules(const struct attached *attached, const struct policy *policy,
                        struct error *err)
 {
-    const char *why =
-        attached->attachment.is_opaque
-            ? "the host's kernel cannot see this runtime's files: use `mode: audit`, or leave the "
-              "rule out"
-            : "without BPF LSM, files and unix sockets of someone else's sandbox can only be "
-              "observed: use `mode: audit`, leave the rule out, or use a kernel with BPF LSM";
+    bool is_opaque = attached->attachment.is_opaque;
+    const char *why = is_opaque ? WHY_OPAQUE : WHY_LANDLOCK;
 
     for (size_t i = 0; i < policy->rule_count; i++) {
         if (needs_hooks(&policy->rules[i]))
@@ -56,7 +65,10 @@ static int check_rules(const struct attached *attached, const struct policy *pol
     }
     if (policy->exec_allowlist)
         return error_set(err, EINVAL, "%s: exec.allow: %s", policy->file, why);
-    return 0;
+    if (is_opaque)
+        return 0;
+    return error_set(err, EINVAL, "%s: the baseline: %s", policy->file ?: "the default policy",
+                     why);
 }
 
 int attached_check_policy(const struct attached *attached, const struct policy *policy, bool is_lsm,
@@ -68,7 +80,7 @@ int attached_check_policy(const struct attached *attached, const struct policy *
             return limits_refuse(policy, kind, -ENOTSUP, err);
         }
     }
-    if (policy->audit || (is_lsm && !attached->attachment.is_opaque))
+    if (policy->audit || policy->files_audit || (is_lsm && !attached->attachment.is_opaque))
         return 0;
     return check_rules(attached, policy, err);
 }
