@@ -1,6 +1,5 @@
 """Reads the table of docs/reference/containers.md, and makes the attempt behind each cell."""
 
-import ctypes
 import json
 import os
 import re
@@ -29,7 +28,6 @@ PORT = 8434
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 SCRIPT = Path(__file__).with_name("table_inside.py").read_text()
 LIMITS = {"memory": "1GiB", "cpu": 1, "pids": 99, "disk": "1MiB"}
-LANDLOCK_CREATE_RULESET, LANDLOCK_WITH_UNIX_PATHS = 444, 9
 
 
 def column(runtime, engine):
@@ -39,11 +37,7 @@ def column(runtime, engine):
     heads, _, *rows = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
     heads = [head.replace("`", "") for head in heads]
     at = heads.index(runtime if runtime in heads else f"{runtime}, {engine}")
-    cells = {row[0]: row[at] for row in rows}
-    if cells["unix sockets"] == "by kernel":
-        abi = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, 1)
-        cells["unix sockets"] = "enforced" if abi >= LANDLOCK_WITH_UNIX_PATHS else "audit only"
-    return cells
+    return {row[0]: row[at] for row in rows}
 
 
 @dataclass

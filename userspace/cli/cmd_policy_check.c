@@ -51,10 +51,6 @@ static void warn_about_rule(const struct policy *policy, const struct rule *rule
         report("%s:%u: warning: %s: this means a file in the working folder, not a program on "
                "the PATH: write its full path",
                policy->file, rule->line, rule->label);
-    else if (rule_restricts(rule) && !rule->glob && is_missing(rule->path) &&
-             path_is_within(rule->path, policy->workdir))
-        report("%s:%u: warning: %s: %s does not exist, so without BPF LSM `run` will refuse it",
-               policy->file, rule->line, rule->label, rule->path);
     else if ((rule_grants(rule) || (rule->kind == RULE_UNIX_ALLOW && *rule->path == '/')) &&
              is_missing(rule->path))
         report("%s:%u: warning: %s: %s does not exist on this host", policy->file, rule->line,

@@ -222,7 +222,7 @@ static int find_targets(struct probe *probe, struct error *err)
     if (!rule->glob)
         r = add_match(rule->path, probe);
     else if (!policy_path_is_private(rule->path))
-        r = files_expand(probe->test->resolved, rule, add_match, probe, err);
+        r = files_expand(probe->test->resolved, "", rule, add_match, probe, err);
     return r == -E2BIG ? 0 : r;
 }
 

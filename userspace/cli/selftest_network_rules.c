@@ -20,6 +20,8 @@
 
 #define USUAL_PORT 443
 #define NAME_SIZE 300
+#define ADDRESS_TRIES 500
+#define ADDRESS_PAUSE_US 10000
 
 static bool covers(const struct rule *rule, const struct tt_address *address)
 {
@@ -104,6 +106,20 @@ static int raise_loopback(const struct tt_address *address)
     return ioctl(fd, SIOCSIFADDR, is_v6 ? (void *)&v6 : &v4) < 0 ? -errno : 0;
 }
 
+/* The kernel makes a new IPv6 address usable a moment later. */
+static int listen_when_ready(struct canaries *canaries, enum canary_kind kind,
+                             const struct tt_destination *place)
+{
+    int r = canaries_listen(canaries, kind, place);
+
+    for (int tries = 0; r == -EADDRNOTAVAIL && tries < ADDRESS_TRIES; tries++) {
+        close(canaries->fds[kind]);
+        usleep(ADDRESS_PAUSE_US);
+        r = canaries_listen(canaries, kind, place);
+    }
+    return r;
+}
+
 static bool reaches_canary(struct selftest *test, enum canary_kind kind, struct trial *trial,
                            int *status, struct error *err)
 {
@@ -119,7 +135,7 @@ static bool try_here(struct selftest *test, struct trial *trial, enum canary_kin
     int r;
 
     if (raise_loopback(kind == CANARY_TCP ? &to->address : NULL) < 0 ||
-        canaries_listen(&test->canaries, kind, to) < 0)
+        listen_when_ready(&test->canaries, kind, to) < 0)
         return false;
     /* A query finds the canary only by way of a task's resolver. */
     control.policy = kind == CANARY_DNS ? &(struct policy){.audit = true} : NULL;
