@@ -1,6 +1,7 @@
 """`tasktrail selftest`."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -40,7 +41,6 @@ def selftest(trail, place, policy):
     return rows, failed
 
 
-@pytest.mark.kernel
 def test_the_baseline_passes(trail, place, engine):
     rows, failed = selftest(trail, place, {})
     assert not failed, rows
@@ -120,11 +120,13 @@ def restricted(place):
 def test_the_policys_own_rules_are_tried(trail, place, restricted):
     rows, failed = selftest(trail, place, restricted)
     assert not failed, "\n".join(str(rows[name]) for name in failed)
-    assert {rows[rule]["record"] for rule in restrictions(restricted)} == {"recorded"}
+    assert {rows[name]["record"] for name in RECORDED | restrictions(restricted)} == {"recorded"}
     assert rows[f"{place}/data/*.key"]["detail"] == "tried 2 planted and 1 existing"
     assert rows["192.0.2.64/26:*"]["detail"] == "tried 192.0.2.65:8443"
     denied = trail.events(rows["**/*.p[e]m"]["task"], "--denied", "--kind", "open")
-    assert [e for e in denied if e["path"].startswith("/etc/") and "-late" in e["path"]]
+    late = {e["path"].split("/")[1] for e in denied if "-late" in e["path"]}
+    # A guest's /etc is read-only.
+    assert late and ("etc" in late) == os.access("/etc", os.W_OK)
 
 
 def test_each_rule_fails_where_nothing_enforces_it(trail, place, restricted):
