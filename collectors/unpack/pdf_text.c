@@ -33,7 +33,7 @@ static void take_literal(struct page *page, struct buf *string)
                 c = c * 8 + (*page->at++ - '0');
         } else if (c == '\\' && page->at < page->end) {
             static const char letters[] = "nrtbf";
-            const char *escape = memchr(letters, c = *page->at++, strlen(letters));
+            const char *escape = (c = *page->at++) ? strchr(letters, c) : NULL;
 
             if (c == '\n' || c == '\r')
                 continue;

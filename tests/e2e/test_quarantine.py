@@ -90,7 +90,7 @@ def test_a_detached_commands_output_is_kept(trail, place):
     for folder in (place / "early", place / "late"):
         assert (folder / "stdout").read_bytes() == b"out\x1b]52;"
         assert (folder / "stderr").read_bytes() == b"err\n"
-    trail.cli("verify")
+    trail.cli("verify", task)
 
 
 def test_a_release_that_fails_loses_nothing(trail, place):

@@ -54,6 +54,7 @@ struct outputs {
     bool is_json;
     /* What the record says: whether there is such a task, and why each output was withheld. */
     bool is_known;
+    char host[256];
     struct file_list withheld;
     int task_fd, target_fd;
     struct owner owner;
@@ -77,6 +78,7 @@ static int take_event(void *context, const struct reader_event *read, struct err
     const Tt__Event *event = read->event;
 
     outputs->is_known = true;
+    snprintf(outputs->host, sizeof(outputs->host), "%s", read->stream->host);
     if (event->kind_case != TT__EVENT__KIND_TASK_END)
         return 0;
     for (size_t i = 0; i < event->task_end->n_outputs; i++) {
@@ -312,9 +314,9 @@ static int run(struct outputs *outputs, struct error *err)
         return error_set(err, ENOENT, "there is no task %s in %s", outputs->task, state_dir());
     if (outputs->task_fd == -ENOENT) {
         r = error_set(err, ENOENT,
-                      "task %s has nothing in quarantine. `tasktrail log @HOST --kind action` "
+                      "task %s has nothing in quarantine. `tasktrail log @%s --kind action` "
                       "names what was released or has expired",
-                      outputs->task);
+                      outputs->task, outputs->host);
         if (!outputs->release)
             report("%s", err->text);
         return outputs->release ? r : 0;
