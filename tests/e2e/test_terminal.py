@@ -124,7 +124,8 @@ def test_a_task_cannot_type_into_a_terminal(on_terminal):
         "print(sorted(os.listdir('/dev/pts')))\n"
     )
     with on_terminal(PYTHON, "-I", "-S", "-c", program) as terminal:
-        assert terminal.finish() == (0, b"-1 1;-1 1;-1 1;['0', 'ptmx']\r\n")
+        assert terminal.expect("tasktrail: blocked") == "-1 1;-1 1;-1 1;['0', 'ptmx']\r\n"
+        assert terminal.finish()[0] == 0
     with Terminal([PYTHON, "-I", "-S", "-c", program]) as terminal:
         assert b"#" in terminal.finish()[1]
 

@@ -335,14 +335,16 @@ int cmd_outputs(int argc, char **argv)
     int option;
 
     while ((option = cli_next(&syntax, argc, argv)) > 0) {
+        const char *value = optarg ?: "";
+
         if (option == OPTION_RELEASE && outputs.release)
             return cli_usage(&syntax, "--release is given twice, and outputs go to one folder");
         if (option == OPTION_RELEASE)
-            outputs.release = optarg;
-        else if (strcmp(optarg, "json") == 0 || strcmp(optarg, "text") == 0)
-            outputs.is_json = strcmp(optarg, "json") == 0;
+            outputs.release = value;
+        else if (strcmp(value, "json") == 0 || strcmp(value, "text") == 0)
+            outputs.is_json = strcmp(value, "json") == 0;
         else
-            return cli_usage(&syntax, "--format takes text or json, not %s", optarg);
+            return cli_usage(&syntax, "--format takes text or json, not %s", value);
     }
     if (option != CLI_END)
         return cli_exit_code(option);
