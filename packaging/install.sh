@@ -41,7 +41,7 @@ put_all() {
 	put 644 include/tasktrail/v1 schemas/tasktrail/v1/*.proto
 	put 644 $examples examples/*.yaml
 	put 644 $examples/policies examples/policies/*.yaml
-	put 644 $examples/oci-hook examples/oci-hook/tasktrail.json
+	put 644 $examples/oci-hook examples/oci-hook/tasktrail.json examples/oci-hook/containers.conf
 	put 755 $examples/oci-hook examples/oci-hook/tasktrail-runc
 	put 644 share/doc/tasktrail README.md
 	put 644 share/doc/tasktrail/docs docs/*.*
