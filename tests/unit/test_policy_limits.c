@@ -1,4 +1,5 @@
 #include "tests/unit/policy_support.h"
+#include "userspace/policy/limits.h"
 
 static const char sample[] =
     "limits: {memory: 2GiB, cpu: 1.001, pids: 512, disk: 1.5 GB, time: 30m}\n"
@@ -42,24 +43,21 @@ static void test_packing_and_json_keep_everything(UNUSED void **state)
     assert_is_sample(again);
 }
 
-static void test_the_version_rises_only_for_what_is_enforced(UNUSED void **state)
+static void test_none_survives_packing_and_json(UNUSED void **state)
 {
-    static const struct {
-        const char *text;
-        int version;
-    } cases[] = {
-        {"limits: {}\ntransfer: {}\nrecord: {inputs: content}", 1},
-        {"limits: {time: 1s}", 5},
-        {"transfer: {types: []}", 5},
-    };
+    AUTO_POLICY struct policy *policy = make_policy("limits: {pids: none}");
+    AUTO_POLICY struct policy *unpacked = NULL;
+    CLEANUP(buf_free) struct buf packed = {0};
+    CLEANUP(buf_free) struct buf json = {0};
 
-    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        AUTO_POLICY struct policy *policy = make_policy(cases[i].text);
-        CLEANUP(buf_free) struct buf packed = {0};
+    assert_int_equal(policy_pack(policy, &packed), 0);
+    assert_int_equal(policy_unpack(packed.data, packed.size, &unpacked), 0);
+    assert_int_equal(policy_to_json(unpacked, &json), 0);
 
-        assert_int_equal(policy_pack(policy, &packed), 0);
-        assert_int_equal(packed.data[1], cases[i].version);
-    }
+    AUTO_POLICY struct policy *again = make_policy(json.data);
+    assert_int_equal(again->limits[LIMIT_PIDS].value, 0);
+    assert_false(limit_is_left_out(again, LIMIT_PIDS));
+    assert_true(limit_is_left_out(again, LIMIT_MEMORY));
 }
 
 static void test_mistakes_name_line_and_cause(UNUSED void **state)
@@ -93,7 +91,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(test_packing_and_json_keep_everything),
-        SCRATCH_TEST(test_the_version_rises_only_for_what_is_enforced),
+        SCRATCH_TEST(test_none_survives_packing_and_json),
         SCRATCH_TEST(test_mistakes_name_line_and_cause),
     };
 

@@ -161,7 +161,10 @@ static int add_if_chosen(int root_fd, const char *name, void *context)
 
     if (r == -ENOENT)
         return 0;
-    r = r < 0 ? error_sys(&err, r, "cannot open its cgroup") : is_chosen(search, &target, &err);
+    if (target.id)
+        r = is_chosen(search, &target, &err);
+    else
+        r = error_sys(&err, r, "cannot open its cgroup");
     if (r > 0)
         r = add_target(search->targets, &target, &err);
     if (r < 0) {
