@@ -58,7 +58,6 @@ def test_the_kill_switch_needs_no_journal(new_trail, stage, place, trouble):
         journal.unlink()
 
 
-@pytest.mark.kernel
 def test_a_copy_of_a_state_folder_leaves_the_tasks_alone(trail, stage, place):
     task, run = start(stage, trail)
     copy = Trail(place / "copy")
