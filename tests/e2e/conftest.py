@@ -17,18 +17,18 @@ RESOLV_CONF = Path("/etc/resolv.conf")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_network():
-    """Every test, and all that it starts, has loopback and no way out."""
+    """Every test, and all that it starts, has loopback and no way out, and mounts of its own."""
     libc = ctypes.CDLL(None, use_errno=True)
     assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    if RESOLV_CONF.exists() and re.search("^(search|domain)", RESOLV_CONF.read_text(), re.M):
-        hide_search_domains(libc)
-
-
-def hide_search_domains(libc):
-    """Tasks get the host's, which would add look-ups to those that the tests count."""
     assert libc.unshare(CLONE_NEWNS) == 0, os.strerror(ctypes.get_errno())
     subprocess.run(["mount", "--make-rslave", "/"], check=True)
+    if RESOLV_CONF.exists() and re.search("^(search|domain)", RESOLV_CONF.read_text(), re.M):
+        hide_search_domains()
+
+
+def hide_search_domains():
+    """Tasks get the host's, which would add look-ups to those that the tests count."""
     with tempfile.NamedTemporaryFile("w") as plain:
         print("nameserver 127.0.0.1", file=plain, flush=True)
         os.chmod(plain.name, 0o644)
