@@ -32,6 +32,7 @@ FUZZ=(libclang-rt-dev)
 TEST=(python3-venv libcmocka-dev protobuf-compiler strace kcat git curl
 	nodejs:/usr/bin/node npm:/usr/bin/npm python3-pip dnsmasq-base iproute2 util-linux procps openssl
 	default-jre-headless:/usr/bin/java maven:/usr/bin/mvn
+	zip unzip zstd bzip2 rsync patch g++ sqlite3 gnuplot-nox fontconfig fonts-dejavu-core
 	libestr0 libfastjson4 runc runsc podman jq clang-22 zsh systemd man-db
 	chromium qemu-system-x86 busybox-static cpio kmod e2fsprogs xz-utils)
 LINT=(python3-venv libcmocka-dev clang-format clang-tidy shellcheck git)

@@ -102,7 +102,12 @@ __noinline int note_take(struct scratch *s)
 
 TT_INLINE void mark_set_id(struct scratch *s, const struct call *call)
 {
-    if (s->record.error == EPERM && (call_arg(s, call->mode) & SETID_MODES))
+    __u64 mode = call_arg(s, call->mode);
+
+    /* In struct open_how the mode follows the flags. */
+    if (call->is_indirect)
+        bpf_probe_read_user(&mode, sizeof(mode), (const __u64 *)call_arg(s, call->extra) + 1);
+    if (s->record.error == EPERM && (mode & SETID_MODES))
         s->record.flags |= TT_SETID;
 }
 
@@ -115,8 +120,8 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
 
     if (call->is_indirect)
         bpf_probe_read_user(&flags, sizeof(flags), (const void *)flags);
-    /* Such a descriptor only names a place: it can neither read nor write. */
-    if (flags & O_PATH)
+    /* Such a descriptor only names a place. The task can change openat2's flags, but not a file's. */
+    if ((file ? PEEK(file, file, f_flags) : flags) & O_PATH)
         return false;
     if (!file) {
         s->record.detail = open_wants(flags);

@@ -114,7 +114,8 @@ def test_git_commits_beside_a_denied_tracked_file(trail, place):
 
 @pytest.mark.parametrize("example", ["coding-agent", "code-review", "build"])
 def test_the_examples_run_without_git_and_keep_each_env_file(trail, place, example):
-    fill(place, "work/config/prod", "work/.env.local", "work/plain", "key")
+    fill(place, "work/config/prod", "work/.env.local", "work/plain")
+    (place / "key").write_text("a-key-for-no-model\n")
     (place / "work/.env").symlink_to("config/prod")
     text = (ROOT / f"examples/policies/{example}.yaml").read_text()
     (place / "p.yaml").write_text(text.replace("/etc/tasktrail/model.key", f"{place}/key"))

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tools.bench.alerts import measure_alerts
+from tools.bench.coding import measure_coding
 from tools.bench.engines import measure_engines
 from tools.bench.events import measure_events, measure_flood
 from tools.bench.footprint import measure_churn, measure_idle
@@ -36,6 +37,7 @@ from tools.scratch import Failure
 
 PARTS: dict[str, Callable[[Plan], Iterator[Row]]] = {
     "work": measure_work,
+    "coding": measure_coding,
     "guest": measure_engines,
     "outside": measure_outside,
     "events": measure_events,

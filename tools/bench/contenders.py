@@ -53,7 +53,11 @@ class Task(Contender):
     """Enforcing the baseline and `policy`, and recording everything. A collector must be up."""
 
     def __init__(
-        self, host: Host, engine: str, name: str = "tasktrail", policy: dict[str, Any] | None = None
+        self,
+        host: Host,
+        engine: str,
+        name: str = "tasktrail",
+        policy: dict[str, Any] | str | None = None,
     ) -> None:
         super().__init__(host)
         self.name, self.engine = name, engine
@@ -61,7 +65,7 @@ class Task(Contender):
         self.options = ["--engine", engine, f"--uid={uid_of(host)}"]
         if policy:
             file = host.work.with_name(f"{name}.json")
-            file.write_text(json.dumps(policy))
+            file.write_text(policy if isinstance(policy, str) else json.dumps(policy))
             self.options += ["--policy", str(file)]
 
     def command(self, workload: Workload, run: str) -> list[str]:

@@ -22,6 +22,10 @@ static const char *const baseline_read[] = {
     "/etc",
     "/dev",
     TASK_DIR,
+    /* These only describe what is in /usr. */
+    "/var/cache/fontconfig",
+    "/var/cache/man",
+    "/var/lib/dpkg",
     /* Where runtimes learn their share of processors and memory. */
     "/sys/devices/system/cpu",
     "/sys/devices/system/node",

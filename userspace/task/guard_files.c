@@ -142,6 +142,8 @@ static int64_t open_words(struct call *call, const char *words, int flags, mode_
 
     if (fd == -EREMOTE || (fd == 0 && (*place.path != '/' || plan_path_is_kernels(place.path))))
         return leave_to_landlock(flags);
+    if ((fd == 0 || fd == -ENOTDIR) && (flags & O_CREAT) && words[strlen(words) - 1] == '/')
+        return -EISDIR;
     if (fd < 0)
         return fd;
     if (place.fd < 0)

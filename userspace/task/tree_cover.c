@@ -32,6 +32,14 @@ static int separate(const struct tree *tree, const struct target *target)
     return mount_place(mount_copy(fd, 0), tree->root_fd, target->path);
 }
 
+/* Beyond /usr, the baseline's folders are seldom listed, and each mount slows the start. */
+static bool deserves_mount(const struct target *target)
+{
+    return target_grants(target) && !plan_path_is_kernels(target->path) &&
+           (target->is_guarded || target->rule->origin != ORIGIN_BASELINE ||
+            strcmp(target->path, "/usr") == 0);
+}
+
 static int cover(const struct tree *tree, const struct target *target)
 {
     AUTO_CLOSE int fd = mount_resolve(tree->root_fd, target->path);
@@ -78,7 +86,7 @@ int tree_cover(const struct tree *tree, struct error *err)
 
         if (needs_cover(plan, target)) {
             r = cover(tree, target);
-        } else if (target_grants(target) && !plan_path_is_kernels(target->path) &&
+        } else if (deserves_mount(target) &&
                    (!is_inner || target->is_guarded > outer->is_guarded)) {
             r = separate(tree, target);
             outer = is_inner ? outer : target;
