@@ -92,17 +92,17 @@ bool caches_excuse(const struct process *process, const struct tt_record *record
 {
     bool is_open = record->kind == TT_OPEN;
 
+    /* clang looks there for GPU toolkits. */
+    if (is_open && record->error && record->detail == TT_MAY_READ && bytes_are(path, "/opt"))
+        return true;
     /* A second path could be any other, and an open fails with EPERM where a rule denies it. */
-    if (!path.len || record->size[0] != record->full_size[0] || record->full_size[1] ||
-        (record->flags & TT_SETID) || (is_open && record->error == EPERM))
+    if (!record->error || !path.len || record->size[0] != record->full_size[0] ||
+        record->full_size[1] || (record->flags & TT_SETID) || (is_open && record->error == EPERM))
         return false;
 
     AUTO_FREE char *text = strndup((const char *)path.data, path.len);
     /* Both ".." and /dev/fd lead to wherever the task likes. */
     if (!text || strstr(text, "/../") || bytes_start_with(path, "/dev/"))
         return false;
-    /* Audit mode lets these through. A read would have been no denial, but a write changed it. */
-    if (!record->error)
-        return is_open && record->detail == TT_MAY_READ && is_system_cache(text);
     return is_system_cache(text) || is_python_attempt(process, record, text);
 }

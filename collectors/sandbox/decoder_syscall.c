@@ -74,6 +74,10 @@ int decode_syscall(struct draft *draft)
         return -ENOMEM;
     syscall.op = calls[call].name;
     syscall.argument = words.data ?: "";
+    /* ldd tries each of the system's loaders on a file, and goes on when one dies. */
+    if (call == TT_CALL_FOREIGN && bytes_start_with(draft->process->exe, "/usr/lib") &&
+        bytes_are(bytes_base_name(draft->process->exe), "ld-linux.so.2"))
+        return draft_deliver(draft, TT__EVENT__KIND_SYSCALL, &syscall);
     draft->event.verdict = TT__VERDICT__VERDICT_DENIED;
     draft->event.denied_by = TT__DENIED_BY__DENIED_BY_SANDBOX;
     draft->event.rule = bytes_of_text(calls[call].rule);

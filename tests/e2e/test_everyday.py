@@ -64,7 +64,7 @@ IN_SCRATCH = [
     "mkdir p q && cd p && npm init -y >/dev/null && npm pack --silent",
     "cd q && npm install --offline --silent --no-audit ../p/p-1.0.0.tgz --prefix . && ls node_modules",
     "node -e 'fs.promises.cp(\"notes\", \"n\", {recursive: true}).then(() => console.log(1))'",
-    "dpkg -S /usr/bin/git && dpkg-query -W tar",
+    "dpkg -S /usr/bin/git && apt-cache depends tar",
     "fc-list | grep -c DejaVu && fc-match sans",
     "gnuplot -e 'set term pngcairo; set output \"p.png\"; plot x' && sha256sum p.png",
     "sqlite3 db 'pragma journal_mode=wal; create table t(a); insert into t values(4); vacuum' 'select * from t'",
@@ -74,7 +74,7 @@ IN_SCRATCH = [
     "install -Dm755 main.c bin/x && chmod -R go-r bin && stat -c %a bin/x && rm -r bin",
     "mkfifo pipe && { echo piped >pipe & cat pipe; } && flock lock echo locked",
     "mv $(mktemp) moved && truncate -s 1M moved && split -b 512K moved && du --apparent-size xa*",
-    "bash -c 'cat <(echo substituted) - <<<here | tee /dev/stderr' 2>&1 | cat",
+    "bash -c 'cat <(echo substituted) - <<<here | tee /dev/stderr' 2>&1 | sort",
     "openssl genpkey -algorithm ed25519 -out key && openssl pkey -in key -noout -check",
     "jq -n '[1] | length' && curl -s file://$PWD/main.c",
     "man -w ls; ls / && df . | wc -l && timeout 5 nproc",
@@ -85,6 +85,7 @@ ENVIRONMENT = {
     for who in ("AUTHOR", "COMMITTER")
     for what, value in {"NAME": "a", "EMAIL": "a@example.com", "DATE": "2020-01-01T00:00Z"}.items()
 }
+ENVIRONMENT["npm_config_update_notifier"] = "false"
 EXPORTS = "".join(f"export {name}={value}; " for name, value in ENVIRONMENT.items())
 DRIVER = EXPORTS + 'for command; do sh -c "$command" </dev/null 2>&1; printf "$?\\\\0"; done'
 SURVEY = ["sh", "-c", DRIVER, "sh", *COMMANDS]

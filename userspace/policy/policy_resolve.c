@@ -25,6 +25,7 @@ static const char *const baseline_read[] = {
     /* These only describe what is in /usr. */
     "/var/cache/fontconfig",
     "/var/cache/man",
+    "/var/lib/apt",
     "/var/lib/dpkg",
     /* Where runtimes learn their share of processors and memory. */
     "/sys/devices/system/cpu",
