@@ -1,4 +1,5 @@
 /* The records of system calls that the seccomp filter refused. */
+#include <fnmatch.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
@@ -75,8 +76,8 @@ int decode_syscall(struct draft *draft)
     syscall.op = calls[call].name;
     syscall.argument = words.data ?: "";
     /* ldd tries each of the system's loaders on a file, and goes on when one dies. */
-    if (call == TT_CALL_FOREIGN && bytes_start_with(draft->process->exe, "/usr/lib") &&
-        bytes_are(bytes_base_name(draft->process->exe), "ld-linux.so.2"))
+    if (call == TT_CALL_FOREIGN &&
+        fnmatch("/usr/lib*/ld-linux.so.2", draft->process->exe ?: "", 0) == 0)
         return draft_deliver(draft, TT__EVENT__KIND_SYSCALL, &syscall);
     draft->event.verdict = TT__VERDICT__VERDICT_DENIED;
     draft->event.denied_by = TT__DENIED_BY__DENIED_BY_SANDBOX;

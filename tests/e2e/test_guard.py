@@ -109,6 +109,7 @@ def test_a_death_ends_the_task_and_opens_nothing(trail, place, victim):
         guard = guard_of(running.pid)
         os.kill(guard if victim == "guard" else running.pid, signal.SIGKILL)
     wait_for(lambda: select(trail.events(task), kind="task_end"), "the task's end")
+    assert trail.end(task)["reason"] == f"{victim}_lost"
     assert (place / "loot").read_text() == ""
     assert running.returncode == (125 if victim == "guard" else -signal.SIGKILL)
     state = Path(f"/proc/{guard}/cmdline")

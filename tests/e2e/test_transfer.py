@@ -188,7 +188,7 @@ def test_a_tree_that_one_record_cannot_name(trail, place):
     trail.cli("verify", task.id)
 
 
-def test_what_the_policy_denies_is_not_brought_in(trail, place, engine):
+def test_what_the_policy_denies_is_not_brought_in(trail, place):
     for name in (".env", "a"):
         (place / name).write_text(name)
     flags = ["--in", f"{place}/.", "--in", trail.dir / "config.yaml"]
@@ -197,8 +197,7 @@ def test_what_the_policy_denies_is_not_brought_in(trail, place, engine):
     assert task.stdout == "a\n" and ".env (files.deny" in task.stderr
     assert [file["path"] for file in task.one(kind="task_start")["inputs"]] == ["a"]
     guarded = {"files": {"read_only": ["**/a"]}}
-    code = 125 if engine == "landlock" else 1
-    trail.run("truncate", "-s0", "a", flags=flags, policy=guarded, code=code)
+    trail.run("truncate", "-s0", "a", flags=flags, policy=guarded, code=1)
 
 
 def test_inputs_are_kept_unless_secret_or_large(trail, place):

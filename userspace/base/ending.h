@@ -9,6 +9,8 @@
 /* How the note begins of an output that --out got under another name. */
 #define ENDING_RENAMED_NOTE "--out has something else of that name"
 
+#define ENDING_GUARD_LOST "guard_lost"
+
 static inline bool ending_is_limit(const char *reason)
 {
     const char *tail = strrchr(reason, '_');

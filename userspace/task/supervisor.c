@@ -190,7 +190,9 @@ int supervisor_run(const struct task_order *order, bool *had_denials, struct err
         *err = fetch_problem;
         return fetched;
     }
-    if (strcmp(supervisor.watch.end.reason, "time_limit") == 0)
+    if (strcmp(supervisor.watch.end.reason, ENDING_GUARD_LOST) == 0)
+        status = OWN_FAILURE_STATUS;
+    else if (strcmp(supervisor.watch.end.reason, "time_limit") == 0)
         status = W_EXITCODE(EXIT_TIME_LIMIT, 0);
     else if (status == 0 && ending_is_limit(supervisor.watch.end.reason))
         status = W_EXITCODE(EXIT_AT_LIMIT, 0);

@@ -183,11 +183,6 @@ int inputs_bring(struct transfer *transfer, struct watch *watch, const struct pl
 
     if (transfer->problem)
         return error_set(err, transfer->problem, "%s", transfer->problem_words.text);
-    if (transfer->guarded && !plan->is_lsm)
-        return error_set(err, ENOTSUP,
-                         "--in %s: the landlock engine cannot enforce %s on a file that is copied "
-                         "in. Put it into --workdir beforehand",
-                         transfer->guarded->source, transfer->guard);
     if (workdir_fd < 0)
         return error_sys(err, workdir_fd, "cannot open the working folder");
     for (const struct input *input = transfer->inputs; r == 0 && input; input = input->next) {

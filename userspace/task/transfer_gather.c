@@ -213,7 +213,6 @@ static const char *find_denial(struct transfer *transfer, const struct file_auto
     const struct policy *policy = transfer->policy;
     struct tt_state state = files_look_up(automaton, place->data, place->size);
     struct tt_judgement reading = tt_judge_file(&state, TT_MAY_READ, policy->audit);
-    struct tt_judgement writing = tt_judge_file(&state, TT_MAY_WRITE, policy->audit);
 
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];
@@ -223,14 +222,10 @@ static const char *find_denial(struct transfer *transfer, const struct file_auto
     }
     if (reading.verdict == TT_DENIED)
         return policy_rule_label(policy, reading.rule);
-    if (writing.verdict == TT_DENIED && !transfer->guarded) {
-        transfer->guarded = input;
-        transfer->guard = policy_rule_label(policy, writing.rule);
-    }
     return NULL;
 }
 
-/* The landlock engine covers only what exists at the start, so a denied file must not arrive. */
+/* A file that the task may not read is not copied, nor its digest recorded. */
 static int admit(struct transfer *transfer, struct error *err)
 {
     CLEANUP(files_freep) struct file_automaton *automaton = NULL;

@@ -64,9 +64,6 @@ struct transfer {
     int problem;
     struct error problem_words;
     bool is_described;
-    /* The first input that the policy makes read-only, and the rule. */
-    const struct input *guarded;
-    const char *guard;
 
     /* Absolute, and without links; or null. */
     char *out;

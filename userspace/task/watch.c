@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/ending.h"
 #include "userspace/base/layout.h"
 #include "userspace/task/brake.h"
 
@@ -26,6 +27,7 @@ enum watched {
     WATCHED_UPLINK,
     WATCHED_GATEWAY,
     WATCHED_DOOR,
+    WATCHED_GUARD,
     WATCHED_LISTENERS,
     WATCHED_COUNT = WATCHED_LISTENERS + LISTENER_COUNT,
 };
@@ -116,6 +118,15 @@ static void admit_guest(const struct watch *watch)
         sandbox_pass_guest(&watch->sandbox, fd);
 }
 
+/* The task's opens wait meanwhile, since this process holds the guard's fanotify group too. */
+static void end_unguarded(struct watch *watch, struct turn *turn)
+{
+    kill(watch->sandbox.init, SIGKILL);
+    report("the task was killed, because its guard died");
+    watch->end.reason = ENDING_GUARD_LOST;
+    turn->command_ended = true;
+}
+
 static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, struct error *err)
 {
     struct warden *warden = &watch->warden;
@@ -127,6 +138,7 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
         [WATCHED_UPLINK] = {watch->uplink.fd, uplink_events(&watch->uplink), 0},
         [WATCHED_GATEWAY] = {warden->fd, warden_events(warden, &watch->uplink), 0},
         [WATCHED_DOOR] = {watch->door.fd, POLLIN, 0},
+        [WATCHED_GUARD] = {watch->sandbox.guard.fd, POLLIN, 0},
     };
 
     watch_listeners(watch, is_running && !warden->pid && !rest_ms, fds + WATCHED_LISTENERS);
@@ -137,6 +149,8 @@ static int take_turn(struct watch *watch, int timeout_ms, struct turn *turn, str
     if (fds[WATCHED_SIGNALS].revents)
         relay_signals(watch, turn);
     turn->command_ended = fds[WATCHED_SANDBOX].revents != 0;
+    if (fds[WATCHED_GUARD].revents)
+        end_unguarded(watch, turn);
     if (fds[WATCHED_DOOR].revents)
         admit_guest(watch);
     if (fds[WATCHED_GATEWAY].revents)
