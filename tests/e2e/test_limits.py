@@ -275,7 +275,7 @@ def test_an_attached_task_runs_out_of_time_without_supervisor_and_collector(
     worker = stage.adopt(subprocess.Popen(inside(service, ["sleep", "600"])))
     wait_for(lambda: (service / "cgroup.procs").read_text(), "the worker")
     policy = own.dir.with_name("policy.yaml")
-    policy.write_text("limits: {time: 3s}")
+    policy.write_text("limits: {time: 3s}\nfiles: {mode: audit}")
     own.cli("attach", "--task", "late", "--cgroup", service, "--policy", policy)
     supervisor = own.events("late", "--kind", "task_start")[0]["caller"]["pid"]
     with stage.stopped(own.status()["pid"]):
