@@ -4,6 +4,8 @@
 
 /* Bounds the memory and the time that a policy with very many globs can take. */
 #define MAX_TOTAL_SIZE (32U << 20)
+/* No rule names it, so it leads where most bytes do. */
+#define ORDINARY_BYTE 1
 
 static const struct glob_step *step_at(const struct glob_sets *sets, size_t position)
 {
@@ -39,6 +41,7 @@ static void split_classes(struct glob_sets *sets, const struct glob_step *step)
 
 static void make_classes(struct glob_sets *sets)
 {
+    CLEANUP(intern_free) struct intern_table seen = {0};
     bool literal[256] = {['/'] = true};
 
     for (size_t i = 0; i < sets->policy->rule_count; i++) {
@@ -53,8 +56,14 @@ static void make_classes(struct glob_sets *sets)
             sets->classes[byte] = sets->class_count++;
         }
     }
-    for (size_t i = 0; i < sets->step_count; i++)
-        split_classes(sets, step_at(sets, i));
+    for (size_t i = 0; i < sets->step_count; i++) {
+        const struct glob_step *step = step_at(sets, i);
+        size_t known = seen.count;
+
+        /* Most steps take the same bytes as an earlier one, and so would split nothing. */
+        if (intern(&seen, step->bytes, sizeof(step->bytes)) < 0 || seen.count > known)
+            split_classes(sets, step);
+    }
 }
 
 /* Puts a position in the set that is being made, with those that it reaches without a byte. */
@@ -112,14 +121,33 @@ static int advance(struct glob_sets *sets, unsigned set, uint8_t byte, bool rest
     return next > UINT16_MAX || sets->sets.total_size > MAX_TOTAL_SIZE ? -E2BIG : next;
 }
 
+/* The bytes that some step of a set treats otherwise than it does ORDINARY_BYTE. */
+static struct glob_step special_bytes(const struct glob_sets *sets, unsigned set)
+{
+    struct glob_step special = {0};
+    const struct glob_step *step;
+
+    for (size_t i = 0; (step = glob_sets_step(sets, set, i)); i++) {
+        uint64_t ordinary = glob_step_takes(step, ORDINARY_BYTE) ? UINT64_MAX : 0;
+
+        for (size_t word = 0; word < ARRAY_SIZE(special.bytes); word++)
+            special.bytes[word] |= step->bytes[word] ^ ordinary;
+    }
+    return special;
+}
+
 int glob_sets_row(struct glob_sets *sets, unsigned set, const struct glob_row **row)
 {
     if (!row_at(sets, set)->filled) {
-        int next = advance(sets, set, '/', true);
+        struct glob_step special = special_bytes(sets, set);
+        int ordinary = advance(sets, set, ORDINARY_BYTE, false);
+        int next = ordinary < 0 ? ordinary : advance(sets, set, '/', true);
 
         row_at(sets, set)->guard = next;
         for (unsigned i = 0; next >= 0 && i < sets->class_count; i++) {
-            next = advance(sets, set, sets->example_of_class[i], false);
+            uint8_t byte = sets->example_of_class[i];
+
+            next = glob_step_takes(&special, byte) ? advance(sets, set, byte, false) : ordinary;
             row_at(sets, set)->next[i] = next;
         }
         if (next < 0)

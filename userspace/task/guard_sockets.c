@@ -215,10 +215,7 @@ int64_t guard_connect(struct call *call)
 /* A message in the guard's memory. */
 struct message {
     struct buf data;
-    union {
-        struct cmsghdr header;
-        char bytes[MAX_CONTROL];
-    } control;
+    _Alignas(struct cmsghdr) char control[MAX_CONTROL];
     size_t control_size;
     int fds[MAX_CONTROL / sizeof(int)];
     size_t fd_count;
@@ -248,7 +245,7 @@ static int translate_control(struct message *message, const struct call *call,
                              const struct endpoint *end)
 {
     for (size_t at = 0; at + sizeof(struct cmsghdr) <= message->control_size;) {
-        struct cmsghdr *part = (struct cmsghdr *)(message->control.bytes + at);
+        struct cmsghdr *part = (struct cmsghdr *)(message->control + at);
         int *values = (int *)CMSG_DATA(part);
 
         if (part->cmsg_len < sizeof(*part) || part->cmsg_len > message->control_size - at)
@@ -286,7 +283,7 @@ static int read_message(struct message *message, const struct call *call, struct
         r = read_data(message, call, end, (uintptr_t)parts[i].iov_base, parts[i].iov_len);
     message->control_size = header.msg_controllen;
     if (r == 0)
-        r = call_read(call, (uintptr_t)header.msg_control, &message->control,
+        r = call_read(call, (uintptr_t)header.msg_control, message->control,
                       message->control_size);
     return r ?: translate_control(message, call, end);
 }
@@ -319,7 +316,7 @@ static int64_t send_message(struct call *call,
                             .msg_namelen = end.size,
                             .msg_iov = &data,
                             .msg_iovlen = 1,
-                            .msg_control = message.control_size ? &message.control : NULL,
+                            .msg_control = message.control_size ? message.control : NULL,
                             .msg_controllen = message.control_size};
     ssize_t sent = sendmsg(end.fd, &header, flags | MSG_NOSIGNAL);
     if (sent >= 0)
