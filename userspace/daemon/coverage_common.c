@@ -11,8 +11,8 @@ const struct fact common_facts[] = {
     {RULE, RULE, BROKERED, "the methods and paths of brokers"},
     {OBSERVED, OBSERVED, BROKERED, "requests, model calls and tool calls that pass a broker"},
     {LIMIT, LIMIT, BROKERED,
-     "a broker masks its secret in the usual encodings, but not in every form that an upstream "
-     "could give it"},
+     "a broker masks 16 or more characters of its secret in the usual encodings, but not shorter "
+     "parts or other forms"},
     {RULE, RULE, OWN, "unix sockets of the host, by path"},
     {RULE, RULE, HOST, "abstract unix sockets of the host"},
     {RULE, UNSEEN, HOST, "connections from outside to the task's abstract unix sockets"},
@@ -54,7 +54,8 @@ const struct fact common_facts[] = {
     {LIMIT, LIMIT, CAPPED,
      "max_bytes_out counts payload and DNS, but not headers, timing or bytes to unix sockets"},
     {LIMIT, LIMIT, CONTROLLED,
-     "the task's gateway and supervisor, and the collector's work for it, are outside its limits"},
+     "the task's gateway, guard and supervisor, and the collector's work for it, are outside its "
+     "limits"},
     {LIMIT, LIMIT, MEMORY,
      "limits.memory counts what the task writes to its scratch space, but not its inputs, nor "
      "socket buffers under cgroup v1"},

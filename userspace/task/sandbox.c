@@ -112,12 +112,17 @@ int sandbox_wait(struct sandbox *sandbox)
     return size == sizeof(status) ? status : init_status;
 }
 
-void sandbox_close(struct sandbox *sandbox)
+void sandbox_kill(struct sandbox *sandbox)
 {
     if (sandbox->init > 0) {
         kill(sandbox->init, SIGKILL);
         sandbox_wait(sandbox);
     }
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+    sandbox_kill(sandbox);
     cleanup_close(&sandbox->control_fd);
     cleanup_close(&sandbox->terminals_fd);
     cleanup_close(&sandbox->root_fd);

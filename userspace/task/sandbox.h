@@ -59,5 +59,6 @@ void sandbox_signal(const struct sandbox *sandbox, int number);
 /* Waits until no process of the task is left. Returns the command's wait status. */
 int sandbox_wait(struct sandbox *sandbox);
 
-/* Kills the task if it still runs. */
+/* Kills the task if it still runs, and waits for that. Closing does so too. */
+void sandbox_kill(struct sandbox *sandbox);
 void sandbox_close(struct sandbox *sandbox);

@@ -176,13 +176,15 @@ int supervisor_run(const struct task_order *order, bool *had_denials, struct err
         end_attached(&supervisor, status);
     /* The task's slot is about to be someone else's. */
     pause_stop(&supervisor.pause);
-    if (status < 0)
-        return status;
+    /* Where watching failed, the task may still run, and its outputs are kept all the same. */
+    sandbox_kill(&supervisor.watch.sandbox);
 
     struct porter *porter = order->porter;
     struct error fetch_problem;
     int fetched =
         porter && porter->fetch ? porter->fetch(porter, &supervisor.watch, &fetch_problem) : 0;
+    if (status < 0)
+        return status;
     r = watch_finish(&supervisor.watch, status, false, err);
     if (r < 0)
         return r;
