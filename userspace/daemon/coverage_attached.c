@@ -30,8 +30,8 @@ const struct fact attached_facts[] = {
     {LIMIT, LIMIT, ATTACHED,
      "look-ups, brokers and OTLP work in one network namespace: that of the first process"},
     {LIMIT, ABSENT, SEEN,
-     "files that were open before stay usable, and a path is the one in the process's mount "
-     "namespace"},
+     "files that were open before stay usable, and a path is the one in the mount namespace that "
+     "the process entered the task with"},
     {LIMIT, ABSENT, SEEN,
      "the state folder and each secret_file are guarded only at the paths that they have on the "
      "host"},
