@@ -247,6 +247,16 @@ def test_a_named_socket_needs_no_permission_for_other_users(trail, world):
     assert tried["chmod"].outcome in ("EROFS", "EACCES")
 
 
+def test_audit_mode_advises_the_rule_for_a_socket_that_its_mode_closes(trail, world):
+    path = world.folder / "closed"
+    script = f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')"
+    task = trail.run(PYTHON, "-c", script, policy={"mode": "audit"}, code=1)
+    assert "to allow it, add network.allow" in task.stderr and f"unix:{path}" in task.stderr
+    draft = world.folder / "draft.yaml"
+    draft.write_text(trail.cli("policy", "learn", task.id).stdout)
+    trail.cli("run", "--policy", draft, "--", PYTHON, "-c", script)
+
+
 def test_a_rule_that_cannot_hold_stops_the_task(trail, new_trail, world, engine):
     other = new_trail()
     other.run("true")

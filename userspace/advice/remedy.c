@@ -1,6 +1,7 @@
 #include "userspace/advice/remedy.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "userspace/advice/risk.h"
 #include "userspace/base/address.h"
@@ -371,6 +372,24 @@ static bool find_for_socket(const struct setting *setting, const Tt__Event *even
     return out->paths[0] || give_up(out, "the path is not known");
 }
 
+/* A socket's mode refuses before any rule is asked, and a rule for the socket lifts that too. */
+static bool is_closed_host_socket(const struct setting *setting, const Tt__Event *event)
+{
+    if (event->kind_case != TT__EVENT__KIND_CONNECT || event->rule.len || setting->is_attached ||
+        event->connect->protocol != TT__PROTOCOL__PROTOCOL_UNIX || event->error_number != EACCES)
+        return false;
+
+    AUTO_FREE char *path = resolve(setting, event->connect->address, false);
+    if (!path || policy_path_is_private(path))
+        return false;
+
+    /* Where the task may write, the socket may well be its own. */
+    unsigned flags = files_look_up(setting->automaton, path, strlen(path)).cell[TT_CELL_FLAGS];
+    struct stat status;
+    return !(flags & TT_FIXED) &&
+           (!(flags & TT_MAY_WRITE) || (stat(path, &status) == 0 && S_ISSOCK(status.st_mode)));
+}
+
 static bool find_for_connection(const struct setting *setting, const Tt__Event *event,
                                 const Tt__Connect *end, struct remedy *out)
 {
@@ -433,7 +452,7 @@ bool remedy_find(const struct setting *setting, const Tt__Event *event, struct r
     if (event_far_end(event, &end) &&
         (event_has_rule(event, TT_RULE_NONE) || event_has_rule(event, TT_RULE_METADATA) ||
          event_has_rule(event, TT_RULE_NOT_RELAYED) || needs_address_rule(event) ||
-         event_has_rule(event, TT_RULE_FOREIGN_SOCKET)))
+         event_has_rule(event, TT_RULE_FOREIGN_SOCKET) || is_closed_host_socket(setting, event)))
         return find_for_connection(setting, event, &end, out);
     if (event->kind_case == TT__EVENT__KIND_CHANGE && event->change->op == TT__OP__OP_MOUNT)
         return give_up(out, "a mount would give files new paths: have the runtime make it");
