@@ -99,6 +99,17 @@ def test_show_prints_a_policy_that_means_the_same(tmp_path):
     assert policy(tmp_path, "show", "--policy", "again.yaml").stdout == shown
 
 
+def test_show_names_the_default_limits_that_apply(tmp_path):
+    for limits, named in [
+        ("{time: 1s}", ["limits.memory, limits.pids, limits.disk"]),
+        ("{memory: 1GiB}", ["limits.pids"]),
+        ("{memory: none, pids: none, disk: none}", []),
+    ]:
+        (tmp_path / "p.yaml").write_text(f"limits: {limits}")
+        shown = policy(tmp_path, "show", "p.yaml").stdout
+        assert re.findall(r"# Default limits.*: (.*)\. `none`", shown) == named
+
+
 def test_show_as_json(tmp_path):
     (tmp_path / "p.yaml").write_text(POLICY)
     shown = json.loads(policy(tmp_path, "show", "p.yaml", "--workdir=.", "--format=json").stdout)

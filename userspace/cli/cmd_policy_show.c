@@ -165,6 +165,23 @@ static void add_limits(struct buf *out, const struct policy *policy)
     }
 }
 
+/* Their values depend on the cgroups around each task. */
+static void add_default_limits(struct buf *out, const struct policy *policy)
+{
+    static const enum limit_kind kinds[] = {LIMIT_MEMORY, LIMIT_PIDS, LIMIT_DISK};
+    size_t start = out->size;
+
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        bool is_bound_by_memory = kinds[i] == LIMIT_DISK && policy->limits[LIMIT_MEMORY].value;
+
+        if (limit_is_left_out(policy, kinds[i]) && !is_bound_by_memory)
+            buf_printf(out, "%slimits.%s",
+                       out->size == start ? "# Default limits, as shares of the host: " : ", ",
+                       limit_key(kinds[i]));
+    }
+    buf_add_text(out, out->size == start ? "" : ". `none` lifts each.\n");
+}
+
 static void add_scan(struct buf *out, unsigned unscanned)
 {
     const char *comma = "";
@@ -237,7 +254,9 @@ static int show_text(const struct policy *policy)
     add_limits(&out, policy);
     add_transfer(&out, &policy->transfer);
     add_record(&out, policy);
-    buf_add_text(&out, "\n# The baseline, which every task gets:\n");
+    buf_add_text(&out, "\n");
+    add_default_limits(&out, policy);
+    buf_add_text(&out, "# The baseline, which every task gets:\n");
     add_builtin(&out, policy, ORIGIN_BASELINE);
     buf_add_text(&out, "#   network.allow the task's own loopback and unix sockets\n"
                        "# Protected, unless the policy grants it:\n");
