@@ -1,13 +1,14 @@
 """Tasks are found by their cgroups: without a journal, and only from their own state folder."""
 
 import contextlib
+import os
 import shutil
 import sqlite3
 import subprocess
 
 import pytest
 from harness import Trail
-from host import has_ended
+from host import cgroup_of, has_ended
 from stress import children, collector_pid
 
 pytest_plugins = ["stage"]
@@ -58,8 +59,13 @@ def test_the_kill_switch_needs_no_journal(new_trail, stage, place, trouble):
         journal.unlink()
 
 
-def test_a_copy_of_a_state_folder_leaves_the_tasks_alone(trail, stage, place):
+@pytest.mark.parametrize("has_owner", [True, False], ids=["owned", "first-release"])
+def test_a_copy_of_a_state_folder_leaves_the_tasks_alone(new_trail, stage, place, has_owner):
+    trail = new_trail()
     task, run = start(stage, trail)
+    root = cgroup_of(children(run.pid)[0]).parent
+    if not has_owner:
+        os.removexattr(root, "trusted.tasktrail.owner")
     copy = Trail(place / "copy")
     for name in "host.key", "host.pub":
         shutil.copy(trail.dir / name, copy.dir)
@@ -74,4 +80,5 @@ def test_a_copy_of_a_state_folder_leaves_the_tasks_alone(trail, stage, place):
     copy.run("true")
     copy.stop()
     assert copy.end(task)["reason"] == "programs_lost"
+    assert (f"{root}/cgroup.kill" in (copy.dir / "collector.log").read_text()) != has_owner
     assert run.communicate("\n")[0] == "alive\n" and trail.end(task)["exit_code"] == 0

@@ -1,5 +1,7 @@
 #include "userspace/daemon/adopt.h"
 
+#include <stdio.h>
+
 #include "userspace/base/clock.h"
 #include "userspace/daemon/actions.h"
 #include "userspace/daemon/attached.h"
@@ -101,6 +103,19 @@ static bool was_reboot(const struct daemon *daemon)
     return strcmp(journal_mark(daemon->journal)->boot_id, daemon->mark.boot_id) != 0;
 }
 
+static void report_unowned(const struct task *task, int root_fd)
+{
+    char link[32], folder[PATH_MAX] = "";
+
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", root_fd);
+    if (readlink(link, folder, sizeof(folder) - 1) < 0)
+        snprintf(folder, sizeof(folder), "CGROUP");
+    report("task %s may still run, unrecorded and without its policy, in a cgroup of an earlier "
+           "release. Unless this state folder is a copy of one in use, kill all that is there: "
+           "echo 1 >%s/cgroup.kill",
+           task->id, folder);
+}
+
 /*
  * If its processes still run, nothing holds them to their policy. But the journal may be a copy,
  * which names the cgroups of another state folder.
@@ -111,9 +126,12 @@ static int forget_kernel(const struct task *task, const Ctl__Adoptable *stored)
     struct error ignored;
     AUTO_CLOSE int fd = cgroup_open(stored->cgroup_root, &ignored);
 
-    if (fd >= 0 && ownership_is_ours(fd, daemon->dir) &&
-        strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) != 0)
+    if (fd < 0 || strcmp(stored->cgroup_root, daemon->kernel->control->cgroup_root) == 0)
+        return 0;
+    if (ownership_is_ours(fd, daemon->dir))
         cgroup_destroy_path(stored->cgroup_root);
+    else if (!ownership_is_noted(fd) && cgroup_is_populated(fd, "."))
+        report_unowned(task, fd);
     return 0;
 }
 

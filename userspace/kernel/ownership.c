@@ -52,6 +52,11 @@ bool ownership_is_ours(int root_fd, const char *state_dir)
            identify(state_dir, &ours) == 0 && memcmp(&ours, &noted, sizeof(ours)) == 0;
 }
 
+bool ownership_is_noted(int root_fd)
+{
+    return fgetxattr(root_fd, OWNER, NULL, 0) >= 0;
+}
+
 struct search {
     const char *state_dir;
     int (*visit)(int root_fd, void *context);

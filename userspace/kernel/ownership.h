@@ -11,6 +11,8 @@
 /* Notes the state folder on the cgroup that holds its tasks. */
 int ownership_claim(int root_fd, const char *state_dir);
 bool ownership_is_ours(int root_fd, const char *state_dir);
+/* The first release noted no state folder. */
+bool ownership_is_noted(int root_fd);
 
 /* Calls back for each such cgroup of a state folder, until a result is not 0. */
 int ownership_each_root(const char *state_dir, int (*visit)(int root_fd, void *context),
