@@ -156,7 +156,8 @@ def test_one_history_cannot_fill_the_disk(disk, stage):
     script = 'tasktrail emit <"$0"; echo refused; read line; echo "$line" | tasktrail emit'
     task, run = stage.start(trail, "sh", "-c", script, noise, policy={"files": {"read": [noise]}})
     assert run.stdout.readline() == "refused\n"
-    assert f"history of task {task} takes" in trail.status()["journal_problem"]
+    problem = trail.status()["journal_problem"]
+    assert f"history of task {task} takes" in problem and "`tasktrail kill`" in problem
     assert shutil.disk_usage(trail.dir).free > 2 << 20
     assert_verdict(trail, trail.run("true").id, "complete")
 

@@ -44,7 +44,7 @@ void quota_measure(struct daemon *daemon)
         } else if (!*task->quota_problem) {
             snprintf(task->quota_problem, sizeof(task->quota_problem),
                      "the history of task %s takes as much of the journal's disk as is left, so "
-                     "that task can record no more: make room, or end it",
+                     "that task can record no more: make room, or end it with `tasktrail kill`",
                      task->id);
             report("%s", task->quota_problem);
         }

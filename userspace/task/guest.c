@@ -21,6 +21,8 @@
 
 /* As long as `run` waits for a collector. */
 #define PATIENCE_MS 30000
+/* For init to take the order to end, which it still obeys when it goes on later. */
+#define END_PATIENCE_MS 10000
 #define RETRY_US 20000
 /* For killed processes to go, unless they wait in the kernel for a disk or a server. */
 #define DEATH_MS 2000
@@ -92,7 +94,9 @@ static int settle(struct guest *guest, bool until_end, struct error *err)
         if (!until_end || !reply->is_running)
             return 0;
         if (clock_ms() > deadline)
-            return error_set(err, ETIMEDOUT, "task %s has not ended yet", settling.task);
+            return error_set(err, ETIMEDOUT,
+                             "task %s has not ended yet: `tasktrail kill` ends it at once",
+                             settling.task);
     }
 }
 
@@ -117,6 +121,20 @@ static int hear_init(const struct guest *guest, struct error *err)
     if (r < 0 || answer < 0)
         return error_sys(err, r ?: answer, "task %s cannot take a command", id);
     return answer;
+}
+
+/* Init answers at once, unless it is paused with the rest of its task. */
+static int hear_init_within(const struct guest *guest, int patience_ms, struct error *err)
+{
+    struct pollfd door = {guest->door_fd, POLLIN, 0};
+    const char *id = guest->order->task_id;
+
+    if (TEMP_FAILURE_RETRY(poll(&door, 1, patience_ms)) != 0)
+        return hear_init(guest, err);
+    return error_set(err, ETIMEDOUT,
+                     "task %s has not answered for %d s, and may be paused because it can record "
+                     "no more: see `tasktrail status`, or end it with `tasktrail kill %s`",
+                     id, patience_ms / 1000, id);
 }
 
 /* Returns the new process's PID in the task. */
@@ -150,7 +168,7 @@ static int have_forked(struct guest *guest, struct error *err)
     close(ends[1]);
     if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return error_sys(err, r, "cannot start the command");
-    return hear_init(guest, err);
+    return hear_init_within(guest, PATIENCE_MS, err);
 }
 
 static int have_recorded(struct guest *guest, pid_t ns_pid, struct error *err)
@@ -262,6 +280,6 @@ int guest_end_task(const struct guest_order *order, struct error *err)
     r = packet_send(guest.door_fd, &word, sizeof(word), NULL, 0);
     if (r < 0 && r != -EPIPE && r != -ECONNRESET)
         return error_sys(err, r, "cannot reach task %s", order->task_id);
-    r = hear_init(&guest, err);
+    r = hear_init_within(&guest, END_PATIENCE_MS, err);
     return r < 0 && r != -EPIPE ? r : settle(&guest, true, err);
 }
