@@ -34,9 +34,9 @@ class Host:
         (self.place / name).parent.mkdir(parents=True, exist_ok=True)
         (self.place / name).write_text(text)
 
-    def install(self, top, path=TASKTRAIL, **changes):
+    def install(self, top, path=TASKTRAIL, options=("--audit",), **changes):
         settings = json.loads(SHIPPED.read_text()) | changes
-        args = ["tasktrail", "--dir", str(self.trail.dir), "oci-hook", "--audit"]
+        args = ["tasktrail", "--dir", str(self.trail.dir), "oci-hook", *options]
         settings["hook"] = {"path": str(path), "args": args}
         self.write(f"{top}/{FILE}", json.dumps(settings))
 
@@ -83,6 +83,20 @@ def test_doctor_finds_hooks_and_their_faults(host, place):
     assert host.found() == ([f"/etc/{FILE}"], "")
     host.write("etc/containers/containers.conf", "[engine]\nhooks_dir = [")
     assert "/etc/containers/containers.conf:2: cannot read" in host.found()[1]
+
+
+def test_doctor_names_a_hook_that_refuses_containers_without_a_policy(host, place):
+    host.write("plain.yaml", "version: 1")
+    host.write("observed.yaml", "files: {mode: audit}")
+    for options, words in [
+        ([], "refuses every container that names no policy, since the landlock"),
+        ([f"--policy={place}/plain.yaml"], "files: {mode: audit}"),
+        (["--policy", f"{place}/gone.yaml"], "gone.yaml: cannot read"),
+    ]:
+        host.install("share", options=["--engine", "landlock", *options])
+        assert words in host.found()[1]
+    host.install("share", options=["--engine=landlock", "--policy", f"{place}/observed.yaml"])
+    assert host.found() == ([f"/usr/share/{FILE}"], "")
 
 
 def test_doctor_agrees_with_the_real_podman(host, place):

@@ -134,7 +134,7 @@ static void add_limits(struct facts *facts, const struct error problems[LIMIT_KI
 static const char *verdict_of(bool has_lsm, bool has_engine, bool hooks_work)
 {
     if (has_engine && !hooks_work)
-        return "containers would run unrecorded: see oci_hook_problems";
+        return "containers would run unrecorded or be refused: see oci_hook_problems";
     if (has_lsm)
         return "tasks can run here, on the lsm engine";
     if (has_engine)
@@ -173,7 +173,7 @@ int cmd_doctor(int argc, char **argv)
         add_host_coverage(&facts, has_lsm, landlock_abi);
     }
 
-    bool hooks_work = doctor_add_hooks(&facts);
+    bool hooks_work = doctor_add_hooks(&facts, has_lsm);
     facts_text(&facts, "verdict", verdict_of(has_lsm, has_engine, hooks_work));
     return facts_print(&facts, has_engine && hooks_work ? EXIT_OK : EXIT_FAILED);
 }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "userspace/container/hook_dirs.h"
+#include "userspace/policy/policy.h"
 #include "userspace/policy/strings.h"
 
 #define READERS 2
@@ -18,7 +19,7 @@ struct survey {
     /* Where the settings of a reader could not be read, why. */
     struct error errors[READERS];
     char **dirs, **hooks, **problems;
-    bool failed;
+    bool has_lsm, failed;
 };
 
 static void survey_free(struct survey *survey)
@@ -105,6 +106,46 @@ static void examine_content(const char *file, const json_t *settings, struct buf
         buf_printf(problem, "%s: its `when` fits no container: write {\"always\": true}", file);
 }
 
+/* The value of `NAME VALUE` or `NAME=VALUE`, or null. */
+static const char *option_value(const json_t *args, const char *name)
+{
+    size_t size = strlen(name);
+
+    for (size_t i = 0; i < json_array_size(args); i++) {
+        const char *word = json_string_value(json_array_get(args, i)) ?: "";
+
+        if (!strcmp(word, name))
+            return json_string_value(json_array_get(args, i + 1));
+        if (!strncmp(word, name, size) && word[size] == '=')
+            return word + size + 1;
+    }
+    return NULL;
+}
+
+/* Looks at the policy of the containers that name none. */
+static void examine_policy(const char *file, const json_t *settings, bool has_lsm,
+                           struct buf *problem)
+{
+    const json_t *args = json_object_get(json_object_get(settings, "hook"), "args");
+    const char *path = option_value(args, "--policy");
+    bool is_lsm = has_lsm && strcmp(option_value(args, "--engine") ?: "", "landlock") != 0;
+    CLEANUP(policy_freep) struct policy *policy = NULL;
+    struct error err;
+
+    /* A relative path starts from each container's bundle. */
+    if (path && *path != '/')
+        return;
+    if (policy_load(path, &policy, &err) < 0)
+        buf_printf(problem, "%s: it refuses every container that names no policy: %s", file,
+                   err.text);
+    else if (!is_lsm && !has_text(args, "--audit") && !policy->audit && !policy->files_audit)
+        buf_printf(problem,
+                   "%s: it refuses every container that names no policy, since the landlock engine "
+                   "cannot enforce a container's file rules: give its args a --policy that has "
+                   "`files: {mode: audit}`",
+                   file);
+}
+
 static void add_unread(const struct hook_reader *reader, const char *dir, const char *file,
                        struct buf *problem)
 {
@@ -165,6 +206,8 @@ static bool examine(const struct survey *survey, const char *dir, const char *fi
     }
     if (is_run && !problem->size)
         examine_content(file, settings, problem);
+    if (is_run && !problem->size)
+        examine_policy(file, settings, survey->has_lsm, problem);
     return is_run && !problem->size;
 }
 
@@ -189,9 +232,9 @@ static void survey_dir(struct survey *survey, const char *dir)
     }
 }
 
-bool doctor_add_hooks(struct facts *facts)
+bool doctor_add_hooks(struct facts *facts, bool has_lsm)
 {
-    CLEANUP(survey_free) struct survey survey = {0};
+    CLEANUP(survey_free) struct survey survey = {.has_lsm = has_lsm};
     struct hook_reader *podman = &survey.readers[0], *crio = &survey.readers[1];
     struct error err;
 

@@ -7,4 +7,4 @@
  * Adds `oci_hooks`, the files that would run `oci-hook`, and `oci_hook_problems`. Only reads.
  * Returns whether every hook that is installed takes effect.
  */
-bool doctor_add_hooks(struct facts *facts);
+bool doctor_add_hooks(struct facts *facts, bool has_lsm);
