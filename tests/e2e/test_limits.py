@@ -205,6 +205,23 @@ def test_by_default_a_careless_task_harms_only_itself(small):
     shell(small, script, code=0, disk="none", pids="none")
 
 
+@pytest.mark.skipif(not HYBRID, reason="only v1 places a task by its caller")
+def test_a_written_limit_leaves_the_defaults_beneath_the_caller(limited, home):
+    shell(limited, "true", code=0)
+    folder = v1_cgroup("self", "memory") / f"{home.name}-caller"
+    folder.mkdir()
+    (folder / "memory.limit_in_bytes").write_text("400M")
+    policy = limited.dir.with_name("pids.yaml")
+    policy.write_text("limits: {pids: 12}")
+    argv = limited.argv("run", "--task", "beneath", "--policy", policy, "--", "true")
+    try:
+        subprocess.run(inside(folder, argv), stdin=subprocess.DEVNULL, check=True)
+    finally:
+        wait_for(lambda: not (folder / "cgroup.procs").read_text(), "an empty cgroup")
+        folder.rmdir()
+    assert "memory 200MiB" in defaults_of(limited.events("beneath")[0])
+
+
 @pytest.mark.kernel
 def test_defaults_hold_without_a_controller(small):
     """Under v1 the hierarchies are read-only. Under v2 the collector shares its cgroup."""
@@ -254,6 +271,23 @@ def test_the_collector_keeps_the_time_where_the_watchdog_is_stopped_too(limited,
         run.kill()
     run.wait()
     assert wait_for_end(limited, task)["reason"] == "time_limit"
+
+
+def test_run_keeps_the_time_without_the_watchdog_and_the_collector(limited, stage):
+    task, run, init = start(limited, "true", time="2s", memory="none", pids="none", disk="none")
+    (watchdog,) = (pid for pid in children(run.pid) if comm(pid) == "tasktrail-watch")
+    with stage.stopped(limited.status()["pid"]):
+        os.kill(int(watchdog), signal.SIGKILL)
+        wait_for(lambda: has_ended(init), "the task's end")
+    assert run.wait() == 124 and limited.end(task)["reason"] == "time_limit"
+
+
+def test_ending_a_paused_task_gives_up_and_names_kill(limited, stage):
+    task, run, init = start(limited, "true")
+    with stage.stopped(int(init)):
+        done = limited.cli("exec", task, "--end", check=False)
+    assert done.returncode == 125 and f"`tasktrail kill {task}`" in done.stderr
+    assert run.wait() == 128 + signal.SIGTERM
 
 
 def comm(pid):
@@ -339,6 +373,9 @@ def test_a_collector_alone_in_its_cgroup_applies_limits_and_tidies_up(service, n
     try:
         wait_for(lambda: own.cli("status", check=False).returncode == 0, "the collector")
         assert own.json("doctor")[0]["can_limit"] == [*CONTROLLERS, "disk", "time"]
+        shell(own, "true", code=0)
+        assert cgroup_of(collector.pid) == service
+        assert (service / "cgroup.subtree_control").read_text().strip() == ""
         assert shell(own, HOG, **LIMITS).end["reason"] == "memory_limit"
         assert cgroup_of(collector.pid).parent == (service.parent if HYBRID else service)
     finally:

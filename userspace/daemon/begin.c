@@ -107,7 +107,8 @@ static int describe_coverage(const struct task *task, const Ctl__Register *reque
         known[told.n_limits++] = defaults;
     if (has_earlier_programs(task->daemon))
         known[told.n_limits++] = "the BPF programs of an earlier release still run, which do not "
-                                 "record refused system calls";
+                                 "record refused system calls, kill a process whose denied open "
+                                 "got through, or follow an attached process's change of root";
 
     AUTO_FREE char **limits = microvm_limits(task->daemon->settings, &told, &here.n_limits);
     here.limits = limits;
@@ -217,25 +218,35 @@ static int install(struct task *task, const Ctl__Register *request, struct error
 
 /*
  * In a v1 hierarchy, a task stays beneath its caller's cgroup unless its policy asks for a
- * controller. So a default never takes it out of the limits that its caller is under.
+ * controller of that hierarchy. So a default never takes it out of the limits that its caller is
+ * under.
  */
+static pid_t neighbour_for(const struct policy *policy, enum limit_kind kind, pid_t caller)
+{
+    for (enum limit_kind other = 0; other < CONTROLLER_COUNT; other++) {
+        if (policy->limits[other].value && (other == kind || controllers_share_v1(kind, other)))
+            return getpid();
+    }
+    return caller ?: getpid();
+}
+
 static int apply_limits(const struct task *task, pid_t caller, struct default_limits *defaults,
                         struct error *err)
 {
     const char *root = task->daemon->kernel->control->cgroup_root;
     const char *name = slot_cgroup(task->slot, SLOT_TASK);
     AUTO_CLOSE int fd = task_open_cgroup(task);
-    pid_t neighbour = caller ?: getpid();
+    pid_t neighbours[CONTROLLER_COUNT];
 
     if (fd < 0)
         return error_sys(err, fd, "cannot open the task's cgroup");
     for (enum limit_kind kind = 0; kind < CONTROLLER_COUNT; kind++) {
+        neighbours[kind] = neighbour_for(task->policy, kind, caller);
         if (!task->policy->limits[kind].value)
             continue;
-        neighbour = getpid();
 
         CLEANUP(controller_close) struct controller controller;
-        controller_open(&controller, kind, root, name, fd, neighbour);
+        controller_open(&controller, kind, root, name, fd, neighbours[kind]);
 
         int r = controller_apply(&controller, task->policy->limits[kind].value, err);
         if (r < 0)
@@ -244,12 +255,12 @@ static int apply_limits(const struct task *task, pid_t caller, struct default_li
     if (task->policy->is_attached)
         return 0;
 
-    int r = default_limits_apply(defaults, task->policy, root, name, fd, neighbour);
+    int r = default_limits_apply(defaults, task->policy, root, name, fd, neighbours);
     return r < 0 ? error_sys(err, r, "cannot note the task's default limits") : 0;
 }
 
 static int check_programs(const struct daemon *daemon, const Ctl__Register *request,
-                          struct error *err)
+                          const struct policy *policy, struct error *err)
 {
     if (request->lsm && *daemon->kernel->control->lsm_problem)
         return error_set(err, ENOTSUP, "%s", daemon->kernel->control->lsm_problem);
@@ -258,6 +269,12 @@ static int check_programs(const struct daemon *daemon, const Ctl__Register *requ
         return error_set(err, ENOTSUP,
                          "the BPF programs of an earlier release still run, and with them the "
                          "landlock engine cannot keep a task from the host's unix sockets: let the "
+                         "running tasks end, then run `tasktrail stop`");
+    if (request->lsm && request->attachment && !request->attachment->is_opaque && !policy->audit &&
+        has_earlier_programs(daemon))
+        return error_set(err, ENOTSUP,
+                         "the BPF programs of an earlier release still run, and with them an "
+                         "attached process can escape its file rules by a change of root: let the "
                          "running tasks end, then run `tasktrail stop`");
     return 0;
 }
@@ -276,13 +293,14 @@ int begin_task(struct daemon *daemon, const Ctl__Register *request, const struct
     if (*daemon_journal_problem(daemon))
         return error_set(err, ENOSPC, "no task can start while nothing can be recorded: %s",
                          daemon_journal_problem(daemon));
-    r = check_programs(daemon, request, err);
-    if (r < 0)
-        return r;
     if (request->attachment && (r = attached_check(daemon, request->attachment, err)) < 0)
         return r;
-    if ((r = task_new(daemon, request->task, request->policy, &task, err)) < 0 ||
-        (r = install(task, request, err)) < 0 ||
+    r = task_new(daemon, request->task, request->policy, &task, err);
+    if (r == 0)
+        r = check_programs(daemon, request, task->policy, err);
+    if (r < 0)
+        return r;
+    if ((r = install(task, request, err)) < 0 ||
         (r = apply_limits(task, caller->pid, &defaults, err)) < 0 ||
         (r = open_stream(task, request, err)) < 0)
         return r;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #include "userspace/base/cleanup.h"
@@ -114,6 +115,24 @@ void controllers_check(const char *root, struct error problems[CONTROLLER_COUNT]
     }
 }
 
+/* 0 where the controller is in none. */
+static dev_t v1_hierarchy(enum limit_kind kind)
+{
+    const char *name = controller_name(kind);
+    char own[PATH_MAX];
+    struct stat status;
+    AUTO_CLOSE int fd = cgroup_path_in(getpid(), name, own) < 0 ? -1 : cgroup_open_in(name, own);
+
+    return fd >= 0 && fstat(fd, &status) == 0 ? status.st_dev : 0;
+}
+
+bool controllers_share_v1(enum limit_kind one, enum limit_kind other)
+{
+    dev_t hierarchy = v1_hierarchy(one);
+
+    return hierarchy && hierarchy == v1_hierarchy(other);
+}
+
 void controller_open(struct controller *controller, enum limit_kind kind, const char *root,
                      const char *task, int task_fd, pid_t neighbour)
 {
@@ -141,15 +160,25 @@ uint64_t controller_enclosing_limit(const struct controller *controller)
                               controller->kind == LIMIT_MEMORY ? memory : "pids.max");
 }
 
-static int enable_v2(const struct controller *controller, struct error *err)
+static bool is_enabled_v2(const struct controller *controller)
 {
-    const char *name = controller_name(controller->kind);
     char file[32];
 
-    snprintf(file, sizeof(file), "%s.max", name);
-    if (faccessat(controller->task_fd, file, F_OK, 0) == 0)
+    snprintf(file, sizeof(file), "%s.max", controller_name(controller->kind));
+    return faccessat(controller->task_fd, file, F_OK, 0) == 0;
+}
+
+static int enable_v2(const struct controller *controller, struct error *err)
+{
+    if (is_enabled_v2(controller))
         return 0;
-    return delegation_enable(controller->root, name, err);
+    return delegation_enable(controller->root, controller_name(controller->kind), err);
+}
+
+bool controller_moves_collector(const struct controller *controller)
+{
+    return !controller->is_v1 && !is_enabled_v2(controller) &&
+           delegation_steps_down(controller->root);
 }
 
 int controller_plan_companion(const struct controller *controller, struct error *err)

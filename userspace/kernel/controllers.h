@@ -19,6 +19,9 @@ const char *controller_name(enum limit_kind kind);
 /* Says why each could not be applied beneath `root`, the cgroup of all tasks; or else nothing. */
 void controllers_check(const char *root, struct error problems[CONTROLLER_COUNT]);
 
+/* Whether the two are mounted together, so that a process has one v1 cgroup for both. */
+bool controllers_share_v1(enum limit_kind one, enum limit_kind other);
+
 /* One controller of one task. */
 struct controller {
     enum limit_kind kind;
@@ -42,6 +45,9 @@ void controller_close(struct controller *controller);
 
 /* The least limit on memory or processes of the cgroups around the task, or else UINT64_MAX. */
 uint64_t controller_enclosing_limit(const struct controller *controller);
+
+/* Whether controller_apply() would have this process step down from its v2 cgroup. */
+bool controller_moves_collector(const struct controller *controller);
 
 /* The task's processes must still join its companion, if it has one. */
 int controller_apply(const struct controller *controller, uint64_t value, struct error *err);

@@ -36,6 +36,9 @@ static int apply(const struct controller *controller, uint64_t value)
 {
     struct error ignored;
 
+    /* Its service's cgroup would then take no process, and so not the next collector either. */
+    if (controller_moves_collector(controller))
+        return -EBUSY;
     return controller->is_v1 ? controller_plan_companion(controller, &ignored)
                              : controller_apply(controller, value, &ignored);
 }
@@ -80,18 +83,19 @@ static void limit_pids(struct default_limits *defaults, const struct controller 
 }
 
 int default_limits_apply(struct default_limits *defaults, const struct policy *policy,
-                         const char *root, const char *task, int task_fd, pid_t neighbour)
+                         const char *root, const char *task, int task_fd,
+                         const pid_t neighbours[CONTROLLER_COUNT])
 {
     struct controller controller;
 
     /* The policy's own limit on memory already bounds the scratch space. */
     if (!policy->limits[LIMIT_MEMORY].value) {
-        controller_open(&controller, LIMIT_MEMORY, root, task, task_fd, neighbour);
+        controller_open(&controller, LIMIT_MEMORY, root, task, task_fd, neighbours[LIMIT_MEMORY]);
         limit_memory(defaults, policy, &controller);
         controller_close(&controller);
     }
     if (limit_is_left_out(policy, LIMIT_PIDS)) {
-        controller_open(&controller, LIMIT_PIDS, root, task, task_fd, neighbour);
+        controller_open(&controller, LIMIT_PIDS, root, task, task_fd, neighbours[LIMIT_PIDS]);
         limit_pids(defaults, &controller);
         controller_close(&controller);
     }

@@ -6,6 +6,7 @@
 
 #include <sys/types.h>
 
+#include "userspace/kernel/controllers.h"
 #include "userspace/policy/policy.h"
 
 struct default_limits {
@@ -20,7 +21,8 @@ struct default_limits {
 
 /* A controller that cannot be used is no failure. The other arguments are controller_open()'s. */
 int default_limits_apply(struct default_limits *defaults, const struct policy *policy,
-                         const char *root, const char *task, int task_fd, pid_t neighbour);
+                         const char *root, const char *task, int task_fd,
+                         const pid_t neighbours[CONTROLLER_COUNT]);
 
 /* {0} for a task without any. */
 struct default_limits default_limits_read(int task_fd);

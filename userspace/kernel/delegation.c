@@ -96,6 +96,14 @@ int delegation_check(const char *root, const char *controller, struct error *err
     return r < 0 ? r : check(&parent, controller, err);
 }
 
+bool delegation_steps_down(const char *root)
+{
+    CLEANUP(parent_close) struct parent parent = {.fd = -1};
+    struct error ignored;
+
+    return parent_open(&parent, root, &ignored) >= 0 && tenants_of(parent.fd) == ONLY_US;
+}
+
 static int write_in(const struct parent *parent, const char *name, const char *file,
                     const char *text)
 {

@@ -227,7 +227,9 @@ int limits_timeout(const struct limits *limits)
     if (is_written(limits, LIMIT_MEMORY) || is_written(limits, LIMIT_PIDS) ||
         is_written(limits, LIMIT_DISK))
         return LOOK_MS;
-    return limits->memory_fd >= 0 || limits->pids_fd >= 0 || limits->scratch_fd >= 0
+    /* The watchdog keeps a time limit exactly, but may have been killed. */
+    return is_written(limits, LIMIT_TIME) || limits->memory_fd >= 0 || limits->pids_fd >= 0 ||
+                   limits->scratch_fd >= 0
                ? DEFAULTS_LOOK_MS
                : -1;
 }
