@@ -12,10 +12,17 @@
 #define ARGV_STEPS 4096
 #define SETID_MODES (S_ISUID | S_ISGID)
 
-/* Landlock and mounts refuse a rename or link with the last two. The collector sorts those out. */
+/* The kernel's own code for a call that a signal cut short. */
+#define ERESTARTSYS 512
+
+/*
+ * Landlock and mounts refuse a rename or link with the last two. The collector sorts those out. A
+ * call that is cut short counts too, since the guard may have made it for a thread that was killed.
+ */
 TT_INLINE bool is_refusal(long ret, __u8 kind)
 {
     return ret == -EACCES || ret == -EPERM || ret == -EROFS ||
+           (ret == -ERESTARTSYS && kind != TT_EXEC) ||
            (kind == TT_CHANGE && (ret == -EXDEV || ret == -EBUSY));
 }
 
@@ -120,8 +127,11 @@ TT_INLINE bool describe_open(struct tt_task *task, struct scratch *s, const stru
 
     if (call->is_indirect)
         bpf_probe_read_user(&flags, sizeof(flags), (const void *)flags);
-    /* Such a descriptor only names a place. The task can change openat2's flags, but not a file's. */
+    /* Such a descriptor only names a place. The task can change openat2's flags, but not a file's.
+     */
     if ((file ? PEEK(file, file, f_flags) : flags) & O_PATH)
+        return false;
+    if (ret == -ERESTARTSYS && !(flags & (O_CREAT | O_TRUNC)))
         return false;
     if (!file) {
         s->record.detail = open_wants(flags);
@@ -163,7 +173,7 @@ __noinline int describe_call(struct tt_task *task, struct scratch *s, struct cal
     bool is_noted = task_uses_lsm(task) && note_take(s);
     if (!s->record.kind || (ret < 0 && !is_refusal(ret, call->kind)))
         return false;
-    s->record.error = ret < 0 ? -ret : 0;
+    s->record.error = ret == -ERESTARTSYS ? EINTR : ret < 0 ? -ret : 0;
     if (call->kind == TT_OPEN)
         return describe_open(task, s, call, ret);
     if (call->kind == TT_CHANGE) {

@@ -126,6 +126,9 @@ bool outcome_describe(const struct task_rules *rules, const struct tt_record *re
     if (judgement.verdict == TT_DENIED && only_observes_files(rules) && is_about_file(record))
         judgement.verdict = TT_WOULD_DENY;
     event->error_number = record->error;
+    /* Nobody refused it, and whether it was made is not known. */
+    if (record->error == EINTR && judgement.verdict != TT_DENIED)
+        return true;
     if (record->error && judgement.verdict != TT_DENIED) {
         event->verdict = TT__VERDICT__VERDICT_DENIED;
         event->denied_by = other_cause(rules, record);

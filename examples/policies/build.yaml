@@ -9,5 +9,5 @@ network:
   allow: ["packages.example.com:443"]
   max_bytes_out: 5MiB
 env:
-  set: {CI: "1"}
+  set: {CI: "1", GIT_OPTIONAL_LOCKS: "0"}
 limits: {time: 1h}

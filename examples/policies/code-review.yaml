@@ -4,4 +4,6 @@ version: 1
 files:
   read_only: [.]
   deny: ["./**/.env", "./**/.env.*", "./**/*.pem", "./**/*.key"]
+env:
+  set: {GIT_OPTIONAL_LOCKS: "0"} # so that `git status` tries no write
 limits: {time: 30m}

@@ -2,6 +2,8 @@
 #   sudo tasktrail run --policy coding-agent.yaml --workdir . -- my-agent
 version: 1
 files:
+  # Git cannot check out or compare a denied file. To spare a tracked .env.example, write
+  # "./**/.env.[!e]*" for the second rule.
   deny: ["./**/.env", "./**/.env.*"]
 exec:
   deny: [/usr/bin/ssh, /usr/bin/scp]

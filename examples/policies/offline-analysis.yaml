@@ -2,7 +2,7 @@
 #   sudo tasktrail run --policy offline-analysis.yaml --in sum.py --in sales.csv --out results -- python3 sum.py
 version: 1
 limits: {disk: 1GiB, time: 10m}
-# Where `tasktrail doctor` lists them under can_limit, add: memory: 2GiB, cpu: 2, pids: 256
+# To narrow the defaults, where `tasktrail doctor` lists them under can_limit, add: memory: 2GiB, cpu: 2, pids: 256
 transfer:
   max_file: 50MiB
   types: [csv, json, txt, png]

@@ -9,10 +9,13 @@ import errno
 import fcntl
 import json
 import os
+import resource
+import select
 import socket
 import stat
 import subprocess
 import threading
+import time
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 OPENAT2, BENEATH, IN_ROOT, NO_SYMLINKS = 437, 8, 16, 4
@@ -107,6 +110,27 @@ def pass_descriptor():
     return describe(socket.recv_fds(theirs, 1, 1)[1][0])[0]
 
 
+def without_descriptors():
+    with open("kept", "w") as kept:
+        kept.write("whole")
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limit[1]))
+    results = [LIBC.open(b"kept", WRITE | os.O_TRUNC, 0), LIBC.open(b"unmade", WRITE, 0o600)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+    return results
+
+
+def killed_writer_is_gone():
+    writer = subprocess.Popen(["sh", "-c", "echo >&2; echo >fifo"], stderr=subprocess.PIPE)
+    writer.stderr.readline()
+    time.sleep(0.2)
+    writer.kill()
+    writer.wait()
+    time.sleep(0.5)
+    # A writer that came and went would hang the reader up.
+    return select.select([os.open("fifo", os.O_NONBLOCK)], [], [], 0.2)[0]
+
+
 def undumpable():
     LIBC.prctl(PR_SET_DUMPABLE, 0)
     os.mkdir("hidden", dir_fd=SUB)
@@ -155,6 +179,9 @@ CALLS = [
     lambda: openat2(SUB, "two", os.O_RDONLY, 0, BENEATH),
     lambda: openat2(SUB, "two", os.O_WRONLY, 0o600),
     through_fifo,
+    killed_writer_is_gone,
+    without_descriptors,
+    lambda: opened("script", WRITE | os.O_TRUNC, 0o755),
     link_unnamed,
     run_at_once,
     *[

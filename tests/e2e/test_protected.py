@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT
-from steps import fill, new_folder, run_steps
+from steps import fill, new_folder, refusal, run_steps
 
 pytestmark = pytest.mark.kernel
 
@@ -40,11 +40,12 @@ def checkout(ground):
         *["plain", "scripts/linked", "scripts/other", ".githooks/", "shared.gitconfig"],
         *[".git/HEAD", ".git/hooks/old.sample", ".git/worktrees/w/HEAD", "libs/a/"],
         *[".git/worktrees/w/commondir", ".git/modules/libs/a/hooks/", ".git/modules/libs/a/config"],
-        *["vendor/b/.git/hooks/", "vendor/bare.git/HEAD", "vendor/bare.git/objects/"],
+        *["vendor/b/.git/hooks/", "vendor/bare.git/", "HEAD", "objects"],
     )
     (top / ".git/config").write_text(
         '[core]\n\thooksPath = .githooks\n[include]\n\tpath = "../shared.gitconfig"\n'
     )
+    (top / "vendor/bare.git/config").write_text("[core]\n\tbare = true\n")
     (top / ".git/hooks/pre-commit").symlink_to("../../scripts/linked")
     (top / "libs/a/.git").write_text("gitdir: ../../.git/modules/libs/a\n")
     return top
@@ -107,9 +108,25 @@ def test_git_commits_beside_a_denied_tracked_file(trail, place):
     git = "git -c user.name=task -c user.email=task@example.com"
     prepare = f"git init -q; touch -d yesterday a .env.test; git add -A; {git} commit -qm one"
     subprocess.run(["sh", "-ec", prepare], cwd=place, check=True)
-    script = f"echo more >> a && {git} commit -qam two && git show --name-only --format="
+    script = "echo more >> a && git commit -qam two && git show --name-only --format="
     task = trail.run("sh", "-c", script, policy={"files": {"deny": [".env.*"]}}, workdir=place)
     assert (task.stdout, task.denials) == ("a\n", [])
+
+
+def test_a_linked_worktree_commits_once_its_history_is_granted(trail, place):
+    git = "git -c user.name=task -c user.email=task@example.com -C main"
+    prepare = f"git init -q main; {git} commit -qm one --allow-empty; {git} worktree add -q ../work"
+    subprocess.run(["sh", "-ec", prepare], cwd=place, check=True)
+    script = "git commit -qm two --allow-empty && ! touch ../main/.git/hooks/post-commit"
+    policy = {"files": {"write": [place / "main/.git"]}}
+    task = trail.run("sh", "-c", script, policy=policy, workdir=place / "work")
+    assert {event["rule"] for event in task.denials} == {GIT}
+
+
+def test_planted_settings_cannot_stall_a_later_start(trail, place):
+    fill(place, "x/.git/")
+    (place / "x/.git/config").write_text("[core]\n" + "\thooksPath = /dev\n" * 20000)
+    assert "has too much to protect" in refusal(trail, None, place)
 
 
 @pytest.mark.parametrize("example", ["coding-agent", "code-review", "build"])

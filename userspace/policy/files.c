@@ -128,7 +128,7 @@ static int build_trie(struct builder *builder)
     }
     qsort(rules, count, sizeof(struct rule *), compare_paths);
     for (size_t i = 0; r == 0 && i < count; i++) {
-        if (rules[i]->line || !builder->culprit)
+        if (rules[i]->line || rules[i]->origin == ORIGIN_PROTECTED || !builder->culprit)
             builder->culprit = rules[i];
         r = add_path(builder, rules[i]);
     }
@@ -312,7 +312,7 @@ int files_compile(const struct policy *policy, struct file_automaton **out, stru
     if (r == -E2BIG && builder.culprit)
         return policy_fail(policy, builder.culprit, err,
                            "the file rules need more than %d states: name folders in place of "
-                           "their files, or use fewer wildcards",
+                           "their files, use fewer wildcards, or narrow the working folder",
                            MAX_STATES);
     if (r < 0)
         return error_sys(err, r, "cannot compile the file rules");

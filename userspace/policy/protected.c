@@ -15,6 +15,8 @@
 
 /* With the policy's own 20,000, this stays below TT_RULE_MAX. */
 #define MAX_RULES 40000
+/* An earlier task may have planted any number. Each path is a hook, a setting or a folder. */
+#define MAX_GIT_PATHS 10000
 #define GIT_FILE_LIMIT (1U << 20)
 /* Of submodules within submodules, and the folders in their names. */
 #define MAX_NESTING 32
@@ -29,6 +31,7 @@ struct search {
     const char *root;
     /* The git directory that is being protected. */
     const char *git_dir;
+    unsigned *paths_left;
 };
 
 static int add_rule(struct policy *policy, enum rule_kind kind, enum rule_origin origin,
@@ -109,8 +112,11 @@ static bool needs_protection(const struct search *search, const char *path)
             return false;
         if (rule->kind != RULE_WRITE || policy_path_is_private(rule->path))
             continue;
+        /* A linked worktree needs its git directory granted, so only a narrower grant says more. */
         if (rule->origin == ORIGIN_POLICY && !rule->glob &&
-            path_is_within(rule->path, search->git_dir))
+            path_is_within(rule->path, path_is_within(search->git_dir, policy->workdir)
+                                           ? search->git_dir
+                                           : path))
             return false;
         is_writable = true;
     }
@@ -130,8 +136,12 @@ static int protect(const struct search *search, const char *folder, const char *
 {
     CLEANUP(strings_freep) char **links = NULL;
     AUTO_FREE char *path = NULL;
-    int r = path_resolve_in(search->root, folder, name, &path, &links);
 
+    if (!*search->paths_left)
+        return -E2BIG;
+    --*search->paths_left;
+
+    int r = path_resolve_in(search->root, folder, name, &path, &links);
     if (r == -ENOMEM)
         return r;
     r = path ? protect_path(search, path) : 0;
@@ -152,7 +162,8 @@ static int protect_hooks(const struct search *search, const char *folder, const 
 
     CLEANUP(closedirp) DIR *dir = opendir(reach(search, hooks, "", path));
     for (const struct dirent *entry; r == 0 && dir && (entry = readdir(dir));) {
-        if (entry->d_type != DT_REG && type_of(search, hooks, entry->d_name) == S_IFLNK)
+        /* No hook has a dot in its name, as the samples do. */
+        if (!strchr(entry->d_name, '.'))
             r = protect(search, hooks, entry->d_name);
     }
     return r;
@@ -191,7 +202,8 @@ static int protect_nested(const struct search *search, const char *folder, const
         return 0;
     if (folder != search->git_dir &&
         (type_of(search, path, "HEAD") || type_of(search, path, "hooks")))
-        return protect_git_dir((struct search){search->policy, search->root, path}, path, depth);
+        return protect_git_dir(
+            (struct search){search->policy, search->root, path, search->paths_left}, path, depth);
 
     CLEANUP(closedirp) DIR *dir = opendir(reach(search, path, "", way));
     for (const struct dirent *entry; r == 0 && dir && (entry = readdir(dir));) {
@@ -257,6 +269,14 @@ static int add_match(const char *path, void *matches)
     return strings_add(matches, path);
 }
 
+/* A task can remove any other sign of a bare repository, but not its protected `config`. */
+static bool is_bare(const struct search *search, const char *folder)
+{
+    AUTO_FREE char *config = read_text(search, folder, "config");
+
+    return config && strstr(config, "\tbare = true");
+}
+
 static int protect_repositories(struct search search, const char *folder, struct error *err)
 {
     CLEANUP(strings_freep) char **matches = NULL;
@@ -265,12 +285,11 @@ static int protect_repositories(struct search search, const char *folder, struct
                               .path = (char *)folder,
                               .glob = "**/*.git"};
 
-    /* A bare repository. */
     search.git_dir = folder;
-    if (type_of(&search, folder, "HEAD") && type_of(&search, folder, "objects"))
-        return protect_git_dir(search, folder, 0);
 
-    int r = files_expand(search.policy, search.root, &rule, add_match, &matches, err);
+    int r = is_bare(&search, folder) ? protect_git_dir(search, folder, 0) : 0;
+    if (r == 0)
+        r = files_expand(search.policy, search.root, &rule, add_match, &matches, err);
     for (size_t i = 0; r == 0 && matches && matches[i]; i++) {
         if (strcmp(basename(matches[i]), ".git") == 0)
             r = protect_checkout(search, matches[i]);
@@ -302,7 +321,8 @@ static int restrict_link_targets(const struct search *search, size_t index, stru
 
 int protected_add_rules(struct policy *policy, const char *root, struct error *err)
 {
-    const struct search search = {.policy = policy, .root = root ?: ""};
+    unsigned paths_left = MAX_GIT_PATHS;
+    const struct search search = {.policy = policy, .root = root ?: "", .paths_left = &paths_left};
     int r = protect_credentials(policy);
 
     for (size_t i = 0; r == 0 && policy->rules[i].origin == ORIGIN_POLICY; i++) {
@@ -314,8 +334,8 @@ int protected_add_rules(struct policy *policy, const char *root, struct error *e
         r = protect_repositories(search, policy->workdir, err);
     if (r == -E2BIG)
         return error_set(err, r,
-                         "more than %d rules are needed to protect the git directories and the "
-                         "symlinks in reach: choose a narrower working folder",
-                         MAX_RULES);
+                         "%s has too much to protect, since git's hooks and settings there take "
+                         "more than %d paths, or all rules more than %d: choose a narrower folder",
+                         policy->workdir, MAX_GIT_PATHS, MAX_RULES);
     return r == -ENOMEM ? error_sys(err, r, "cannot resolve the policy") : r;
 }

@@ -23,6 +23,7 @@ enum {
     GIVEN_ROOT,
     GIVEN_LISTENER,
     GIVEN_FANOTIFY,
+    GIVEN_UNDERLAY,
     GIVEN_COUNT
 };
 
@@ -47,20 +48,42 @@ static int act_as_task(const struct plan *plan, int root_fd)
     return call_may_inspect(false);
 }
 
-/* It outlasts both, so that neither one's death closes the group while the task still runs. */
-static void answer_opens_to_the_end(struct guard_context *context)
-{
-    struct pollfd fds[] = {
-        {context->fanotify_fd, POLLIN, 0}, {SUPERVISOR_FD, POLLIN, 0}, {INIT_PIDFD, POLLIN, 0}};
+enum {
+    AT_OPENS,
+    AT_BLOCKED,
+    AT_CALLS,
+    AT_SUPERVISOR,
+    AT_INIT
+};
 
-    while (fds[1].fd >= 0 || fds[2].fd >= 0) {
+/*
+ * The guard outlasts both its supervisor and init, so that neither one's death closes the group
+ * while the task still runs. Most tasks never make a trapped call, and so need no thread for them.
+ */
+static int serve(struct guard_context *context)
+{
+    struct pollfd fds[] = {[AT_OPENS] = {context->fanotify_fd, POLLIN, 0},
+                           [AT_BLOCKED] = {-1, POLLIN, 0},
+                           [AT_CALLS] = {context->listener_fd, POLLIN, 0},
+                           [AT_SUPERVISOR] = {SUPERVISOR_FD, POLLIN, 0},
+                           [AT_INIT] = {INIT_PIDFD, POLLIN, 0}};
+
+    while (fds[AT_SUPERVISOR].fd >= 0 || fds[AT_INIT].fd >= 0) {
         if (poll(fds, ARRAY_SIZE(fds), -1) < 0)
             continue;
-        if (fds[0].revents)
+        if (fds[AT_OPENS].revents)
             guard_opens_answer(context);
-        for (size_t i = 1; i < ARRAY_SIZE(fds); i++)
-            fds[i].fd = fds[i].revents ? -1 : fds[i].fd;
+        if (fds[AT_BLOCKED].revents)
+            guard_calls_end_abandoned();
+        if ((fds[AT_CALLS].revents & POLLIN) &&
+            (fds[AT_BLOCKED].fd = guard_calls_serve(context)) < 0)
+            return fds[AT_BLOCKED].fd;
+        for (size_t i = AT_CALLS; i < ARRAY_SIZE(fds); i++) {
+            if (fds[i].revents & (POLLIN | POLLHUP))
+                fds[i].fd = -1;
+        }
     }
+    return 0;
 }
 
 _Noreturn static void guard_main(const struct plan *plan, int supervisor_fd, int init_pidfd)
@@ -73,6 +96,8 @@ _Noreturn static void guard_main(const struct plan *plan, int supervisor_fd, int
     sigprocmask(SIG_SETMASK, &all, NULL);
     prctl(PR_SET_NAME, "tasktrail-guard");
     io_raise_descriptor_limit();
+    /* What the guard holds, it holds for its task, which should be the one to go. */
+    io_write_file(AT_FDCWD, "/proc/self/oom_score_adj", "500");
     if (setsid() < 0 || keep_descriptors(supervisor_fd, init_pidfd) < 0)
         _exit(EXIT_FAILURE);
     context.proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -81,9 +106,8 @@ _Noreturn static void guard_main(const struct plan *plan, int supervisor_fd, int
     context.root_fd = given[GIVEN_ROOT];
     context.listener_fd = given[GIVEN_LISTENER];
     context.fanotify_fd = given[GIVEN_FANOTIFY];
-    r = act_as_task(plan, context.root_fd) ?: guard_calls_serve(&context);
-    if (packet_send(SUPERVISOR_FD, &r, sizeof(r), NULL, 0) == 0 && r == 0)
-        answer_opens_to_the_end(&context);
+    context.underlay_fd = given[GIVEN_UNDERLAY];
+    r = act_as_task(plan, context.root_fd) ?: serve(&context);
     _exit(r < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
@@ -97,6 +121,7 @@ int guard_start(struct guard *guard, const struct plan *plan, pid_t init, struct
 
     AUTO_CLOSE int far_end = ends[1];
     guard->fd = ends[0];
+    guard->underlay = plan->underlay;
 
     pid_t pid = fork();
     if (pid == 0)
@@ -108,14 +133,14 @@ int guard_arm(struct guard *guard, pid_t init, int root_fd, int listener_in_init
 {
     AUTO_CLOSE int init_pidfd = pidfd_open(init, 0);
     AUTO_CLOSE int listener_fd = pidfd_getfd(init_pidfd, listener_in_init, 0);
-    const int given[GIVEN_COUNT] = {root_fd, listener_fd, guard->fanotify_fd};
-    int r = listener_fd < 0 ? -errno : 0, answer = 0;
+    int given[GIVEN_COUNT] = {root_fd, listener_fd, guard->fanotify_fd}, nothing = 0;
+    size_t count = guard->fanotify_fd < 0 ? GIVEN_FANOTIFY : GIVEN_UNDERLAY;
 
-    if (r == 0)
-        r = packet_send(guard->fd, &answer, sizeof(answer), given,
-                        GIVEN_COUNT - (guard->fanotify_fd < 0));
-    if (r == 0)
-        r = packet_receive(guard->fd, &answer, sizeof(answer), NULL, 0) ?: answer;
+    if (guard->underlay)
+        given[count++] = guard->underlay->writable_fd;
+
+    int r =
+        listener_fd < 0 ? -errno : packet_send(guard->fd, &nothing, sizeof(nothing), given, count);
     return r < 0 ? error_sys(err, r, "cannot start the sandbox's guard") : 0;
 }
 

@@ -12,6 +12,7 @@ struct guard {
     int fd;
     /* An open that waits would pass if its group's last descriptor were closed. */
     int fanotify_fd;
+    const struct exposure *underlay;
 };
 
 #define GUARD_INIT                  \
@@ -22,8 +23,7 @@ struct guard {
 /* The caller has no other thread yet. */
 int guard_start(struct guard *guard, const struct plan *plan, pid_t init, struct error *err);
 
-/* Hands the guard the task's root, init's seccomp listener, and guard->fanotify_fd if it is open.
- */
+/* Hands the guard the task's root and init's listener. The task may start: its calls will wait. */
 int guard_arm(struct guard *guard, pid_t init, int root_fd, int listener_in_init,
               struct error *err);
 

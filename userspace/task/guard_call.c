@@ -151,15 +151,13 @@ void call_answer(const struct call *call, int64_t result)
     ioctl(call->context->listener_fd, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }
 
-int64_t call_return_fd(const struct call *call, int fd, bool closes_on_exec, bool is_program)
+int call_give_fd(const struct call *call, int fd, bool closes_on_exec, bool answers)
 {
-    AUTO_CLOSE int owned_fd = fd;
-    /* While the guard has a program open for writing, executing it fails. So that closes first. */
     struct seccomp_notif_addfd gift = {.id = call->notice.id,
-                                       .flags = is_program ? 0 : SECCOMP_ADDFD_FLAG_SEND,
-                                       .srcfd = owned_fd,
+                                       .flags = answers ? SECCOMP_ADDFD_FLAG_SEND : 0,
+                                       .srcfd = fd,
                                        .newfd_flags = closes_on_exec ? O_CLOEXEC : 0};
     int number = ioctl(call->context->listener_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
 
-    return number < 0 ? -errno : is_program ? number : CALL_ANSWERED;
+    return number < 0 ? -errno : number;
 }

@@ -30,8 +30,9 @@ struct call {
     struct guard_context *context;
     struct seccomp_notif notice;
     const struct call_layout *layout;
-    /* This thread has left the other calls to a new one. */
-    bool is_aside;
+    /* Once its thread has left the other calls to a new one, it is in a list of such calls. */
+    struct call *prev, *next;
+    pthread_t thread;
 };
 
 static inline uint64_t call_arg(const struct call *call, unsigned place)
@@ -68,8 +69,8 @@ bool call_is_waiting(const struct call *call);
 
 void call_answer(const struct call *call, int64_t result);
 
-/* Answers with a descriptor, and closes it. `is_program` says that the file could be executed. */
-int64_t call_return_fd(const struct call *call, int fd, bool closes_on_exec, bool is_program);
+/* Gives the thread a copy of a descriptor, and returns its number. That can be the answer too. */
+int call_give_fd(const struct call *call, int fd, bool closes_on_exec, bool answers);
 
 /* Calls are made one at a time, by one thread. Before it may block, this starts the next. */
 int call_step_aside(struct call *call);

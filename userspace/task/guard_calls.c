@@ -4,8 +4,10 @@
 #include <poll.h>
 #include <sched.h>
 #include <seccomp.h>
-#include <stdatomic.h>
+#include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/timerfd.h>
+#include <utlist.h>
 
 #include "userspace/task/guard_files.h"
 #include "userspace/task/guard_sockets.h"
@@ -17,6 +19,8 @@
 
 /* Calls that block at once, such as the opening of a FIFO. The next fails with EAGAIN. */
 #define MAX_BLOCKED 256
+#define ABANDONED_CHECK_NS 20000000
+#define INTERRUPT SIGUSR1
 #define STACK_SIZE (512U << 10)
 
 #define CHANGE(name, handle, ...)             \
@@ -25,6 +29,15 @@
         {                                     \
             __VA_ARGS__                       \
         }                                     \
+    }
+
+/* Between a bind and the guard's look at its file, no socket of the host's may take that name. */
+#define MOVE(name, handle, ...)                              \
+    {                                                        \
+        SCMP_SYS(name), TRAP_CHANGES | TRAP_SOCKETS, handle, \
+        {                                                    \
+            __VA_ARGS__                                      \
+        }                                                    \
     }
 
 /* clang-format off */
@@ -40,11 +53,11 @@ const struct trapped_call trapped_calls[] = {
     CHANGE(mkdirat, guard_mkdir, .dir = 1, .path = 2, .mode = 3),
     CHANGE(mknod, guard_mknod, .path = 1, .mode = 2),
     CHANGE(mknodat, guard_mknod, .dir = 1, .path = 2, .mode = 3),
-    CHANGE(rename, guard_rename, .path = 1, .new_path = 2),
-    CHANGE(renameat, guard_rename, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4),
-    CHANGE(renameat2, guard_rename, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4, .flags = 5),
-    CHANGE(link, guard_link, .path = 1, .new_path = 2),
-    CHANGE(linkat, guard_link, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4, .flags = 5),
+    MOVE(rename, guard_rename, .path = 1, .new_path = 2),
+    MOVE(renameat, guard_rename, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4),
+    MOVE(renameat2, guard_rename, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4, .flags = 5),
+    MOVE(link, guard_link, .path = 1, .new_path = 2),
+    MOVE(linkat, guard_link, .dir = 1, .path = 2, .new_dir = 3, .new_path = 4, .flags = 5),
     CHANGE(symlink, guard_symlink, .path = 1, .new_path = 2),
     CHANGE(symlinkat, guard_symlink, .path = 1, .new_dir = 2, .new_path = 3),
     CHANGE(truncate, guard_truncate, .path = 1, .value = 2),
@@ -65,7 +78,9 @@ const struct trapped_call trapped_calls[] = {
 };
 /* clang-format on */
 
-static atomic_uint blocked_count;
+static pthread_mutex_t blocked_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct call *blocked;
+static int timer_fd;
 
 static int64_t handle(struct call *call)
 {
@@ -90,22 +105,22 @@ static bool task_has_ended(int listener_fd)
 static void *take_calls(void *shared)
 {
     struct guard_context *context = shared;
+    struct call call;
 
     /* Each thread sets its own working folder and umask. */
     if (unshare(CLONE_FS) < 0)
         _exit(EXIT_FAILURE);
-    for (;;) {
-        struct call call = {.context = context};
-
+    do {
+        call = (struct call){.context = context};
         if (ioctl(context->listener_fd, SECCOMP_IOCTL_NOTIF_RECV, &call.notice) == 0)
             call_answer(&call, handle(&call));
         else if (task_has_ended(context->listener_fd))
             return NULL;
-        if (call.is_aside) {
-            blocked_count--;
-            return NULL;
-        }
-    }
+    } while (!call.prev);
+    pthread_mutex_lock(&blocked_lock);
+    DL_DELETE(blocked, &call);
+    pthread_mutex_unlock(&blocked_lock);
+    return NULL;
 }
 
 static int start_thread(struct guard_context *context)
@@ -122,20 +137,61 @@ static int start_thread(struct guard_context *context)
     return r;
 }
 
+/* Setting the timer also makes it unreadable again. */
+static void check_again_soon(void)
+{
+    struct itimerspec soon = {.it_value.tv_nsec = blocked ? ABANDONED_CHECK_NS : 0};
+
+    timerfd_settime(timer_fd, 0, &soon, NULL);
+}
+
 int call_step_aside(struct call *call)
 {
-    int r = blocked_count < MAX_BLOCKED ? start_thread(call->context) : -EAGAIN;
+    const struct call *each;
+    sigset_t interrupt;
+    int count;
 
+    pthread_mutex_lock(&blocked_lock);
+    DL_COUNT(blocked, each, count);
+
+    int r = count < MAX_BLOCKED ? start_thread(call->context) : -EAGAIN;
     if (r == 0) {
-        blocked_count++;
-        call->is_aside = true;
+        call->thread = pthread_self();
+        DL_APPEND(blocked, call);
+        sigemptyset(&interrupt);
+        sigaddset(&interrupt, INTERRUPT);
+        pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
     }
+    if (count == 0)
+        check_again_soon();
+    pthread_mutex_unlock(&blocked_lock);
     return r;
+}
+
+void guard_calls_end_abandoned(void)
+{
+    const struct call *call;
+
+    pthread_mutex_lock(&blocked_lock);
+    DL_FOREACH(blocked, call)
+    {
+        if (!call_is_waiting(call))
+            pthread_kill(call->thread, INTERRUPT);
+    }
+    check_again_soon();
+    pthread_mutex_unlock(&blocked_lock);
+}
+
+static void on_interrupt(int number)
+{
+    (void)number;
 }
 
 int guard_calls_serve(struct guard_context *context)
 {
     /* From Linux 6.6 the task and the guard can take turns on one processor, which is quicker. */
     ioctl(context->listener_fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
-    return start_thread(context);
+    sigaction(INTERRUPT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+    timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    return timer_fd < 0 ? -errno : start_thread(context) ?: timer_fd;
 }

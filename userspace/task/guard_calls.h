@@ -28,5 +28,8 @@ struct trapped_call {
 /* It ends in {0}. */
 extern const struct trapped_call trapped_calls[];
 
-/* Starts the thread. */
+/* Starts the thread. Returns a descriptor that is readable when the next should be called. */
 int guard_calls_serve(struct guard_context *context);
+
+/* Interrupts each call that blocks for a thread which has been killed. */
+void guard_calls_end_abandoned(void);

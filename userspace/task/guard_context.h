@@ -15,6 +15,8 @@ struct guard_context {
     int listener_fd;
     /* -1 where no open is judged. */
     int fanotify_fd;
+    /* Of plan->underlay, or -1. */
+    int underlay_fd;
 
     pthread_mutex_t lock;
     /* Compiled at first use, which many tasks never reach. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "userspace/policy/path.h"
 #include "userspace/task/guard_opens.h"
 #include "userspace/task/landlock.h"
 
@@ -107,13 +108,24 @@ static int create(const struct call *call, const struct place *place, int flags,
 {
     if (!(flags & O_CREAT))
         return -ENOENT;
-    return guard_begin_making(call, place)
-               ?: (int)result_of(openat(place->folder_fd, place->name, flags | O_EXCL, mode));
+
+    const struct guard_context *context = call->context;
+    const char *workdir = context->plan->workdir;
+    int r = guard_begin_making(call, place);
+    if (r == 0 && context->underlay_fd >= 0 && path_is_within(place->path, workdir)) {
+        struct open_how how = {(unsigned)flags | O_EXCL, mode & ALLPERMS, RESOLVE_NO_SYMLINKS};
+        long fd = syscall(SYS_openat2, context->underlay_fd, place->path + strlen(workdir) + 1,
+                          &how, sizeof(how));
+
+        if (fd >= 0)
+            return (int)fd;
+    }
+    return r ?: (int)result_of(openat(place->folder_fd, place->name, flags | O_EXCL, mode));
 }
 
 static int reopen(struct call *call, const struct place *place, int flags, mode_t mode)
 {
-    const int not_again = O_NOFOLLOW | O_CREAT;
+    const int not_again = O_NOFOLLOW | O_CREAT | (flags & O_ACCMODE ? O_TRUNC : 0);
     int r = judge(call, place, rights_for(flags));
 
     if (r == 0 && S_ISDIR(place->st.st_mode))
@@ -123,6 +135,25 @@ static int reopen(struct call *call, const struct place *place, int flags, mode_
     return r
                ?: (int)result_of(openat(call->context->proc_fd, guard_name_of(place->fd).text,
                                         flags & ~not_again, mode));
+}
+
+/* An open that fails for want of a descriptor must change nothing, since it is not recorded. */
+static int64_t hand_over(const struct call *call, const struct place *place, int fd, int flags,
+                         mode_t mode)
+{
+    AUTO_CLOSE int owned_fd = fd;
+    bool is_old = place->fd >= 0 && S_ISREG(place->st.st_mode);
+    bool empties = is_old && (flags & O_TRUNC) && (flags & O_ACCMODE);
+    /* A program cannot be executed until the guard has closed it too. */
+    bool is_program = (is_old ? place->st.st_mode : mode) & (S_IXUSR | S_IXGRP | S_IXOTH);
+    bool answers = !empties && !is_program;
+    int number = call_give_fd(call, owned_fd, flags & O_CLOEXEC, answers);
+
+    if (number < 0 && place->fd < 0)
+        unlinkat(place->folder_fd, place->name, 0);
+    if (number >= 0 && empties && ftruncate(owned_fd, 0) < 0)
+        return -errno;
+    return number >= 0 && answers ? CALL_ANSWERED : number;
 }
 
 /* Landlock still lets the task write to devices, /proc and pipes, and to nothing else. */
@@ -156,11 +187,7 @@ static int64_t open_words(struct call *call, const char *words, int flags, mode_
         fd = -EISDIR;
     else
         fd = reopen(call, &place, flags, mode);
-    if (fd < 0)
-        return fd;
-    if (place.fd >= 0 && S_ISREG(place.st.st_mode))
-        mode = place.st.st_mode;
-    return call_return_fd(call, fd, flags & O_CLOEXEC, mode & (S_IXUSR | S_IXGRP | S_IXOTH));
+    return fd < 0 ? fd : hand_over(call, &place, fd, flags, mode);
 }
 
 static int64_t open_for_writing(struct call *call, int flags, mode_t mode, uint64_t limits)

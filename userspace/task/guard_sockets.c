@@ -19,7 +19,7 @@
 /* Of the sockets that the task has bound where the host can too, the latest. */
 #define MAX_BOUND 4096
 /* A stream takes a longer message in part. */
-#define MAX_MESSAGE (4U << 20)
+#define MAX_MESSAGE (1U << 20)
 #define MAX_CONTROL 4096
 #define SOCKET_TABLE_LIMIT (64U << 20)
 
@@ -283,8 +283,7 @@ static int read_message(struct message *message, const struct call *call, struct
         r = read_data(message, call, end, (uintptr_t)parts[i].iov_base, parts[i].iov_len);
     message->control_size = header.msg_controllen;
     if (r == 0)
-        r = call_read(call, (uintptr_t)header.msg_control, message->control,
-                      message->control_size);
+        r = call_read(call, (uintptr_t)header.msg_control, message->control, message->control_size);
     return r ?: translate_control(message, call, end);
 }
 

@@ -45,6 +45,11 @@ struct plan {
     /* The guard makes every change to a file, or every call that could reach a unix socket. */
     bool traps_changes;
     bool traps_sockets;
+    /*
+     * Where the working folder is guarded, its exposure's mount; else null. The task gets a marked
+     * copy on top, so that the guard can make a file beneath without being asked about it.
+     */
+    const struct exposure *underlay;
     uid_t uid;
     gid_t gid;
     /* A detached mount of this executable. */

@@ -31,6 +31,19 @@ static void narrow(struct plan *plan, struct target *grant, const struct target 
     plan->traps_changes |= grant->rule->kind == RULE_WRITE;
 }
 
+static const struct exposure *find_underlay(const struct plan *plan)
+{
+    bool is_guarded = false;
+
+    for (size_t i = 0; i < plan->target_count; i++)
+        is_guarded |= plan->targets[i].is_guarded && !strcmp(plan->targets[i].path, plan->workdir);
+    for (size_t i = 0; is_guarded && i < plan->exposure_count; i++) {
+        if (plan->exposures[i].writable_fd >= 0 && !strcmp(plan->exposures[i].path, plan->workdir))
+            return &plan->exposures[i];
+    }
+    return NULL;
+}
+
 int plan_guard(struct plan *plan, struct error *err)
 {
     /* The targets that the one at hand lies within. */
@@ -61,6 +74,7 @@ int plan_guard(struct plan *plan, struct error *err)
         }
         above[depth++] = target;
     }
+    plan->underlay = find_underlay(plan);
     plan->traps_sockets = !plan->policy->audit && plan->landlock < LANDLOCK_WITH_UNIX_PATHS;
     return 0;
 }

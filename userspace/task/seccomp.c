@@ -136,6 +136,10 @@ static void trap_calls(struct filter *filter, const struct plan *plan)
                       &SCMP_CMP(layout->flags - 1, SCMP_CMP_MASKED_EQ, CLONE_FILES | CLONE_THREAD,
                                 CLONE_FILES));
     }
+    /* A program's own Landlock rules would not bind the guard, so it must learn that it has none.
+     */
+    if (plan->traps_changes)
+        refuse_when(filter, SCMP_SYS(landlock_create_ruleset), EOPNOTSUPP, 0, NULL);
     /* Once the guard's listener is closed, the task's own could answer in its place. */
     REFUSE_WHEN(filter, SCMP_SYS(seccomp), EBUSY, HAS_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
 }

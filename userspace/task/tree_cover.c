@@ -95,5 +95,7 @@ int tree_cover(const struct tree *tree, struct error *err)
             return error_sys(err, r, "%s: the landlock engine cannot mount over %s",
                              target->rule->label, target->path);
     }
-    return 0;
+    if (plan->underlay)
+        r = mount_place(mount_copy(plan->underlay->writable_fd, 0), tree->root_fd, plan->workdir);
+    return r < 0 ? error_sys(err, r, "cannot mount the working folder for the guard") : 0;
 }

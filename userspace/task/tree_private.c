@@ -108,7 +108,8 @@ static int add_own_folder(const struct tree *tree, const char *path)
 
 /*
  * A checkout's index has its files' real owner, where the task sees its own user. git would take
- * every file for changed and read it again, which it cannot do with a denied one.
+ * every file for changed and read it again, which it cannot do with a denied one. Nor would
+ * it commit without a name.
  */
 static int add_git_settings(const struct tree *tree)
 {
@@ -120,7 +121,9 @@ static int add_git_settings(const struct tree *tree)
         return r;
     if (fchownat(tree->root_fd, path + 1, tree->plan->uid, tree->plan->gid, 0) < 0)
         return -errno;
-    return io_write_file(tree->root_fd, path + 1, "[core]\n\tcheckStat = minimal\n");
+    return io_write_file(
+        tree->root_fd, path + 1,
+        "[core]\n\tcheckStat = minimal\n[user]\n\tname = task\n\temail = task@task.invalid\n");
 }
 
 static int add_folders(const struct tree *tree)
