@@ -21,7 +21,7 @@ git add -A && git commit -qm first
 WHEEL = """import zipfile
 with zipfile.ZipFile("demo-1-py3-none-any.whl", "w") as wheel:
     wheel.writestr("demo.py", "print(6 * 7)")
-    wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: demo\\nVersion: 1\\n")
+    wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: demo\\nVersion: 1")
     wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
     wheel.writestr("demo-1.dist-info/RECORD", "")
 """
@@ -30,14 +30,14 @@ IN_CHECKOUT = [
     "echo c,3 >> table.csv && git diff",
     "git add -A && git commit -qm second && git log --format='%H %s'",
     "git switch -qc topic && git mv docs notes && git commit -qm move && git show --stat",
-    "git switch -q main && echo x > x && git add x && git commit -qm x && git merge --no-edit topic",
+    "git switch -q main && echo x >x && git add x && git commit -qm x && git merge --no-edit topic",
     "git switch -q topic && git rebase -q main && git switch -q main && git branch",
     "echo y >> x && git stash -q && git stash list && git stash pop -q && git restore x",
     "git revert --no-edit HEAD~1 >/dev/null && git cherry-pick main~2 >/dev/null && git ls-files",
     "git tag -a v1 -m v1 && git describe && git blame -s table.csv",
     "git grep -n main -- '*.c' && git reset -q --hard HEAD~1 && git clean -fdn",
     "git gc -q && git fsck --no-dangling && git count-objects",
-    "git worktree add -q --detach scratch/tree $(git mktree </dev/null | xargs git commit-tree -m e)",
+    "git worktree add -q --detach scratch/tree $(git commit-tree -m e $(git mktree))",
     "make && ./prog; echo $?",
 ]
 IN_SCRATCH = [
@@ -56,18 +56,20 @@ IN_SCRATCH = [
     "clang -shared -fPIC main.c -o libm2.so && strip libm2.so && ldd libm2.so | wc -l",
     "echo '#include <string>\nint main() { return 0; }' | g++ -xc++ - -o cxx && ./cxx",
     "gcc -fsanitize=address main.c -o checked && ./checked; echo $?",
-    "echo 'class A { public static void main(String[] a) { System.out.print(1); } }' >A.java; java A.java",
+    "echo 'class A { public static void main(String[] a) { System.out.print(1); } }'"
+    " >A.java && java A.java",
     "python3 -m venv venv && venv/bin/python -V",
     f"python3 -c '{WHEEL}' && venv/bin/pip install -q --no-index *.whl && venv/bin/python -m demo",
-    "python3 -c 'import multiprocessing as m; print(m.Manager().list([1]), m.Pool(2).map(abs, [-1]))'",
-    "python3 -c 'import shutil, tempfile; shutil.copytree(\"notes\", tempfile.mkdtemp() + \"/n\")'",
+    "python3 -c 'import multiprocessing as m; print(m.Manager().list(), m.Pool().map(abs, [1]))'",
+    'python3 -c \'import shutil, tempfile; shutil.copytree("notes", tempfile.mkdtemp() + "/n")\'',
     "mkdir p q && cd p && npm init -y >/dev/null && npm pack --silent",
-    "cd q && npm install --offline --silent --no-audit ../p/p-1.0.0.tgz --prefix . && ls node_modules",
-    "node -e 'fs.promises.cp(\"notes\", \"n\", {recursive: true}).then(() => console.log(1))'",
+    "cd q && npm install --offline --silent --no-audit ../p/*.tgz --prefix . && ls node_modules",
+    'node -e \'fs.promises.cp("notes", "n", {recursive: true}).then(() => console.log(1))\'',
     "dpkg -S /usr/bin/git && apt-cache depends tar",
     "fc-list | grep -c DejaVu && fc-match sans",
     "gnuplot -e 'set term pngcairo; set output \"p.png\"; plot x' && sha256sum p.png",
-    "sqlite3 db 'pragma journal_mode=wal; create table t(a); insert into t values(4); vacuum' 'select * from t'",
+    "sqlite3 db 'pragma journal_mode=wal; create table t(a); insert into t values(4); vacuum'"
+    " 'select * from t'",
     "perl -MSDBM_File -e 'tie %h, SDBM_File, \"dbm\", 66, 0666; $h{a} = 1; print %h'",
     "sed -i s/a/A/ table.csv && sort -o table.csv table.csv && awk -F, '{print $1}' table.csv",
     "diff -u ../table.csv table.csv >d.patch; patch -R table.csv <d.patch",
@@ -92,7 +94,10 @@ SURVEY = ["sh", "-c", DRIVER, "sh", *COMMANDS]
 
 
 def outside(command, top):
-    environment = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "HOME": top / "home"}
+    environment = {
+        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+        "HOME": top / "home",
+    }
     ids = {"user": USER, "group": USER, "extra_groups": []}
     return subprocess.check_output(command, cwd=top / "work", env=environment, text=True, **ids)
 

@@ -31,7 +31,8 @@ RACE = """
 import ctypes, os, socket, struct, threading
 libc = ctypes.CDLL(None)
 path, address = ctypes.create_string_buffer(8), ctypes.create_string_buffer(12)
-local, other = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM), socket.socket(type=socket.SOCK_DGRAM)
+local = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+other = socket.socket(type=socket.SOCK_DGRAM)
 own = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 own.bind("mine")
 fd, is_over = os.dup(other.fileno()), False

@@ -117,6 +117,8 @@ def test_a_linked_worktree_commits_once_its_history_is_granted(trail, place):
     git = "git -c user.name=task -c user.email=task@example.com -C main"
     prepare = f"git init -q main; {git} commit -qm one --allow-empty; {git} worktree add -q ../work"
     subprocess.run(["sh", "-ec", prepare], cwd=place, check=True)
+    task = trail.run("git", "status", workdir=place / "work", code=128)
+    assert f"add files.write: [{place}/main/.git]" in task.stderr
     script = "git commit -qm two --allow-empty && ! touch ../main/.git/hooks/post-commit"
     policy = {"files": {"write": [place / "main/.git"]}}
     task = trail.run("sh", "-c", script, policy=policy, workdir=place / "work")

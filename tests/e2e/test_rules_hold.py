@@ -84,7 +84,9 @@ class Tree:
         if file.parent.exists():
             calls += [["create", file]]
         if file.exists():
-            calls += [[call, file] for call in ("read", "read", "write", "truncate", "chmod", "unlink")]
+            calls += [
+                [call, file] for call in ("read", "read", "write", "truncate", "chmod", "unlink")
+            ]
             if other.parent.exists() and not other.exists() and self.root(file) == self.root(other):
                 calls += [["rename", file, other], ["link", file, other]] * 2
         return self.draw.choice(calls)

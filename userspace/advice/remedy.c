@@ -291,8 +291,15 @@ static bool find_paths(const struct setting *setting, const Tt__Event *event,
             return give_up(out, "the path is not known");
         if (!rule_would_help(setting, event, out->kind, path))
             continue;
-        if (out->kind == REMEDY_WRITE)
+
+        /* Git in a linked worktree goes on to need all of the main checkout's git directory. */
+        char *worktrees = strstr(path, "/.git/worktrees/");
+        if (worktrees && !paths[1].len) {
+            worktrees[strlen("/.git")] = '\0';
+            out->kind = REMEDY_WRITE;
+        } else if (out->kind == REMEDY_WRITE) {
             widen_to_folder(setting, path, is_entry);
+        }
         if (!count || strcmp(out->paths[0], path) != 0)
             out->paths[count++] = TAKE(path);
     }
