@@ -128,17 +128,20 @@ static size_t feed_socks(struct inspector *inspector, const char *data, size_t s
     struct target target;
     size_t taken = 0;
 
-    while (taken < size && step == SOCKS_MORE) {
+    while (taken < size && (step == SOCKS_MORE || step == SOCKS_HARMLESS) &&
+           !socks_is_waiting(&inspector->socks)) {
         buf_add(held, data + taken++, 1);
         if (held->failed)
             return taken;
         step = socks_read(&inspector->socks, (struct span){held->data, held->size}, &target);
+        if (step == SOCKS_HARMLESS)
+            inspector->cleared = held->size;
     }
     if (step == SOCKS_FOREIGN)
         stop_looking(inspector);
-    else if (step == SOCKS_PRELUDE)
+    else if (step == SOCKS_PRELUDE || (step == SOCKS_HARMLESS && inspector->socks.is_opaque))
         clear_unit(inspector);
-    else if (step != SOCKS_MORE)
+    else if (step == SOCKS_CONNECT || step == SOCKS_UNJUDGED)
         judge_socks(inspector, step == SOCKS_CONNECT ? &target : &(struct target){0});
     return taken;
 }
@@ -391,7 +394,7 @@ size_t inspect_unseen_out(const struct inspector *inspector)
 bool inspect_is_waiting(const struct inspector *inspector)
 {
     if (inspector->protocol == GUESS_SOCKS)
-        return inspector->socks.has_asked;
+        return socks_is_waiting(&inspector->socks);
     return inspector->protocol == GUESS_HTTP && exchanges_are_waiting(&inspector->exchanges);
 }
 
@@ -439,7 +442,8 @@ void inspect_received(struct inspector *inspector, const void *data, size_t size
     if (socks_is_answered(&inspector->socks) ||
         (inspector->exchanges.has_switched && inspector->tunnel.is_asked)) {
         enter_tunnel(inspector);
-    } else if (inspector->exchanges.has_switched || tls_is_settled(&inspector->tls)) {
+    } else if (inspector->exchanges.has_switched || tls_is_settled(&inspector->tls) ||
+               socks_is_foreign(&inspector->socks)) {
         exchanges_end(&inspector->exchanges);
         stop_looking(inspector);
     }
@@ -448,8 +452,12 @@ void inspect_received(struct inspector *inspector, const void *data, size_t size
 void inspect_received_end(struct inspector *inspector)
 {
     /* No answer will come, so what the client has sent ahead is for the tunnel if for anything. */
-    if (inspector->socks.has_asked && !inspector->is_refused && inspector->protocol == GUESS_SOCKS)
-        enter_tunnel(inspector);
+    if (inspector->protocol == GUESS_SOCKS && !inspector->is_refused) {
+        if (inspector->socks.has_asked)
+            enter_tunnel(inspector);
+        else if (inspector->socks.version == 5 && inspector->socks.answered < 2)
+            stop_looking(inspector);
+    }
     inspector->exchanges.is_lost = true;
     exchanges_settle(&inspector->exchanges);
 }

@@ -5,8 +5,13 @@
 enum {
     COMMAND_CONNECT = 1,
     COMMAND_BIND = 2,
+    COMMAND_ASSOCIATE = 3,
+    /* Tor's look-ups. */
+    COMMAND_RESOLVE = 0xf0,
+    COMMAND_RESOLVE_PTR = 0xf1,
     METHOD_NONE = 0,
     METHOD_PASSWORD = 2,
+    METHOD_UNACCEPTABLE = 0xff,
     PASSWORD_VERSION = 1,
     TYPE_V4 = 1,
     TYPE_NAME = 3,
@@ -40,12 +45,22 @@ static struct tt_address read_v6(const uint8_t *bytes)
     return address;
 }
 
+static bool is_command(uint8_t command, int version)
+{
+    return command == COMMAND_CONNECT || command == COMMAND_BIND || command == COMMAND_RESOLVE ||
+           command == COMMAND_RESOLVE_PTR || (command == COMMAND_ASSOCIATE && version == 5);
+}
+
 static enum socks_step read_request4(const uint8_t *bytes, size_t size, struct target *target)
 {
-    if (size > 1 && bytes[1] != COMMAND_CONNECT && bytes[1] != COMMAND_BIND)
+    if (size > 1 && !is_command(bytes[1], 4))
         return SOCKS_FOREIGN;
-    /* Protocols that start with a little-endian length, as MongoDB's does, have 0 for the port. */
-    if (size > 3 && !read_port(bytes + 2))
+    /*
+     * Protocols that start with a little-endian length, as MongoDB's does, have 0 for the port. So
+     * has a look-up, but its address is 0.0.0.x, which announces a name.
+     */
+    if (size == V4_FIXED_SIZE && !read_port(bytes + 2) &&
+        (bytes[4] || bytes[5] || bytes[6] || !bytes[7]))
         return SOCKS_FOREIGN;
     if (size > MAX_V4_SIZE)
         return SOCKS_UNJUDGED;
@@ -62,7 +77,7 @@ static enum socks_step read_request4(const uint8_t *bytes, size_t size, struct t
     else if (name < end)
         target_parse(name, end - name - 1, false, target);
     target->host.port = read_port(bytes + 2);
-    return bytes[1] == COMMAND_CONNECT ? SOCKS_CONNECT : SOCKS_UNJUDGED;
+    return bytes[1] == COMMAND_CONNECT && target->host.port ? SOCKS_CONNECT : SOCKS_UNJUDGED;
 }
 
 /* Of a request or a reply, from the five bytes at its start. 0 for an unknown type of address. */
@@ -98,11 +113,10 @@ static enum socks_step read_request5(const uint8_t *bytes, size_t size, struct t
 
 static enum socks_step read_greeting(struct socks_reader *reader, const uint8_t *bytes, size_t size)
 {
-    /* DCE RPC starts with 5 and 0. */
-    if (size > 1 && !bytes[1])
-        return SOCKS_FOREIGN;
+    if (size > 2)
+        reader->offered[bytes[size - 1] / 8] |= 1U << bytes[size - 1] % 8;
     reader->has_greeted = size > 1 && size == 2U + bytes[1];
-    return reader->has_greeted ? SOCKS_PRELUDE : SOCKS_MORE;
+    return reader->has_greeted ? SOCKS_PRELUDE : SOCKS_HARMLESS;
 }
 
 static enum socks_step read_password(struct socks_reader *reader, const uint8_t *bytes, size_t size)
@@ -112,23 +126,53 @@ static enum socks_step read_password(struct socks_reader *reader, const uint8_t 
     return reader->has_sent_password ? SOCKS_PRELUDE : SOCKS_MORE;
 }
 
+/* Some proxies do not look at a request's version. */
+static bool could_be_request(const uint8_t head[V5_HEAD_SIZE])
+{
+    return (head[0] == 5 || is_command(head[1], 5)) &&
+           (head[3] == TYPE_V4 || head[3] == TYPE_NAME || head[3] == TYPE_V6);
+}
+
+/*
+ * Until the server answers, this may be another protocol, whose server waits for the whole message.
+ * So everything passes but a request, which can follow the greeting or a password.
+ */
+static enum socks_step read_early(struct socks_reader *reader, const uint8_t *bytes, size_t size)
+{
+    if (reader->is_opaque)
+        return SOCKS_HARMLESS;
+    reader->has_early_request = size == V5_HEAD_SIZE && could_be_request(bytes);
+    if (reader->has_early_request)
+        return SOCKS_MORE;
+    if (reader->has_sent_password)
+        reader->is_opaque = size == V5_HEAD_SIZE;
+    else if (read_password(reader, bytes, size) == SOCKS_PRELUDE)
+        return SOCKS_PRELUDE;
+    return SOCKS_HARMLESS;
+}
+
+static bool has_method(const struct socks_reader *reader)
+{
+    return reader->answered > 1;
+}
+
 static enum socks_step read_v5(struct socks_reader *reader, const uint8_t *bytes, size_t size,
                                struct target *target)
 {
-    bool has_method = reader->answered > 1 && reader->answer[0] == 5;
+    bool needs_password = reader->answer[1] == METHOD_PASSWORD;
 
     if (!reader->has_greeted)
         return read_greeting(reader, bytes, size);
+    if (!has_method(reader))
+        return read_early(reader, bytes, size);
     /* GSSAPI, and private methods, may wrap the request. */
-    if (has_method && reader->answer[1] != METHOD_NONE && reader->answer[1] != METHOD_PASSWORD)
+    if (reader->is_opaque || (reader->answer[1] != METHOD_NONE && !needs_password))
         return SOCKS_UNJUDGED;
-    if (bytes[0] == 5)
-        return read_request5(bytes, size, target);
-    if (reader->answered && reader->answer[0] != 5)
-        return SOCKS_FOREIGN;
-    if (bytes[0] == PASSWORD_VERSION && !reader->has_sent_password)
-        return read_password(reader, bytes, size);
-    return has_method || reader->has_sent_password ? SOCKS_UNJUDGED : SOCKS_FOREIGN;
+    if (needs_password && !reader->has_sent_password)
+        return bytes[0] == PASSWORD_VERSION ? read_password(reader, bytes, size) : SOCKS_UNJUDGED;
+    if (bytes[0] != 5 || needs_password != reader->has_sent_password)
+        return SOCKS_UNJUDGED;
+    return read_request5(bytes, size, target);
 }
 
 enum socks_step socks_read(struct socks_reader *reader, struct span message, struct target *target)
@@ -164,6 +208,26 @@ void socks_take_answer(struct socks_reader *reader, const void *data, size_t siz
         if (reader->answered < sizeof(reader->answer))
             reader->answer[reader->answered] = ((const uint8_t *)data)[taken];
     }
+}
+
+bool socks_is_foreign(const struct socks_reader *reader)
+{
+    uint8_t method = reader->answer[1];
+
+    if (reader->version != 5 || !reader->answered || reader->has_asked)
+        return false;
+    if (reader->answer[0] != 5)
+        return true;
+    /* DCE RPC answers with 5 and 0 too, but goes on, where a proxy waits for the request. */
+    if (method == METHOD_NONE)
+        return reader->answered > 2 && reader->answer[2] != 5;
+    return method != METHOD_PASSWORD && method != METHOD_UNACCEPTABLE &&
+           !(reader->offered[method / 8] >> method % 8 & 1);
+}
+
+bool socks_is_waiting(const struct socks_reader *reader)
+{
+    return reader->has_asked || (reader->has_early_request && !has_method(reader));
 }
 
 bool socks_is_answered(const struct socks_reader *reader)

@@ -76,7 +76,6 @@ def test_a_proxy_is_asked_only_for_what_a_rule_allows(trail, proxy):
         [b"DESCRIBE rtsp://cam.example/ RTSP/1.0\r\nCSeq: 1\r\n\r\n"],
         [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nGET http://a.example/"],
         [b"\4\1\0\0" + bytes(256)],
-        [b"\5\0\x0b\3" + bytes(20)],
     ]
     # The steps, of which the last is refused; and the name, address and port on record.
     refused = [
@@ -93,6 +92,7 @@ def test_a_proxy_is_asked_only_for_what_a_rule_allows(trail, proxy):
         ([socks4(NAMED), 8, hello(OTHER)], OTHER, NAMED, 443),
         ([*greet, socks5("2001:db8::1")], None, "2001:db8::1", 443),
         ([*log_in, socks5(OTHER)], OTHER, None, 443),
+        ([b"\5\0", 2, socks5(OTHER)], OTHER, None, 443),
         ([*greet, socks5(PROXY, proxy.port), 10, socks4(OTHER)], OTHER, None, 443),
     ]
     unread = [
@@ -103,6 +103,8 @@ def test_a_proxy_is_asked_only_for_what_a_rule_allows(trail, proxy):
         [request(OTHER, f"GET http://{GOOD}/ HTTP/1.1")],
         [request(fields="Content-Length: 0\r\n" * 2), len(OK), tunnel(OTHER)],
         [socks4(LISTED, command=2)],
+        [socks4(OTHER, 0, command=0xF0)],
+        [socks4(LISTED, command=0xF1)],
         [*greet, socks5(LISTED, command=3)],
         [b"\5\1\1", 2, b"\1\1\0\1x"],
     ]

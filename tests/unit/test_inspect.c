@@ -122,6 +122,76 @@ static void a_request_needs_no_version(void **state)
     assert_divides("CONNECT\r\n", "");
 }
 
+static void ignore_objection(void *context, const char *name, const struct tt_destination *to,
+                             const struct ruling *ruling)
+{
+    (void)context, (void)name, (void)to, (void)ruling;
+}
+
+/* Returns how many bytes reach the server. */
+static size_t offer(struct inspector *inspector, struct span *rest)
+{
+    for (size_t sent = 0;;) {
+        size_t out = inspect_cleared(inspector).size, taken = 0;
+
+        if (!out)
+            taken = out = MIN(rest->size, inspect_unseen_out(inspector));
+        if (out)
+            inspect_sent(inspector, out);
+        else if (!rest->size || inspector->is_refused || inspect_is_waiting(inspector))
+            return sent;
+        else
+            taken = inspect_feed(inspector, rest->data, rest->size);
+        *rest = (struct span){rest->data + taken, rest->size - taken};
+        sent += out;
+    }
+}
+
+#define BYTES(text)            \
+    {                          \
+        text, sizeof(text) - 1 \
+    }
+
+static void the_server_tells_socks_from_other_protocols(void **state)
+{
+    static const struct inspect_hooks hooks = {
+        .on_name = ignore_name, .on_objection = ignore_objection, .name_of = no_name};
+    static const char mongo[517] = {5, 2, 0, 0, 1};
+    static const struct {
+        struct span first, answer;
+        size_t early;
+        bool is_refused;
+    } cases[] = {
+        {BYTES("\5\0\5\1\0\3\1x\0P"), BYTES("\5\0"), 5, true},
+        {BYTES("\5\1\0\0\1\0\3\1x\0P"), BYTES("\5\0"), 6, true},
+        {BYTES("\5\1\0\1\1\0\3\1x\0P"), BYTES("\5\0"), 6, true},
+        {BYTES("\5\1\2\1\2me\1p\5\1\0\3\1x\0P"), BYTES("\5\2\1\0"), 12, true},
+        {BYTES("\5\1\0\5\1\0\3\1x\0P"), BYTES("other"), 6, false},
+        {{mongo, sizeof(mongo)}, BYTES("\5\1\0\0"), sizeof(mongo), false},
+        {BYTES("\5\0\x0b\3\x10\0\0\0H\0\0\0"), BYTES("\5\0\x0c\3"), 12, false},
+        {BYTES("\5\x10hi"), BYTES("ok"), 4, false},
+    };
+    struct rule rule = {.kind = RULE_NETWORK_DENY, .name = "bad.example"};
+    const struct policy policy = {.rules = &rule, .rule_count = 1};
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        struct inspector inspector = {
+            .policy = &policy, .to.port = 80, .by_name = i % 2, .hooks = &hooks};
+        struct span rest = cases[i / 2].first, next = BYTES("more");
+        size_t left = rest.size - cases[i / 2].early + next.size;
+
+        inspect_start(&inspector);
+        assert_int_equal(offer(&inspector, &rest), cases[i / 2].early);
+        inspect_received(&inspector, cases[i / 2].answer.data, cases[i / 2].answer.size);
+
+        size_t late = offer(&inspector, &rest);
+        assert_int_equal(late + offer(&inspector, &next), cases[i / 2].is_refused ? 0 : left);
+        assert_int_equal(inspector.is_refused, cases[i / 2].is_refused);
+        inspect_end(&inspector);
+    }
+}
+
 static void a_warning_may_precede_the_servers_hello(void **state)
 {
     enum {
@@ -178,6 +248,7 @@ int main(void)
         cmocka_unit_test(a_body_whose_end_is_in_doubt_is_stopped),
         cmocka_unit_test(what_a_lax_server_takes_for_a_request_is_one),
         cmocka_unit_test(a_request_needs_no_version),
+        cmocka_unit_test(the_server_tells_socks_from_other_protocols),
         cmocka_unit_test(a_warning_may_precede_the_servers_hello),
         cmocka_unit_test(a_host_is_a_plain_name_or_nothing),
     };
