@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 
+#include "collectors/redact/coordinates.h"
 #include "userspace/policy/pattern.h"
 #include "userspace/policy/policy.h"
 
@@ -155,6 +156,9 @@ static int mark_form(size_t form, ProtobufCBinaryData text, uint8_t *marks)
         size_t size = found[1] - found[0];
         if (forms[form].check)
             size = forms[form].check(bytes_of(text.data + found[0], text.len - found[0]), size);
+        if (size && forms[form].kind == SCAN_CARD &&
+            coordinates_include(text, found[0], found[0] + size))
+            size = 0;
         for (size_t i = found[0]; i < found[0] + size; i++)
             marks[i] = marks[i] ?: forms[form].kind;
         /* A find may begin inside what failed its check. */

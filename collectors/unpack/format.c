@@ -1,6 +1,8 @@
 #include "collectors/unpack/format.h"
 
 #include <ctype.h>
+#include <endian.h>
+#include <sys/param.h>
 
 #include "userspace/base/cleanup.h"
 
@@ -9,6 +11,11 @@
 #define TAR_CHECKSUM_AT 148
 #define TAR_CHECKSUM_SIZE 8
 #define ZIP_END_SIZE 22
+#define LZMA_HEADER_SIZE 13
+#define LZMA_USUAL_PROPERTIES 0x5d
+#define LZMA_MIN_DICTIONARY 4096
+#define LZMA_MAX_SIZE (1ULL << 38)
+#define PDF_MAX_PREFIX 1024
 
 static const struct {
     enum format format;
@@ -19,7 +26,6 @@ static const struct {
     {FORMAT_GZIP, 0, MAGIC("\x1f\x8b\x08")},
     {FORMAT_BZIP2, 4, MAGIC("1AY&SY")},
     {FORMAT_XZ, 0, MAGIC("\3757zXZ\0")},
-    {FORMAT_LZMA, 0, MAGIC("\x5d\0\0\x80\0\xff\xff\xff\xff\xff\xff\xff\xff")},
     {FORMAT_LZIP, 0, MAGIC("LZIP\1")},
     {FORMAT_ZSTD, 0, MAGIC("\x28\xb5\x2f\xfd")},
     /* The skippable frame with which pzstd begins. */
@@ -77,7 +83,33 @@ static bool ends_as_zip(ProtobufCBinaryData content)
     return false;
 }
 
-static bool is_markup(ProtobufCBinaryData content)
+/* It has no magic. Its dictionary has 2^n or 3 * 2^n bytes, and its data begins with 0. */
+static bool is_lzma(ProtobufCBinaryData content)
+{
+    uint32_t dictionary;
+    uint64_t size;
+
+    if (content.len <= LZMA_HEADER_SIZE || content.data[0] != LZMA_USUAL_PROPERTIES ||
+        content.data[LZMA_HEADER_SIZE])
+        return false;
+    memcpy(&dictionary, content.data + 1, sizeof(dictionary));
+    memcpy(&size, content.data + 1 + sizeof(dictionary), sizeof(size));
+    dictionary = le32toh(dictionary);
+    size = le64toh(size);
+    return dictionary >= LZMA_MIN_DICTIONARY && dictionary >> __builtin_ctz(dictionary) <= 3 &&
+           (size == UINT64_MAX || (size && size < LZMA_MAX_SIZE));
+}
+
+/* Readers pass over bytes before the header. A text that only mentions it has no objects. */
+static bool is_prefixed_pdf(ProtobufCBinaryData content)
+{
+    return content.len &&
+           memmem(content.data, MIN(content.len, PDF_MAX_PREFIX + strlen("%PDF-")),
+                  MAGIC("%PDF-")) &&
+           memmem(content.data, content.len, MAGIC("endobj"));
+}
+
+bool format_is_markup(ProtobufCBinaryData content)
 {
     size_t at = has_at(content, 0, MAGIC("\xef\xbb\xbf")) ? 3 : 0;
 
@@ -105,11 +137,15 @@ enum format format_detect(ProtobufCBinaryData content)
         if (has_at(content, magics[i].at, magics[i].magic, magics[i].size))
             return magics[i].format;
     }
+    if (is_lzma(content))
+        return FORMAT_LZMA;
     if (is_cpio(content))
         return FORMAT_CPIO;
     if (ends_as_zip(content))
         return FORMAT_ZIP;
     if (is_encrypted_office(content))
         return FORMAT_ENCRYPTED_OFFICE;
-    return is_markup(content) ? FORMAT_MARKUP : FORMAT_PLAIN;
+    if (is_prefixed_pdf(content))
+        return FORMAT_PDF;
+    return format_is_markup(content) ? FORMAT_MARKUP : FORMAT_PLAIN;
 }

@@ -33,3 +33,6 @@ enum format {
 };
 
 enum format format_detect(ProtobufCBinaryData content);
+
+/* Whether it begins as XML or HTML does. */
+bool format_is_markup(ProtobufCBinaryData content);

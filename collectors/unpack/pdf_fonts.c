@@ -15,6 +15,8 @@ struct entry {
     uint64_t object, cmap_object;
     struct pdf_cmap *cmap;
     char name[PDF_MAX_NAME];
+    /* Of a name: its place among the entries of that name, and their number. */
+    size_t rank, count;
 };
 
 struct cursor {
@@ -202,6 +204,14 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
 }
 
+static int by_name_and_table(const void *a, const void *b)
+{
+    uint64_t first = ((const struct entry *)a)->cmap_object,
+             second = ((const struct entry *)b)->cmap_object;
+
+    return by_name(a, b) ?: (first > second) - (first < second);
+}
+
 static void sort(struct buf *list, comparison_fn_t compare)
 {
     if (list->size)
@@ -214,11 +224,27 @@ static const struct entry *look_up(const struct buf *list, struct entry key,
     return list->size ? bsearch(&key, list->data, COUNT(*list), sizeof(key), compare) : NULL;
 }
 
-/* Keeps the names that lead to a font with a table. */
-static void resolve_names(struct pdf_fonts *fonts)
+/* Keeps one entry for each table of a name, and one for all its fonts that have none. */
+static void rank_names(struct buf *list)
 {
+    struct entry *names = ENTRIES(*list);
     size_t kept = 0;
 
+    sort(list, by_name_and_table);
+    for (size_t i = 0; i < COUNT(*list); i++) {
+        if (kept && by_name_and_table(&names[kept - 1], &names[i]) == 0)
+            continue;
+        names[i].rank =
+            kept && by_name(&names[kept - 1], &names[i]) == 0 ? names[kept - 1].rank + 1 : 0;
+        names[kept++] = names[i];
+    }
+    list->size = kept * sizeof(struct entry);
+    for (size_t i = kept; i--;)
+        names[i].count = i + 1 < kept && names[i + 1].rank ? names[i + 1].count : names[i].rank + 1;
+}
+
+static void resolve_names(struct pdf_fonts *fonts)
+{
     sort(&fonts->fonts, by_object);
     sort(&fonts->cmaps, by_object);
     for (size_t i = 0; i < COUNT(fonts->names); i++) {
@@ -229,11 +255,10 @@ static void resolve_names(struct pdf_fonts *fonts)
                  : NULL;
 
         name.cmap = cmap && cmap->cmap->width ? cmap->cmap : NULL;
-        if (name.cmap)
-            ENTRIES(fonts->names)[kept++] = name;
+        name.cmap_object = name.cmap ? cmap->object + 1 : 0;
+        ENTRIES(fonts->names)[i] = name;
     }
-    fonts->names.size = kept * sizeof(struct entry);
-    sort(&fonts->names, by_name);
+    rank_names(&fonts->names);
 }
 
 int pdf_fonts_load(struct pdf_fonts *fonts, ProtobufCBinaryData pdf, size_t limit)
@@ -257,12 +282,14 @@ void pdf_fonts_free(struct pdf_fonts *fonts)
     buf_free(&fonts->names);
 }
 
-const struct pdf_cmap *pdf_fonts_find(const struct pdf_fonts *fonts, const char *name)
+const struct pdf_cmap *pdf_fonts_find(const struct pdf_fonts *fonts, const char *name,
+                                      size_t choice, size_t *count)
 {
     struct entry key = {0};
 
     memcpy(key.name, name, strnlen(name, sizeof(key.name) - 1));
 
     const struct entry *found = look_up(&fonts->names, key, by_name);
-    return found ? found->cmap : NULL;
+    *count = found ? found->count : 1;
+    return found ? (found - found->rank)[choice % found->count].cmap : NULL;
 }

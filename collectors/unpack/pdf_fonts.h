@@ -1,6 +1,6 @@
 /*
- * Which characters a PDF's glyph numbers stand for, by its fonts' ToUnicode tables. A font's name
- * is taken to mean one font in the whole file, as it does unless files were merged.
+ * Which characters a PDF's glyph numbers stand for, by its fonts' ToUnicode tables. Each page may
+ * mean another font by a name, so a name can have several tables.
  */
 #pragma once
 
@@ -23,7 +23,11 @@ struct pdf_fonts {
 int pdf_fonts_load(struct pdf_fonts *fonts, ProtobufCBinaryData pdf, size_t limit);
 void pdf_fonts_free(struct pdf_fonts *fonts);
 
-/* `name` has no slash. Returns null where that font has no table. */
-const struct pdf_cmap *pdf_fonts_find(const struct pdf_fonts *fonts, const char *name);
+/*
+ * `name` has no slash. Sets *count to how many tables it has, and returns the one that `choice`
+ * gives in rotation; null for a font without a table.
+ */
+const struct pdf_cmap *pdf_fonts_find(const struct pdf_fonts *fonts, const char *name,
+                                      size_t choice, size_t *count);
 
 #define PDF_MAX_NAME 48

@@ -19,6 +19,8 @@ struct page {
     /* How many glyphs the last string had. */
     size_t glyphs;
     struct buf *text;
+    /* Which of a name's tables to use, and the most that a name has had. */
+    size_t choice, choices;
 };
 
 /* The opening parenthesis has been taken. */
@@ -82,6 +84,15 @@ static void take_word(struct page *page, char word[PDF_MAX_NAME])
     word[size] = '\0';
 }
 
+static void choose_font(struct page *page)
+{
+    size_t count;
+
+    page->cmap = pdf_fonts_find(page->fonts, page->name, page->choice, &count);
+    if (count > page->choices)
+        page->choices = count;
+}
+
 static void take_number_or_operator(struct page *page)
 {
     /* The last operand of Td is the move upwards. Browsers move on after each single glyph. */
@@ -92,21 +103,23 @@ static void take_number_or_operator(struct page *page)
     if (page->is_in_list)
         buf_add_text(page->text, strtol(word, NULL, 10) < -WORD_GAP ? " " : "");
     else if (strcmp(word, "Tf") == 0)
-        page->cmap = pdf_fonts_find(page->fonts, page->name);
+        choose_font(page);
     else if (strcasecmp(word, "Td") == 0)
         buf_add_text(page->text, !stays_in_line ? "\n" : page->glyphs == 1 ? "" : " ");
     else if (!strcmp(word, "Tm") || !strcmp(word, "T*") || !strcmp(word, "ET") || *word == '\'')
         buf_add_text(page->text, "\n");
 }
 
-void pdf_extract(ProtobufCBinaryData content, const struct pdf_fonts *fonts, struct buf *text)
+size_t pdf_extract(ProtobufCBinaryData content, const struct pdf_fonts *fonts, size_t choice,
+                   struct buf *text)
 {
     const uint8_t *start = content.len ? memmem(content.data, content.len, "BT", 2) : NULL;
 
     if (!start)
-        return;
+        return 1;
 
-    struct page page = {start, content.data + content.len, fonts, .text = text};
+    struct page page = {start,        content.data + content.len, fonts,
+                        .text = text, .choice = choice,           .choices = 1};
     while (page.at < page.end) {
         if (pdf_is_regular(*page.at)) {
             take_number_or_operator(&page);
@@ -123,4 +136,5 @@ void pdf_extract(ProtobufCBinaryData content, const struct pdf_fonts *fonts, str
         else if (c == '/')
             take_word(&page, page.name);
     }
+    return page.choices;
 }

@@ -217,10 +217,26 @@ static enum unpack_result unpack_archive(struct unpacking *unpacking, struct pla
     return result;
 }
 
+/* Each reading of a stream counts as a member. */
+static enum unpack_result give_page(struct unpacking *unpacking, const char *path,
+                                    const struct pdf_fonts *fonts, ProtobufCBinaryData content)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    enum unpack_result result = UNPACK_DONE;
+
+    for (size_t choice = 0, choices = 1; result == UNPACK_DONE && choice < choices; choice++) {
+        if (++unpacking->member_count > UNPACK_MAX_MEMBERS)
+            return UNPACK_TOO_MANY;
+        buf_reset(&text);
+        choices = pdf_extract(content, fonts, choice, &text);
+        result = give(unpacking, path, &text);
+    }
+    return result;
+}
+
 static enum unpack_result unpack_pdf(struct unpacking *unpacking, struct place place,
                                      ProtobufCBinaryData pdf)
 {
-    CLEANUP(buf_free) struct buf text = {0};
     CLEANUP(pdf_stream_free) struct pdf_stream stream = {0};
     CLEANUP(pdf_fonts_free) struct pdf_fonts fonts = {0};
     enum unpack_result result = pdf_is_encrypted(pdf) ? UNPACK_ENCRYPTED : UNPACK_DONE;
@@ -233,11 +249,8 @@ static enum unpack_result unpack_pdf(struct unpacking *unpacking, struct place p
 
         if (r <= 0)
             return r == 0 ? UNPACK_DONE : r == -EFBIG ? UNPACK_TOO_LARGE : UNPACK_DAMAGED;
-        if (++unpacking->member_count > UNPACK_MAX_MEMBERS)
-            return UNPACK_TOO_MANY;
-        buf_reset(&text);
-        pdf_extract(content, &fonts, &text);
-        result = give(unpacking, place.path, &stream.content) ?: give(unpacking, place.path, &text);
+        result = give(unpacking, place.path, &stream.content)
+                     ?: give_page(unpacking, place.path, &fonts, content);
         result = result ?: unpack_content(unpacking, place, content);
     }
     return result;
@@ -253,9 +266,13 @@ static enum unpack_result unpack_content(struct unpacking *unpacking, struct pla
         return UNPACK_DONE;
     if (format == FORMAT_ENCRYPTED_OFFICE)
         return UNPACK_ENCRYPTED;
-    if (format == FORMAT_MARKUP) {
+    /* A PDF may follow markup, or be quoted in it. */
+    if (format == FORMAT_MARKUP || (format == FORMAT_PDF && format_is_markup(content))) {
         markup_extract(content, &text);
-        return give(unpacking, place.path, &text);
+
+        enum unpack_result result = give(unpacking, place.path, &text);
+        if (result != UNPACK_DONE || format == FORMAT_MARKUP)
+            return result;
     }
     if (++place.depth > UNPACK_MAX_DEPTH)
         return UNPACK_TOO_DEEP;

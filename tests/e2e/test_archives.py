@@ -80,6 +80,22 @@ def pdf_with_glyphs(text):
     )
 
 
+def merged_pdf(text, place):
+    """Three pages, each with a font of its own that is called F1. The last has no table."""
+    out = b"%PDF-1.7\n"
+    for page, shift in enumerate((100, 130, 0)):
+        glyphs = bytes(ord(c) + shift for c in (text if page == place else "none")).hex()
+        table = f"begincmap beginbfrange <{32 + shift:x}> <{122 + shift:x}> <0020> endbfrange"
+        font = f"/ToUnicode {page + 10} 0 R" if shift else ""
+        out += (
+            f"{page + 1} 0 obj<</Font<</F1 {page + 20} 0 R>>>>endobj\n"
+            f"{page + 10} 0 obj<<>>stream\n{table} <20>\nendstream endobj\n"
+            f"{page + 20} 0 obj<<{font}>>endobj\n"
+            f"{page + 30} 0 obj<<>>stream\nBT /F1 9 Tf <{glyphs}> Tj ET\nendstream endobj\n"
+        ).encode()
+    return out
+
+
 def nested(data, depth):
     return nested(zipped({"in": data}), depth - 1) if depth else data
 
@@ -123,6 +139,9 @@ def containers(text):
         "pdf attachment": pdf(zlib.compress(zipped({"a": data}))),
         "html": f"<!DOCTYPE html><p>7<br><b>{head}</b>&#{ord(tail[0])};{tail[1:]}</p>",
     }
+    files |= {f"pdf merged {n}": merged_pdf(text, n) for n in range(3)}
+    files |= {f"lzma {n}": lzma.compress(data, lzma.FORMAT_ALONE, preset=n) for n in (0, 1, 9)}
+    files["pdf prefixed"] = b"<br>" + b"\n" * 1000 + files["pdf"]
     for compression in ("zstd", "lz4", "lzip", "compress"):
         files[compression] = written(data, "ustar", compression)
     for name, markup in {
@@ -160,6 +179,24 @@ def test_ordinary_containers_pass(trail, place):
     files |= {"image.pdf": pdf(b"\xff\xd8 not decoded", b"/DCTDecode /Subtype /Image")}
     files |= {"noise.gz": gzip.compress(random.Random(3).randbytes(1 << 20))}
     assert pass_through(trail, place, files).stderr == ""
+
+
+def test_coordinates_are_no_card(trail, place):
+    curve = f"Q {CARD} \n"
+    shapes = f"q\n1 2 m\n7 {CARD} 8 c\n{CARD} re f\n".encode()
+    plots = {
+        "svg": f'<svg viewBox="{CARD}"><path d="M 1 2 \n{curve * 99}z"/></svg>',
+        "odg": zipped({"content.xml": f'<draw:path svg:d="M1 2C3 {CARD} 4z"/>'}),
+        "pdf": pdf(zlib.compress(shapes), trailer=f"/BBox [{CARD}]".encode()),
+    }
+    cards = {
+        "svg text": f'<svg><path d="M 1 2"/><text>{curve}</text></svg>',
+        "svg attribute": f'<svg id="M {CARD}"/>',
+        "pdf text": pdf(zlib.compress(shapes + f"BT ({CARD}) Tj ET".encode())),
+        "table": f"M {CARD} c\n",
+    }
+    task = pass_through(trail, place, plots | cards, code=123)
+    assert causes(task.end) == dict.fromkeys(plots) | dict.fromkeys(cards, "card")
 
 
 def test_what_cannot_be_read_is_withheld(trail, place):

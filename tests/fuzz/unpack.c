@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     REQUIRE(result < UNPACK_RESULTS && (result == UNPACK_STOPPED) == (total > ENOUGH));
     markup_extract(bytes_of(data, size), &markup);
-    pdf_extract(bytes_of(data, size), &(struct pdf_fonts){0}, &page);
+    REQUIRE(pdf_extract(bytes_of(data, size), &(struct pdf_fonts){0}, 0, &page) == 1);
     REQUIRE(markup.size <= size && page.size <= size);
     return 0;
 }
