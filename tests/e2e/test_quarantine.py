@@ -1,8 +1,12 @@
 """`tasktrail outputs`: no result is destroyed, and the quarantine has bounds."""
 
+import fcntl
 import os
+import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from harness import select, wait_for
@@ -112,10 +116,10 @@ def test_a_release_that_fails_loses_nothing(trail, place):
 
 def test_what_does_not_fit_is_said(new_trail, place):
     trail = new_trail(quarantine={"max_size": "6MiB", "max_task": "4MiB"})
-    first = produce(trail, "head -c 3M /dev/zero | tee a >b; echo >c")
+    first = produce(trail, "head -c 3M /dev/zero | tee a >b; echo >c", code=123)
     assert listed(trail, first.id) == {"a": 3 * MIB, "c": 1}
     assert "1 output is lost" in first.stderr and "quarantine.max_task" in first.stderr
-    second = produce(trail, "head -c 3M /dev/zero >a")
+    second = produce(trail, "head -c 3M /dev/zero >a", code=123)
     assert "quarantine.max_size" in second.stderr and listed(trail, first.id)
     assert "not kept: a: the quarantine is full" in trail.cli("outputs", second.id).stderr
     trail.cli("outputs", first.id, "--release", place)
@@ -128,15 +132,53 @@ def test_what_does_not_fit_is_said(new_trail, place):
     assert f"stdout past its first {kept['stdout']} bytes" in trail.cli("outputs", task).stderr
 
 
+def test_the_deepest_files_count(new_trail):
+    trail = new_trail(quarantine={"max_size": "6MiB", "max_task": "4MiB"})
+    script = f"mkdir -p {'d/' * 64}; head -c 3M /dev/zero >{'d/' * 64}a"
+    produce(trail, script)
+    assert "quarantine.max_size" in produce(trail, script, code=123).stderr
+
+
+def test_room_that_was_freed_is_found_each_time(new_trail):
+    trail = new_trail(quarantine={"max_size": "6MiB", "max_task": "4MiB"})
+    produce(trail, "echo >a")
+    top = trail.dir / "quarantine"
+
+    def leave_stale_total():
+        with (top / ".total").open("r+b") as total:
+            total.write((6 * MIB).to_bytes(8, sys.byteorder))
+
+    leave_stale_total()
+    lock = os.open(top, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    task = detach(trail, "echo early; exec sleep 600")
+    waiter = rf"-> FLOCK .*:{top.stat().st_ino} "
+    wait_for(lambda: re.search(waiter, Path("/proc/locks").read_text()), "the wait for the lock")
+    os.close(lock)
+    wait_for(lambda: listed(trail, task), "its output")
+    leave_stale_total()
+    trail.cli("exec", task, "--", "sh", "-c", 'echo >"$TASKTRAIL_OUT/a"')
+    trail.cli("exec", task, "--end")
+    assert listed(trail, task) == {"stdout": 6, "a": 1}
+
+
 def test_the_journals_disk_is_never_filled(new_trail):
     trail = new_trail()
     top = trail.dir / "quarantine"
     top.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,mode=700", "small", top], check=True)
     try:
-        task = produce(trail, "head -c 4M /dev/zero >a; head -c 3M /dev/zero >b")
+        task = produce(trail, "head -c 4M /dev/zero >a; head -c 3M /dev/zero >b", code=123)
         assert "reserved for the journal" in task.stderr and list(listed(trail, task.id)) == ["a"]
         assert shutil.disk_usage(top).free >= 2 * MIB
+
+        (top / ".other").write_bytes(bytes(3 * MIB))
+        task = detach(trail, 'echo 1; echo 2 >"$TASKTRAIL_OUT/a"')
+        await_end(trail, task)
+        (loss,) = select(trail.events(task), kind="task_end")[0]["outputs"]
+        assert loss["withheld"] == "lost" and "1 output: " in loss["note"]
+        assert "stdout past its first 0 bytes" in loss["note"]
+        assert "not kept: a: the rest of" in trail.cli("outputs", task).stderr
     finally:
         subprocess.run(["umount", "--lazy", top], check=True)
 

@@ -224,6 +224,7 @@ def test_only_plain_files_come_out(trail, place):
         echo x >"$(printf 'a\\033[2J')"; echo x >"$(printf 'b\\377')"; mkdir -p {"d/" * 70}"""
     task = produce(trail, place, script, code=123)
     assert causes(task.end) == {
+        ".": "lost",
         "ok": None,
         "link": "link",
         "folder": "link",

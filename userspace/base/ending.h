@@ -9,6 +9,9 @@
 /* How the note begins of an output that --out got under another name. */
 #define ENDING_RENAMED_NOTE "--out has something else of that name"
 
+/* The cause of the entry in `outputs` that stands for what the quarantine could not take. */
+#define ENDING_LOST "lost"
+
 #define ENDING_GUARD_LOST "guard_lost"
 
 static inline bool ending_is_limit(const char *reason)

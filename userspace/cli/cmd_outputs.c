@@ -313,10 +313,11 @@ static int run(struct outputs *outputs, struct error *err)
     if (outputs->task_fd == -ENOENT && !outputs->is_known)
         return error_set(err, ENOENT, "there is no task %s in %s", outputs->task, state_dir());
     if (outputs->task_fd == -ENOENT) {
-        r = error_set(err, ENOENT,
-                      "task %s has nothing in quarantine. `tasktrail log @%s --kind action` "
-                      "names what was released or has expired",
-                      outputs->task, outputs->host);
+        r = error_set(
+            err, ENOENT,
+            "task %s has nothing in quarantine. `tasktrail log @%s --kind action` "
+            "names what was released or has expired, and the task's task_end what was lost",
+            outputs->task, outputs->host);
         if (!outputs->release)
             report("%s", err->text);
         return outputs->release ? r : 0;

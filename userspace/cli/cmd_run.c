@@ -5,6 +5,7 @@
 #include "userspace/base/layout.h"
 #include "userspace/cli/cmd_run.h"
 #include "userspace/cli/summary.h"
+#include "userspace/task/command.h"
 #include "userspace/task/transfer_left.h"
 
 enum {
@@ -111,7 +112,9 @@ static int load_and_run(struct run *run, const struct transfer_order *files,
     if (with_files)
         return with_files(run, files, policy, err);
     run->order.task.porter = &leftovers.porter;
-    return run_task(run, policy, err);
+
+    int status = run_task(run, policy, err);
+    return status == 0 && leftovers.has_lost ? W_EXITCODE(EXIT_WITHHELD, 0) : status;
 }
 
 int run_command(int argc, char **argv, run_with_files *with_files)

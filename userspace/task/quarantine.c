@@ -11,6 +11,7 @@
 #include <sys/sendfile.h>
 #include <sys/statvfs.h>
 
+#include "userspace/base/clock.h"
 #include "userspace/base/io.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/text.h"
@@ -31,6 +32,9 @@
 #define NOTES_SHARE 16
 /* A stream takes a quarter of max_task at most, which leaves room for the task's files. */
 #define STREAM_SHARE 4
+/* While no task's folder comes or goes, a writer waits this many times as long as a recount took.
+ */
+#define RECOUNT_PAUSE 10
 
 const char *quarantine_explain(int code)
 {
@@ -59,28 +63,62 @@ static int check_disk(int fd, uint64_t bytes)
     return lacks_bytes || lacks_inodes ? -ENOSPC : 0;
 }
 
+static int open_existing(int parent_fd, const char *name)
+{
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
+/* An entry that is being removed takes no room. Any other problem would make the sum too low. */
 static int add_size(const struct walk_entry *entry, void *sum)
 {
+    if (entry->problem)
+        return entry->problem == ENOENT ? 0 : -entry->problem;
     *(uint64_t *)sum += ENTRY_BYTES;
     if (S_ISREG(entry->st.st_mode))
         *(uint64_t *)sum += (uint64_t)entry->st.st_blocks * STAT_BLOCK;
     return 0;
 }
 
+/* A task's files may be as deep as a walk goes, so they get a walk of their own. */
+static int add_task_entry(const struct walk_entry *entry, void *sum)
+{
+    int r = add_size(entry, sum);
+
+    if (r < 0 || !S_ISDIR(entry->st.st_mode) || !strchr(entry->path, '/'))
+        return r;
+
+    AUTO_CLOSE int fd = open_existing(entry->folder_fd, entry->name);
+    r = fd < 0 ? fd : walk_tree(fd, add_size, sum);
+    return r < 0 && r != -ENOENT ? r : WALK_SKIP;
+}
+
 /* Removals do not lower the total, so it is counted afresh when it reaches the limit. */
 static void recount(struct quarantine *quarantine)
 {
+    struct stat st;
     uint64_t sum = 0;
 
-    /* Two corrections at once would both be subtracted. */
-    if (flock(quarantine->top_fd, LOCK_EX | LOCK_NB) < 0)
+    if (fstat(quarantine->top_fd, &st) < 0)
         return;
 
+    uint64_t changed = st.st_mtim.tv_sec * NS_PER_SECOND + st.st_mtim.tv_nsec;
+    if (changed == quarantine->top_changed && clock_ns(CLOCK_MONOTONIC) < quarantine->next_recount)
+        return;
+    /* Two corrections at once would both be subtracted. */
+    if (TEMP_FAILURE_RETRY(flock(quarantine->top_fd, LOCK_EX)) < 0)
+        return;
+
+    uint64_t start = clock_ns(CLOCK_MONOTONIC);
     uint64_t before = __atomic_load_n(quarantine->total, __ATOMIC_SEQ_CST);
-    if (walk_tree(quarantine->top_fd, add_size, &sum) == 0)
+    if (walk_tree(quarantine->top_fd, add_task_entry, &sum) == 0)
         __atomic_add_fetch(quarantine->total, sum - before, __ATOMIC_SEQ_CST);
     flock(quarantine->top_fd, LOCK_UN);
-    quarantine->has_recounted = true;
+
+    uint64_t end = clock_ns(CLOCK_MONOTONIC);
+    quarantine->next_recount = end + (end - start) * RECOUNT_PAUSE;
+    quarantine->top_changed = changed;
 }
 
 static bool add_to_total(const struct quarantine *quarantine, uint64_t bytes, uint64_t limit)
@@ -97,12 +135,9 @@ static bool add_to_total(const struct quarantine *quarantine, uint64_t bytes, ui
 
 static int charge_total(struct quarantine *quarantine, uint64_t bytes, uint64_t limit)
 {
-    int r = check_disk(quarantine->top_fd, bytes);
-
-    if (r < 0 || add_to_total(quarantine, bytes, limit))
-        return r;
-    if (!quarantine->has_recounted)
-        recount(quarantine);
+    if (add_to_total(quarantine, bytes, limit))
+        return 0;
+    recount(quarantine);
     return add_to_total(quarantine, bytes, limit) ? 0 : -EDQUOT;
 }
 
@@ -110,9 +145,7 @@ static int open_folder(int parent_fd, const char *name)
 {
     if (mkdirat(parent_fd, name, 0700) < 0 && errno != EEXIST)
         return -errno;
-
-    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
+    return open_existing(parent_fd, name);
 }
 
 static int map_total(struct quarantine *quarantine)
@@ -142,6 +175,7 @@ static struct quarantine_settings load_limits(const char *state_dir)
     return (struct quarantine_settings)QUARANTINE_DEFAULTS;
 }
 
+/* The folder and its notes may use the disk's reserve, since they say what that has cost. */
 static int open_task(struct quarantine *quarantine)
 {
     char path[PATH_MAX];
@@ -178,7 +212,9 @@ static int charge(struct quarantine *quarantine, uint64_t bytes)
 
     pthread_mutex_lock(&quarantine->lock);
     if (bytes <= limits->max_task - quarantine->own_bytes)
-        r = charge_total(quarantine, bytes, limits->max_size - limits->max_size / NOTES_SHARE);
+        r = check_disk(quarantine->top_fd, bytes)
+                ?: charge_total(quarantine, bytes,
+                                limits->max_size - limits->max_size / NOTES_SHARE);
     if (r == 0)
         quarantine->own_bytes += bytes;
     pthread_mutex_unlock(&quarantine->lock);
@@ -291,6 +327,12 @@ void quarantine_append(struct quarantine_stream *stream, const void *data, size_
              stream->name, stream->size - size, quarantine_explain(r));
     report("warning: not kept: %s", words);
     quarantine_note(stream->quarantine, "%s", words);
+    pthread_mutex_lock(&stream->quarantine->lock);
+
+    char *cuts = stream->quarantine->cuts;
+    size_t used = strlen(cuts);
+    snprintf(cuts + used, sizeof(stream->quarantine->cuts) - used, "%s%s", used ? "; " : "", words);
+    pthread_mutex_unlock(&stream->quarantine->lock);
 }
 
 void quarantine_note(struct quarantine *quarantine, const char *format, ...)
@@ -310,7 +352,7 @@ void quarantine_note(struct quarantine *quarantine, const char *format, ...)
     text_escape(&line, words, strlen(words));
     buf_add_text(&line, "\n");
     if (quarantine->note_count++ <= MAX_NOTES &&
-        add_to_total(quarantine, line.size, quarantine->limits.max_size)) {
+        charge_total(quarantine, line.size, quarantine->limits.max_size) == 0) {
         AUTO_CLOSE int fd = open_to_append(quarantine, QUARANTINE_NOTES);
 
         io_write_all(fd, line.data, line.size);

@@ -24,9 +24,12 @@ struct quarantine {
     int top_fd, task_fd;
     /* Shared by all writers: at least as many bytes as the quarantine holds. */
     uint64_t *total;
-    bool has_recounted;
+    /* The top folder's time of change at the last recount, and when another is due without one. */
+    uint64_t top_changed, next_recount;
     uint64_t own_bytes;
     size_t note_count;
+    /* For people: which streams were cut, and why. */
+    char cuts[520];
 };
 #define QUARANTINE_INIT                                                \
     {                                                                  \

@@ -52,7 +52,8 @@ int transfer_new(const struct transfer_order *order, const struct policy *policy
     if (!transfer)
         return error_sys(err, ENOMEM, "cannot prepare the task's files");
     transfer->leftovers =
-        (struct leftovers){{describe, bring, collects ? fetch : leftovers_fetch}, QUARANTINE_INIT};
+        (struct leftovers){.porter = {describe, bring, collects ? fetch : leftovers_fetch},
+                           .quarantine = QUARANTINE_INIT};
     transfer->policy = policy;
     transfer->out_fd = -1;
     if ((r = inputs_gather(transfer, order, err)) < 0 ||
@@ -70,6 +71,7 @@ void transfer_free(struct transfer *transfer)
         return;
     inputs_free(transfer);
     quarantine_close(&transfer->leftovers.quarantine);
+    free(transfer->leftovers.outputs);
     file_list_free(&transfer->outputs);
     searcher_free(transfer->searcher);
     cleanup_close(&transfer->out_fd);
@@ -98,5 +100,5 @@ int transfer_foresee(struct transfer *transfer, Tt__TaskStart *start, struct err
 
 bool transfer_withheld(const struct transfer *transfer)
 {
-    return transfer->has_withheld;
+    return transfer->has_withheld || transfer->leftovers.has_lost;
 }

@@ -33,7 +33,7 @@ size_t transfer_inputs(const struct transfer *transfer, Tt__File ***files);
 /* Gives `start` the inputs that a task would get, once the policy is resolved. */
 int transfer_foresee(struct transfer *transfer, Tt__TaskStart *start, struct error *err);
 
-/* Once the task has ended: whether an output was withheld. */
+/* Once the task has ended: whether an output was withheld or lost. */
 bool transfer_withheld(const struct transfer *transfer);
 
 /* Of outputs that are named on standard error. The record names the rest. */

@@ -207,6 +207,10 @@ void transfer_report_output(const Tt__File *file)
 {
     bool is_renamed = ending_is_renamed(file);
 
+    if (strcmp(file->withheld, ENDING_LOST) == 0) {
+        report("%s", file->note);
+        return;
+    }
     report("%s %.*s%s: %s", is_renamed ? "delivered" : "withheld", (int)file->path.len,
            file->path.len ? (const char *)file->path.data : "",
            is_renamed ? " under another name" : "", file->note);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "userspace/base/clock.h"
+#include "userspace/base/ending.h"
 #include "userspace/base/layout.h"
 #include "userspace/base/walk.h"
 #include "userspace/task/mount.h"
@@ -105,6 +106,31 @@ static void report_kept(const struct keeping *keeping)
                keeping->lost_count == 1 ? " is" : "s are", keeping->first_cause);
 }
 
+/* The notes expire, and there may be no room for them, so the history has the loss too. */
+static void record_loss(struct leftovers *leftovers, const struct keeping *keeping,
+                        Tt__TaskEnd *end)
+{
+    const char *cuts = leftovers->quarantine.cuts;
+    char files[200] = "";
+
+    if (keeping->lost_count)
+        snprintf(files, sizeof(files), "%zu output%s: %s%s", keeping->lost_count,
+                 keeping->lost_count == 1 ? "" : "s", keeping->first_cause, *cuts ? "; " : "");
+    snprintf(leftovers->loss_note, sizeof(leftovers->loss_note), "not kept: %s%s", files, cuts);
+    leftovers->has_lost = true;
+    leftovers->loss = (Tt__File)TT__FILE__INIT;
+    leftovers->loss.path = bytes_of_text(".");
+    leftovers->loss.withheld = ENDING_LOST;
+    leftovers->loss.note = leftovers->loss_note;
+    leftovers->outputs = calloc(end->n_outputs + 1, sizeof(Tt__File *));
+    if (!leftovers->outputs)
+        return;
+    for (size_t i = 0; i < end->n_outputs; i++)
+        leftovers->outputs[i] = end->outputs[i];
+    end->outputs = leftovers->outputs;
+    end->outputs[end->n_outputs++] = &leftovers->loss;
+}
+
 void leftovers_keep(struct leftovers *leftovers, struct watch *watch, void *delivered)
 {
     struct keeping keeping = {.quarantine = &leftovers->quarantine, .delivered = delivered};
@@ -118,6 +144,8 @@ void leftovers_keep(struct leftovers *leftovers, struct watch *watch, void *deli
     if (r < 0)
         lose(&keeping, "the remaining files", r == -E2BIG ? "there are too many" : strerror(-r));
     report_kept(&keeping);
+    if (keeping.lost_count || *leftovers->quarantine.cuts)
+        record_loss(leftovers, &keeping, &watch->end);
     quarantine_close(&leftovers->quarantine);
 }
 

@@ -9,10 +9,16 @@
 struct leftovers {
     struct porter porter;
     struct quarantine quarantine;
+    /* The quarantine could not take everything. `loss` says so, as the last of task_end's
+     * `outputs`. */
+    bool has_lost;
+    Tt__File loss, **outputs;
+    char loss_note[768];
 };
-#define LEFTOVERS_INIT                                                         \
-    {                                                                          \
-        {.bring = leftovers_bring, .fetch = leftovers_fetch}, QUARANTINE_INIT, \
+#define LEFTOVERS_INIT                                                  \
+    {                                                                   \
+        .porter = {.bring = leftovers_bring, .fetch = leftovers_fetch}, \
+        .quarantine = QUARANTINE_INIT,                                  \
     }
 
 /* Leads a detached command's output to the quarantine. */
