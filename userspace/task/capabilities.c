@@ -10,11 +10,12 @@ static const struct {
     int number;
     const char *name;
 } needed[] = {
-    {CAP_SYS_ADMIN, "CAP_SYS_ADMIN"}, {CAP_SYS_PTRACE, "CAP_SYS_PTRACE"},
-    {CAP_NET_ADMIN, "CAP_NET_ADMIN"}, {CAP_NET_BIND_SERVICE, "CAP_NET_BIND_SERVICE"},
-    {CAP_CHOWN, "CAP_CHOWN"},         {CAP_KILL, "CAP_KILL"},
-    {CAP_MKNOD, "CAP_MKNOD"},         {CAP_SETUID, "CAP_SETUID"},
-    {CAP_SETGID, "CAP_SETGID"},       {CAP_SETPCAP, "CAP_SETPCAP"},
+    {CAP_SYS_ADMIN, "CAP_SYS_ADMIN"},   {CAP_SYS_PTRACE, "CAP_SYS_PTRACE"},
+    {CAP_NET_ADMIN, "CAP_NET_ADMIN"},   {CAP_NET_BIND_SERVICE, "CAP_NET_BIND_SERVICE"},
+    {CAP_CHOWN, "CAP_CHOWN"},           {CAP_KILL, "CAP_KILL"},
+    {CAP_MKNOD, "CAP_MKNOD"},           {CAP_SETUID, "CAP_SETUID"},
+    {CAP_SETGID, "CAP_SETGID"},         {CAP_SETPCAP, "CAP_SETPCAP"},
+    {CAP_SYS_CHROOT, "CAP_SYS_CHROOT"}, {CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE"},
 };
 
 int capabilities_check(struct error *err)

@@ -134,6 +134,19 @@ static int fail(struct error *err, int code, const char *path)
                      path);
 }
 
+/* Removing a mark that is not there fails in another way where the kernel has no such marks. */
+int guard_opens_check(struct error *err)
+{
+    AUTO_CLOSE int group_fd = open_group();
+
+    if (group_fd < 0)
+        return fail(err, group_fd, "any file");
+    if (fanotify_mark(group_fd, FAN_MARK_REMOVE, FAN_OPEN_PERM, AT_FDCWD, "/") < 0 &&
+        errno != ENOENT)
+        return fail(err, errno, "any file");
+    return 0;
+}
+
 int guard_opens_mark(const struct plan *plan, struct error *err)
 {
     CLEANUP(strings_freep) char **mounts = NULL;

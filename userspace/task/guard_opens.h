@@ -3,6 +3,9 @@
 
 #include "userspace/task/guard_context.h"
 
+/* As root. Says why not, where this kernel's fanotify cannot hold an open. */
+int guard_opens_check(struct error *err);
+
 /* In init, as root, inside the task's tree. Marks its mounts, and returns the group. */
 int guard_opens_mark(const struct plan *plan, struct error *err);
 

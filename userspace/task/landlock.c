@@ -10,6 +10,7 @@
 
 #include "userspace/base/layout.h"
 #include "userspace/base/spawn.h"
+#include "userspace/task/guard_opens.h"
 #include "userspace/task/mount.h"
 
 #ifndef LANDLOCK_ACCESS_FS_TRUNCATE
@@ -195,5 +196,6 @@ int landlock_prove(struct error *err)
               open("/", O_RDONLY | O_CLOEXEC) >= 0 || errno != EACCES);
     if (pid < 0 || spawn_wait(pid) != 0)
         return error_set(err, ENOTSUP, "Landlock is present but denied nothing");
-    return landlock_version(err);
+    /* Only root can ask fanotify. */
+    return (geteuid() == 0 ? guard_opens_check(err) : 0) ?: landlock_version(err);
 }

@@ -18,5 +18,5 @@ int landlock_build(const struct plan *plan, struct error *err);
 /* Binds the calling process, which has no_new_privs, and proves that by a real denial. */
 int landlock_enforce(int ruleset_fd, struct error *err);
 
-/* Has a child process prove that Landlock denies. Returns the ABI. */
+/* Has a child process prove that Landlock denies, and checks fanotify. Returns the ABI. */
 int landlock_prove(struct error *err);
