@@ -61,7 +61,7 @@ def in_own_root(image, root):
     for folder in microvm.FOLDERS:
         (root / folder).mkdir(parents=True, exist_ok=True)
     shutil.copy(microvm.BUSYBOX, root / "bin/sh")
-    guest.run("mkfs.ext4", "-q", "-d", root, disk := root.with_suffix(".ext4"), "64M")
+    guest.run("mkfs.ext4", "-q", "-d", root, disk := root.with_suffix(".ext4"), "96M")
 
     # Firecracker's kernels mount that themselves. Debian's needs modules first.
     loader = root.with_name("loader")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from harness import select, total, wait_for
 
-FORBIDDEN = "/var/lib/dpkg/status"
+FORBIDDEN = "/var/cache/debconf/config.dat"
 DROP = {"record": {"when_full": "drop"}}
 # Paths of about 1 KiB, so that 4 rounds of 1,000 files are a task's share of the ring.
 LONG = 4

@@ -21,7 +21,7 @@ def is_mounted(trail):
 
 
 def start_waiting(trail):
-    task, run = trail.start("sh", "-c", "echo ready; cat; cat /var/lib/dpkg/status")
+    task, run = trail.start("sh", "-c", "echo ready; cat; cat /var/cache/debconf/config.dat")
     assert run.stdout.readline() == "ready\n"
     return task, run
 
@@ -262,7 +262,7 @@ def test_the_policy_outlives_a_collector_with_a_mount_namespace_of_its_own(new_t
     collector = subprocess.Popen(["unshare", "--mount", *trail.argv("collector")])
     wait_for(lambda: trail.cli("status", check=False).returncode == 0, "the collector")
     # Without the programs, the connect would find no route, and the hooks would let cat read.
-    attempts = ": <>/dev/tcp/192.0.2.1/9; head -1 /var/lib/dpkg/status"
+    attempts = ": <>/dev/tcp/192.0.2.1/9; head -1 /var/cache/debconf/config.dat"
     script = f"echo ready; read; sleep 1; {{ {attempts}; }} 2>&1; echo end; read"
     task, run = trail.start("bash", "-c", script)
     assert run.stdout.readline() == "ready\n"

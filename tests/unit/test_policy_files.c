@@ -327,12 +327,13 @@ static void test_a_thousand_paths_and_a_dozen_globs(UNUSED void **state)
 
 static void test_too_many_states_names_the_rule(UNUSED void **state)
 {
-    AUTO_POLICY struct policy *large =
-        make_policy("files:\n deny:\n  - '**/*a?????????????????b'\n  - '**/.env'");
-    struct file_automaton *none = NULL;
+    AUTO_POLICY struct policy *none = NULL;
     struct error err;
 
-    assert_int_equal(files_compile(large, &none, &err), -EINVAL);
+    /* Resolving compiles each glob, to find the symlinks that it matches. */
+    assert_int_equal(
+        try_policy("files:\n deny:\n  - '**/*a?????????????????b'\n  - '**/.env'", &none, &err),
+        -EINVAL);
     assert_holds(err.text, "p.yaml:3: files.deny: **/*a?");
 }
 
