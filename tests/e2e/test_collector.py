@@ -280,7 +280,7 @@ def test_the_policy_outlives_a_collector_with_a_mount_namespace_of_its_own(new_t
     assert select(trail.events(task), kind="gap")[0]["reason"] == "programs_lost"
 
 
-def test_tasktrails_own_folders_cannot_be_made_by_a_task(trail, engine, place):
+def test_tasktrails_own_folders_cannot_be_made_by_a_task(trail, place):
     """The task may write to /var/lib, which for this `run` is an empty folder."""
 
     def make(*folders):
@@ -289,7 +289,7 @@ def test_tasktrails_own_folders_cannot_be_made_by_a_task(trail, engine, place):
         argv = ["unshare", "--mount", "sh", "-c", script, place, *trail.argv(*words)]
         return subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL).returncode
 
-    assert make("tasktrail") == (1 if engine == "lsm" else 125)
+    assert make("tasktrail") == 1
     assert not (place / "tasktrail").exists()
     (place / "tasktrail").mkdir()
     assert make("other", "tasktrail/note") == 1

@@ -309,7 +309,7 @@ def test_a_gateway_goes_with_its_supervisor(new_trail, stage, dns):
     trail = new_trail()
     task, run = stage.start(trail, PYTHON, "-c", LOOK_UP, policy=NETWORK)
     look_up(run, 0)
-    _, gateway = children(run.pid)
+    gateway = children(run.pid)[-1]
     cgroup = cgroup_of(gateway)
     with stage.stopped(gateway):
         run.kill()
@@ -332,7 +332,7 @@ for attempt in lambda: socket.gethostbyname("other.example"), lambda: open("{FOR
     look_up(run, 0)
     if collector == "dead":
         kill(collector_pid(trail))
-    kill(children(run.pid)[1])
+    kill(children(run.pid)[-1])
     look_up(run, 1)
     assert run.communicate()[0] == "refused\nrefused\n"
     first, gap, second, *denied = trail.events(task, "--kind", "dns,gap")

@@ -95,7 +95,8 @@ def test_an_upgrade_names_the_old_collector(machine, ground):
 def test_uninstall_refuses_while_a_task_runs(machine, place):
     source = place / "source"
     source.mkdir()
-    parts = ["packaging", "schemas", "examples", "docs", "README.md", "build/from-help"]
+    parts = ["packaging", "schemas", "examples", "docs", "README.md", "CHANGELOG.md"]
+    parts += ["build/from-help"]
     parts += [f"build/tasktrail{end}" for end in ("", "-full", "-gateway", "-unpack")]
     run("cp", "-r", "--parents", *parts, source, cwd=ROOT)
 
@@ -215,10 +216,10 @@ TRIES = {
     "broker": 'test "$OPENAI_BASE_URL"',
 }
 ALLOWED = {
-    "build": "read write secret",
+    "build": "read write",
     "code-review": "read",
     "coding-agent": "read write broker",
-    "offline-analysis": "read write secret hook",
+    "offline-analysis": "read write secret",
 }
 
 

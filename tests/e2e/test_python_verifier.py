@@ -60,7 +60,7 @@ def folder(ground):
             assert run.stdout.readline() == "\n"
             wait_for(lambda: trail.events(task, "--kind", "seal"), "a seal")
             export("running")
-            kill(children(run.pid)[1])  # The gateway, which the look-up started.
+            kill(children(run.pid)[-1])  # The gateway, which the look-up started.
             wait_for(lambda: trail.events(task, "--kind", "gap"), "the gap")
         trail.end(task)
         export("gap")
