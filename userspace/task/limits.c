@@ -17,8 +17,10 @@
 
 /* The kernel holds each bound by itself. This is only how soon the task is ended for it. */
 #define LOOK_MS 50
-/* Every task has defaults, so an idle one should wake its supervisor less often. */
-#define DEFAULTS_LOOK_MS 250
+/* Every task has defaults, and a crowd of supervisors that looked often would slow the host. */
+#define DEFAULTS_LOOK_MS 5000
+/* Where a look is all that holds a bound. */
+#define COUNTING_LOOK_MS 250
 /* In the OOM killer's eyes this adds half of all memory to each process, and so spares the rest. */
 #define DEFAULT_OOM_SCORE 500
 /* Empty files take kernel memory but no space, so their number is bound as well. */
@@ -228,8 +230,9 @@ int limits_timeout(const struct limits *limits)
         is_written(limits, LIMIT_DISK))
         return LOOK_MS;
     /* The watchdog keeps a time limit exactly, but may have been killed. */
-    return is_written(limits, LIMIT_TIME) || limits->memory_fd >= 0 || limits->pids_fd >= 0 ||
-                   limits->scratch_fd >= 0
+    if (is_written(limits, LIMIT_TIME) || limits->defaults.user_processes)
+        return COUNTING_LOOK_MS;
+    return limits->memory_fd >= 0 || limits->pids_fd >= 0 || limits->scratch_fd >= 0
                ? DEFAULTS_LOOK_MS
                : -1;
 }
