@@ -247,7 +247,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("profile", choices=[*PROFILES, "fetch"])
     parser.add_argument("--cpus", type=int, default=2, metavar="N", help="default: 2")
     parser.add_argument("--memory", default="2G", metavar="SIZE", help="default: 2G")
-    parser.add_argument("--timeout", type=float, default=1800, metavar="S", help="default: 1800")
+    parser.add_argument("--timeout", type=float, default=3000, metavar="S", help="default: 3000")
     parser.add_argument("--console", action="store_true", help="print the kernel's console too")
     parser.add_argument(
         "--share",

@@ -26,7 +26,7 @@ static const int plain_calls[] = {
     SCMP_SYS(gettimeofday),   SCMP_SYS(getpid),       SCMP_SYS(gettid),
     SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall),
     SCMP_SYS(exit),           SCMP_SYS(exit_group),   SCMP_SYS(pipe2),
-    SCMP_SYS(splice),
+    SCMP_SYS(recvmsg),        SCMP_SYS(splice),
 };
 
 static int allow_sockets(scmp_filter_ctx filter, int family)

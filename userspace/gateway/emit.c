@@ -32,6 +32,8 @@ struct client {
     struct bufferevent *socket;
     struct agent_stream stream;
     uint32_t pid;
+    /* Until its first byte has come, this waits for that. */
+    struct event *first_byte;
     size_t pending;
     /* How many of an MCP session's lines it has been told are done with. */
     uint64_t confirmed;
@@ -231,13 +233,38 @@ static void client_free(struct client *client)
 {
     DL_DELETE(client->emit->clients, client);
     listener_release(&client->emit->listener);
+    gateway_drop(&client->first_byte);
     bufferevent_free(client->socket);
     agent_stream_free(&client->stream);
     free(client);
 }
 
+/* The task's guard may have made the connection, so the speaker is whoever wrote its first byte. */
+static bool learn_speaker(struct client *client)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(struct ucred))];
+    char byte;
+    struct iovec data = {&byte, 1};
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof(control)};
+    ssize_t size = recvmsg(bufferevent_getfd(client->socket), &message, MSG_PEEK | MSG_DONTWAIT);
+    const struct cmsghdr *part = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+
+    if (size < 0 && errno == EAGAIN && !client->emit->ending &&
+        event_add(client->first_byte, NULL) == 0)
+        return false;
+    if (part && part->cmsg_type == SCM_CREDENTIALS)
+        client->pid = ((const struct ucred *)CMSG_DATA(part))->pid;
+    gateway_drop(&client->first_byte);
+    return true;
+}
+
 static void serve(struct client *client)
 {
+    if (client->first_byte && !learn_speaker(client))
+        return;
     client->deaf |= client->emit->ending;
 
     bool took_all = take_input(client);
@@ -268,6 +295,12 @@ static void serve(struct client *client)
 static void on_progress(struct bufferevent *socket, void *client)
 {
     (void)socket;
+    serve(client);
+}
+
+static void on_first_byte(int fd, short what, void *client)
+{
+    (void)fd, (void)what;
     serve(client);
 }
 
@@ -315,6 +348,7 @@ static bool on_accept(void *context, int fd)
     if (!client->socket)
         return false;
     bufferevent_setcb(client->socket, on_progress, on_progress, on_closed, client);
+    client->first_byte = event_new(emit->gateway->base, fd, EV_READ, on_first_byte, client);
     DL_APPEND(emit->clients, client);
     serve(TAKE(client));
     return true;

@@ -209,7 +209,7 @@ int place_resolve(struct place *place, const struct call *call, int dir, const c
     if (*words && words[strlen(words) - 1] == '/') {
         if ((flags & FOLLOW) && place->fd >= 0 && !S_ISDIR(place->st.st_mode))
             return -ENOTDIR;
-        strcat(place->name, "/");
+        memcpy(strchr(place->name, '\0'), "/", sizeof("/"));
     }
     return call_is_waiting(call) ? 0 : -ESRCH;
 }

@@ -206,7 +206,10 @@ int listeners_open(enum listeners_network network, int fds[LISTENER_COUNT], stru
     if (network != LISTENERS_ATTACHED &&
         (fds[LISTENER_EMIT] = listen_at(&emit, sizeof(emit), SOCK_STREAM)) < 0)
         return error_sys(err, fds[LISTENER_EMIT], "cannot listen on " TASK_EMIT_SOCKET);
-    r = listen_for_agent(network, fds);
+    if (network != LISTENERS_ATTACHED)
+        r = set_option(fds[LISTENER_EMIT], SOL_SOCKET, SO_PASSCRED, 1);
+    if (r == 0)
+        r = listen_for_agent(network, fds);
     if (r == 0)
         r = listen_on_address(tt_address_v4(htonl(TT_GATEWAY_V4)), is_direct,
                               &fds[LISTENER_DNS_UDP4]);
