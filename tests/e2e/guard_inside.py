@@ -55,7 +55,7 @@ def in_thread(work):
 def through_fifo():
     os.mkfifo("fifo")
     heard = []
-    for _ in range(20):
+    for _ in range(300):
         writer = in_thread(lambda: open("fifo", "w").write("word"))
         heard.append(open("fifo").read())
         writer.join()

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -157,7 +158,14 @@ int call_give_fd(const struct call *call, int fd, bool closes_on_exec, bool answ
                                        .flags = answers ? SECCOMP_ADDFD_FLAG_SEND : 0,
                                        .srcfd = fd,
                                        .newfd_flags = closes_on_exec ? O_CLOEXEC : 0};
-    int number = ioctl(call->context->listener_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
+    sigset_t all;
 
+    /* A signal would withdraw the descriptor but not the answer, so the open would return 0. */
+    if (call->prev) {
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, NULL);
+    }
+
+    int number = ioctl(call->context->listener_fd, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
     return number < 0 ? -errno : number;
 }
